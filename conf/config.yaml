@@ -1,0 +1,1 @@
+# A project's own conf/config.yaml takes the place of this one.

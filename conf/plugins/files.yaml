@@ -1,0 +1,3 @@
+# No shell.
+defaults: [standard, _self_]
+tools: [read, write, edit, glob, grep, skill]

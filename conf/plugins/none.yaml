@@ -1,0 +1,2 @@
+defaults: [standard, _self_]
+tools: []

@@ -1,0 +1,59 @@
+description: Turn a CSV of evaluation results into report.md
+inputs:
+  data: pipelines/data/eval_results.csv # a made-up sample
+  topic: "" # what the report is about
+  language: "" # by default the topic's, or else the data's
+  group_by: "" # the column that names what is compared; by default it is found
+files:
+  results.csv: "{{ inputs.data }}"
+
+tasks:
+  stats:
+    call: pipelines.evalstats:summarise
+    with: {file: results.csv, group_by: "{{ inputs.group_by }}", name: "{{ inputs.data }}"}
+    outputs: [stats.md]
+
+  findings:
+    plugins: none
+    prompt: |
+      These statistics summarise evaluation results. `margin` is half the width of a 95% interval.
+      {% if inputs.topic %}The topic is: {{ inputs.topic }}{% endif %}
+
+      {{ tasks.stats.data.tables }}
+      What are the findings? Say which groups lead on which measures, by how much, and where a breakdown changes
+      the picture. Use only these figures. At most 250 words.
+
+  risks:
+    plugins: none
+    prompt: |
+      These statistics summarise evaluation results. `margin` is half the width of a 95% interval.
+      {% if inputs.topic %}The topic is: {{ inputs.topic }}{% endif %}
+
+      {{ tasks.stats.data.tables }}
+      How could they mislead? Look at sample sizes, overlapping intervals, missing values, uneven coverage and
+      trade-offs between measures. Say what to test next. Use only these figures. At most 250 words.
+
+  write:
+    plugins: files
+    skills: [report-style]
+    prompt: |
+      Load the skill report-style, then write report.md from the material below.
+      {% if inputs.topic %}The topic is: {{ inputs.topic }}{% endif %}
+      Write the report, and your reply, in
+      {%- if inputs.language %} this language: {{ inputs.language }}.
+      {%- elif inputs.topic %} the language that the topic is written in.
+      {%- else %} the language of the column names and labels in the statistics.{% endif %}
+      Then reply with the report's conclusion, in two sentences.
+
+      <statistics>
+      {{ tasks.stats.data.tables }}</statistics>
+      <findings>
+      {{ tasks.findings.text }}
+      </findings>
+      <risks>
+      {{ tasks.risks.text }}
+      </risks>
+    outputs: [report.md]
+    checks:
+      written: {file: report.md}
+    revisions: 1

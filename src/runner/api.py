@@ -1,0 +1,58 @@
+"""The Python API, for notebooks and scripts."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from runner.config.build import Builder
+from runner.config.jobs import build_jobs
+from runner.config.overrides import quote
+from runner.errors import UserError
+from runner.project import Project
+from runner.store.records import RunRecord
+from runner.sweep.launcher import runs_of
+from runner.sweep.sitting import Sitting
+
+
+def run(
+    *overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any
+) -> RunRecord:
+    """Run a pipeline once, and return what run.json holds.
+
+    `run("budget.usd=1", pipeline="report", inputs={"topic": "三月"})`. Bad config raises UserError. A run that fails
+    returns with that status.
+    """
+    return _launch(project, _arguments(overrides, inputs, values), sweep=False)[0]
+
+
+def run_many(
+    *overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any
+) -> list[RunRecord]:
+    """Run a sweep, as `-m` does: `run_many("persona=analyst,critic", pipeline="report", repeats=3)`."""
+    return _launch(project, _arguments(overrides, inputs, values), sweep=True)
+
+
+def _arguments(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
+    named = {**values, **{f"inputs.{name}": value for name, value in (inputs or {}).items()}}
+    return [*overrides, *(f"{key}={quote(str(v) if isinstance(v, Path) else v)}" for key, v in named.items())]
+
+
+def _launch(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[RunRecord]:
+    project = Project.open(folder)
+    jobs = build_jobs(Builder(project), arguments, multirun=sweep)
+    if len(jobs) > 1 and not sweep:
+        raise UserError("repeats give several runs. Use run_many.")
+    # In a thread of its own, because a notebook already runs an event loop in this one.
+    loop = asyncio.new_event_loop()
+    work = loop.create_task(Sitting(project).start(jobs, sweep=sweep))
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return runs_of(thread.submit(loop.run_until_complete, work).result())
+            except KeyboardInterrupt:
+                loop.call_soon_threadsafe(work.cancel)
+                raise
+    finally:
+        loop.close()

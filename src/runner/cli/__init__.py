@@ -1,0 +1,1 @@
+"""Verbs, the progress display and exit codes."""

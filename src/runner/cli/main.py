@@ -1,0 +1,77 @@
+"""The command line: finds the verb, and turns errors into messages and exit codes."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+
+from runner.errors import UserError, unknown
+
+# Verb -> what it does. Its module is cli/verbs/VERB.py, and is imported only when it is used.
+VERBS = {
+    "plan": "check a pipeline and show what would run",
+    "resume": "continue a run or sweep, keeping what is finished",
+    "rerun": "run again from a run's frozen config and files",
+    "replay": "repeat a run offline from its recorded model replies",
+    "approve": "answer a waiting task, and continue its run",
+    "runs": "list runs and sweeps",
+    "sync": "upload the runs that MLflow lacks",
+    "cache": "prune the task cache",
+    "ui": "start the MLflow UI",
+    "doctor": "check this machine and project",
+    "init": "start a project in this folder",
+    "skills": "list the skills that tasks can load",
+}
+FAILED, BAD_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
+
+
+def main() -> None:
+    try:
+        code = _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except UserError as error:
+        code = _complain(str(error), BAD_USAGE)
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except BrokenPipeError:  # as in `runs | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = FAILED
+    except OSError as error:
+        code = _complain(_disk_problem(error), FAILED)
+    sys.exit(code)
+
+
+def _dispatch(argv: list[str]) -> int:
+    from runner.project import Project
+
+    verb = argv[0] if argv and argv[0] in VERBS else None
+    if not verb and argv and argv[0].isidentifier():
+        from runner.config.source import option_file
+
+        is_pipeline = any(option_file(root, f"pipeline/{argv[0]}") for root in Project.open().roots)
+        raise UserError(f"write pipeline={argv[0]}." if is_pipeline else unknown("verb", argv[0], VERBS))
+    module = import_module(f"runner.cli.verbs.{verb or 'run'}")
+    prog, description = f"dsh-runner {verb or ''}".strip(), VERBS.get(verb or "")
+    parser = argparse.ArgumentParser(prog, description=description, add_help=bool(verb), allow_abbrev=False)
+    module.arguments(parser)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="config overrides")
+    options = parser.parse_intermixed_args(argv[1:] if verb else argv)
+    return int(module.main(Project.open(), options))
+
+
+def _disk_problem(error: OSError) -> str:
+    from runner.store.files import is_disk_full
+
+    if is_disk_full(error):
+        return "the disk is full. Free some space. A run that had started continues with: dsh-runner resume last"
+    if error.filename is None:
+        raise error
+    return f"cannot use {error.filename}: {error.strerror}."
+
+
+def _complain(message: str, code: int) -> int:
+    from runner.cli.words import say
+    from runner.redaction import Redactor
+
+    say(f"error: {Redactor(os.environ)(message)}")
+    return code

@@ -1,0 +1,24 @@
+"""Arguments that several verbs take."""
+
+from argparse import ArgumentParser, Namespace
+
+from runner.errors import UserError
+from runner.project import Project
+from runner.spec.run import Settings
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run id, the start of one, or `last`")
+    parser.add_argument("--json", action="store_true", help="print run.json instead of the result")
+
+
+def settings(project: Project, options: Namespace) -> Settings:
+    """The top-level keys of the project's config, with the command's overrides."""
+    from runner.config.compose import Composer
+
+    return Composer(project).compose(options.overrides).settings()
+
+
+def refuse_overrides(options: Namespace) -> None:
+    if options.overrides:
+        raise UserError(f"'{options.overrides[0]}' means nothing to this verb. See its --help.")

@@ -1,0 +1,90 @@
+"""How a command that ran something ends: the result, where it is, what to do next, and the exit code."""
+
+import json
+import sys
+
+from runner.cli.main import FAILED, INTERRUPTED, WAITING
+from runner.cli.words import command, dollars, print_table, printable, say, spending
+from runner.store.folder import RunFolder
+from runner.store.records import RunRecord
+from runner.sweep.launcher import runs_of
+from runner.sweep.sitting import Sitting
+from runner.tracking.target import comparison_link, run_link
+
+EXIT_CODES = {"succeeded": 0, "waiting": WAITING, "interrupted": INTERRUPTED}
+MOST_FILES_SHOWN = 8
+MOST_RUNS_COMPARED = 24
+
+
+def report(sitting: Sitting, *, as_json: bool) -> int:
+    assert sitting.top
+    top, record, runs = sitting.top, sitting.top.read(), runs_of(sitting.top)
+    if as_json:
+        dumped = [run.model_dump(mode="json") for run in runs]
+        print(json.dumps(dumped if record.runs else dumped[0], ensure_ascii=False, indent=1))
+    elif record.runs:
+        _print_runs(runs)
+    elif record.result:
+        print(printable(record.result) if sys.stdout.isatty() else record.result)
+    sys.stdout.flush()
+    say(f"\n{_headline(record)}")
+    _say_files(top, record)
+    _say_tracking(sitting, record, runs)
+    _say_next_steps(record, runs)
+    return EXIT_CODES.get(record.status, FAILED)
+
+
+def _headline(record: RunRecord) -> str:
+    parts = [f"{record.id} {record.status} in {record.seconds:.1f} s: {spending(record)}"]
+    parts += [f"judges {spending(record.judge)}"] if record.judge.calls else []
+    parts += [f"the cache saved {spending(record.reused)}"] if record.reused.calls else []
+    parts += [f"{name} {'no score' if score is None else f'{score:.3g}'}" for name, score in record.scores.items()]
+    parts += ["scripted, no model was called"] if record.scripted else []
+    already_said = any(record.error == f"{name}: {task.error}" for name, task in record.tasks.items())
+    return "; ".join(parts) + (f"\n{record.error}" if record.error and not already_said else "")
+
+
+def _print_runs(runs: list[RunRecord]) -> None:
+    scores = sorted({name for run in runs for name in run.scores})
+    rows = [
+        [
+            *(run.id, run.name, run.status, f"{run.tokens.total:,}", dollars(run.cost_usd), f"{run.seconds:.1f}"),
+            *("-" if (score := run.scores.get(name)) is None else f"{score:.3g}" for name in scores),
+        ]
+        for run in runs
+    ]
+    print_table(["run", "name", "status", "tokens", "cost", "seconds", *scores], rows)
+
+
+def _say_files(top: RunFolder, record: RunRecord) -> None:
+    show = top.project.show
+    if record.runs:
+        say(f"Files:    {show(top.path)}.*/artifacts")
+        return
+    files = sorted(path for path in top.artifacts.rglob("*") if path.is_file())
+    for path in files if len(files) <= MOST_FILES_SHOWN else [top.artifacts]:
+        say(f"Output:   {show(path)}")
+    say(f"Run:      {show(top.path)}")
+    if top.sessions.exists():
+        say(f"Sessions: {show(top.sessions)}")
+
+
+def _say_tracking(sitting: Sitting, record: RunRecord, runs: list[RunRecord]) -> None:
+    if problem := next(filter(None, (sitting.unsynced.get(each.id) for each in (record, *runs))), None):
+        say(f"MLflow:   not uploaded ({problem}). Nothing is lost. Upload later with: {command()} sync")
+    elif record.mlflow_run_id:
+        hint = "" if (record.mlflow_uri or "").startswith("http") else f"  (after `{command()} ui`)"
+        say(f"MLflow:   {run_link(record)}{hint}")
+        tracked = [run for run in runs if run.mlflow_run_id]
+        if 1 < len(tracked) <= MOST_RUNS_COMPARED:
+            say(f"Compare:  {comparison_link(tracked)}")
+
+
+def _say_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
+    for run in runs:
+        for name, task in run.tasks.items():
+            if task.status == "waiting":
+                say(f"\n{name} asks: {task.results[0].prompt.rstrip()}")
+                say(f"Answer with: {command()} approve {run.id} {name} [--reject] [--comment TEXT]")
+    if record.status in ("failed", "interrupted"):
+        say(f"Continue with: {command()} resume {record.id}")

@@ -1,0 +1,47 @@
+"""Progress as plain lines on stderr."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runner.cli.words import say, spending
+from runner.store.folder import RunFolder
+from runner.store.journal import Event
+
+
+class Lines:
+    """A line per task for one run. In a sweep, a line per run, and each failure as it happens."""
+
+    def __call__(self, folder: RunFolder, event: Event) -> None:
+        record = folder.state.record
+        job = f"[{record.name} {folder.id}] " if record.sweep else ""
+        if event["type"] == "started" and not job:
+            what = f"sweep {folder.id} of {len(record.runs)} runs" if record.runs else f"run {folder.id}"
+            self.line(f"{what}: {record.pipeline}" + (" (scripted: no model is called)" if record.scripted else ""))
+        elif event["type"] == "task" and event["status"] == "failed":
+            self.line(f"{job}{event['task']} failed: {event['error']}")
+        elif event["type"] == "finished" and job:
+            self.detail(f"{job}{record.status} in {record.seconds:.1f} s, {spending(record)}")
+        elif event["type"] == "attempt" and event["key"] is None and not job:
+            self.detail(f"{event['task']} started")
+        elif event["type"] == "result" and event["result"].get("key") and not job:
+            result = event["result"]
+            self.detail(" ".join([f"{result['task']}/{result['key']}", result["status"], result.get("error") or ""]))
+        elif event["type"] == "task" and event["status"] != "pending" and not job:
+            task = record.tasks[event["task"]]
+            cached = " (cached)" if task.results and all(result.cached for result in task.results) else ""
+            facts = f" in {task.seconds:.1f} s" + (f", {spending(task)}" if task.calls else "") if task.seconds else ""
+            self.detail(f"{event['task']} {task.status}{cached}{facts}" + (f": {task.error}" if task.error else ""))
+
+    def line(self, message: str) -> None:
+        say(message.rstrip())
+
+    def detail(self, message: str) -> None:
+        self.line(message)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the terminal to a question."""
+        yield
+
+    def close(self) -> None:
+        """The work is over."""

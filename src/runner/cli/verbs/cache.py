@@ -1,0 +1,19 @@
+from argparse import ArgumentParser, Namespace
+
+from runner.cli.options import settings
+from runner.limits import MB
+from runner.project import Project
+from runner.store.blobs import Blobs
+from runner.store.cache import Cache
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=["prune"], help="remove expired entries, and files that no run names")
+    parser.add_argument("--all", action="store_true", help="remove every entry, expired or not")
+
+
+def main(project: Project, options: Namespace) -> int:
+    max_age = 0 if options.all else settings(project, options).cache_ttl
+    entries, freed = Cache(project, Blobs(project.state)).prune(max_age)
+    print(f"Removed {entries} cache entries and {freed / MB:.1f} MB of files.")
+    return 0

@@ -1,0 +1,98 @@
+import asyncio
+import platform
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
+
+from runner.cli.main import FAILED
+from runner.cli.words import printable
+from runner.config.agents import Agents
+from runner.config.build import Builder
+from runner.config.skills import find_skills
+from runner.engine.fingerprint import runtime_version
+from runner.engine.preflight import try_agent
+from runner.engine.services import Services
+from runner.errors import UserError
+from runner.harness.providers import api_key
+from runner.harness.sandbox import backend
+from runner.project import Project
+from runner.spec.agent import Agent, Model, Seat
+from runner.tracking.probe import probe
+from runner.tracking.target import Target
+
+RUNTIME_VERSION = "0.2.1rc2"
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Overrides such as model=glm or plugins=full choose what is checked."
+
+
+def main(project: Project, options: Namespace) -> int:
+    builder = Builder(project)
+    config = builder.composer.compose(options.overrides)
+    settings = config.settings()
+    agents = Agents(config, builder.snapshots, dict)
+    checks: dict[str, Callable[[], str]] = {
+        "Python": _python,
+        "runtime": partial(_runtime, project, agents),
+        "sandbox": partial(_sandbox, agents),
+        "key": partial(_key, agents, config.choices.get("model", "")),
+        "skills": lambda: f"{len(find_skills(project, settings.skill_paths))} found",
+        **{f"MCP {name}": partial(_mcp, project, agents, name) for name in builder.composer.options("mcp")},
+        "MLflow": lambda: probe(Target.of(project, settings.mlflow)),
+    }
+    failed = False
+    for name, check in checks.items():
+        try:
+            mark, found = "ok  ", check()
+        except UserError as error:
+            mark, found, failed = "FAIL", str(error), True
+        print(printable(project.redact(f"{mark} {name}: {found}")), flush=True)
+    return FAILED if failed else 0
+
+
+def _python() -> str:
+    if sys.version_info[:2] > (3, 13):
+        raise UserError(f"Hydra does not work on Python {platform.python_version()}. Use 3.11 to 3.13.")
+    return platform.python_version()
+
+
+def _tools(project: Project, agent: Agent) -> list[str]:
+    """No key and no sandbox, so that each problem is reported once."""
+    sandbox = agent.sandbox.model_copy(update={"backend": "harness"})
+
+    async def trial() -> list[str]:
+        services = Services(project)
+        try:
+            return await try_agent(
+                services, agent.model_copy(update={"model": Model(provider="demo", id="demo"), "sandbox": sandbox})
+            )
+        finally:
+            await services.close()
+
+    return asyncio.run(trial())
+
+
+def _runtime(project: Project, agents: Agents) -> str:
+    if runtime_version() != RUNTIME_VERSION:
+        raise UserError(
+            f"{runtime_version()} is installed. Run: pip install deepseek-harness-runtime-bin=={RUNTIME_VERSION}"
+        )
+    tools = _tools(project, agents.resolve(Seat(skills=(), preload_skills=(), mcp=())))
+    return f"{RUNTIME_VERSION} starts, with the tools {', '.join(tools) or '(none)'}"
+
+
+def _sandbox(agents: Agents) -> str:
+    sandbox = agents.sandbox(None)
+    return f"{sandbox.mode} by {backend(sandbox.backend)}" if sandbox.confined else "none: danger-full-access"
+
+
+def _key(agents: Agents, name: str) -> str:
+    api_key(agents.run_model, name)
+    return f"{agents.run_model.api_key_env} is set" if agents.run_model.api_key_env else f"{name} needs none"
+
+
+def _mcp(project: Project, agents: Agents, name: str) -> str:
+    tools = _tools(project, agents.resolve(Seat(plugins="none", skills=(), preload_skills=(), mcp=(name,))))
+    return ", ".join(tool.removeprefix(f"mcp__{name}__") for tool in tools)

@@ -1,0 +1,38 @@
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from runner.cli.options import refuse_overrides
+from runner.cli.words import command
+from runner.project import Project
+from runner.spec.editor import pipeline_schema
+
+STARTER = Path(__file__).parent.parent / "starter"
+# Starter file -> its place in the project.
+PLACES = {"hello.yaml": "pipelines/hello.yaml", "config.yaml": "conf/config.yaml", "env.example": ".env.example"}
+SCHEMA = "pipelines/pipeline.schema.json"
+IGNORED = [".env", ".venv/", "outputs/", "sessions/", "mlflow.db*", "mlartifacts/"]
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Files that exist are kept. Only the editor's schema is written anew."
+
+
+def main(project: Project, options: Namespace) -> int:
+    refuse_overrides(options)
+    contents = {place: (STARTER / name).read_text(encoding="utf-8") for name, place in PLACES.items()}
+    for place, text in {**contents, SCHEMA: json.dumps(pipeline_schema(), indent=1) + "\n"}.items():
+        path = project.root / place
+        keep = path.exists() and place != SCHEMA
+        if not keep:
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        print(f"{'kept ' if keep else 'wrote'} {place}")
+    with (project.root / ".gitignore").open("a+b") as ignore:
+        ignore.seek(0)
+        present = ignore.read()
+        missing = [line.encode() for line in IGNORED if line.encode() not in present.split()]
+        if missing:
+            ignore.write(b"\n" * (present[-1:] not in b"\n") + b"\n".join(missing) + b"\n")
+    print(f"{'wrote' if missing else 'kept '} .gitignore\nTry it with no key: {command()} pipeline=hello model=demo")
+    return 0

@@ -1,0 +1,57 @@
+"""With no verb: run a pipeline, or with -m a sweep."""
+
+from argparse import ArgumentParser, Namespace
+
+from runner.cli.main import VERBS
+from runner.project import Project
+
+# Hydra answers these itself. Each has its other spellings, and may take a value or not.
+HYDRA_SWITCHES = {"--help": ["-h"], "--hydra-help": [], "--resolve": []}
+HYDRA_OPTIONS = {"--cfg": ["-c"], "--package": ["-p"], "--info": ["-i"]}
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--version", action="store_true")
+    for flag, others in HYDRA_SWITCHES.items():
+        parser.add_argument(flag, *others, dest=flag, action="store_const", const="")
+    for flag, others in HYDRA_OPTIONS.items():
+        parser.add_argument(flag, *others, dest=flag, nargs="?", const="", metavar="WHAT")
+
+
+def main(project: Project, options: Namespace) -> int:
+    if options.version:
+        from importlib.metadata import version
+
+        print(f"dsh-runner {version('dsh-runner')}")
+        return 0
+    given = {flag: value for flag in HYDRA_SWITCHES | HYDRA_OPTIONS if (value := getattr(options, flag)) is not None}
+    if given:
+        return _ask_hydra(project, [word for pair in given.items() for word in pair if word], options.overrides)
+
+    from runner.config.build import Builder
+    from runner.config.jobs import build_jobs
+
+    jobs = build_jobs(Builder(project), options.overrides, multirun=options.multirun)
+
+    # Only now, so that a config error does not wait for the engine's imports.
+    from runner.cli.attend import attend
+    from runner.cli.outcome import report
+
+    sitting = attend(project, lambda sitting: sitting.start(jobs, sweep=options.multirun or len(jobs) > 1))
+    return report(sitting, as_json=options.json)
+
+
+def _ask_hydra(project: Project, flags: list[str], overrides: list[str]) -> int:
+    from runner.config.compose import Composer
+    from runner.config.hydra_app import hydra_argument, run_hydra
+    from runner.config.overrides import quote
+
+    composer = Composer(project)
+    if overrides or flags != ["--help"] or (project.root / "conf").exists():
+        composer.compose(overrides)  # for errors in our own words
+    verbs = "\n".join(f"  {verb:<9} {what}" for verb, what in VERBS.items())
+    extra = [f"hydra.help.footer={quote(verbs)}"] if "--help" in flags else []
+    run_hydra(composer, [*(hydra_argument(composer, each) for each in overrides), *extra, *flags], print)
+    return 0

@@ -1,0 +1,23 @@
+from argparse import ArgumentParser, Namespace
+
+from runner.cli.options import settings
+from runner.cli.words import print_table
+from runner.config.skills import find_skills
+from runner.project import SHIPPED, Project
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=["list"])
+
+
+def main(project: Project, options: Namespace) -> int:
+    rows = [
+        [
+            skill.name,
+            "shipped" if skill.folder.is_relative_to(SHIPPED / ".dsh") else project.show(skill.folder),
+            skill.description[:100],
+        ]
+        for skill in find_skills(project, settings(project, options).skill_paths).values()
+    ]
+    print_table(["skill", "from", "description"], rows)
+    return 0

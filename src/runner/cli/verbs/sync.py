@@ -1,0 +1,41 @@
+from argparse import ArgumentParser, Namespace
+
+from runner.cli.main import FAILED
+from runner.cli.options import settings
+from runner.cli.words import say
+from runner.project import Project
+from runner.store.index import find
+from runner.tracking.pending import pending
+from runner.tracking.target import Target
+from runner.tracking.tracker import Tracker
+
+PATIENCE_SECONDS = 40
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", nargs="?", metavar="RUN", help="upload this run or sweep, even if it was never tracked")
+
+
+def main(project: Project, options: Namespace) -> int:
+    if options.run and "=" in options.run:
+        options.run, options.overrides = None, [options.run, *options.overrides]
+    work = {folder.id: (folder, target) for folder, target in pending(project) if not folder.is_live}
+    if options.run or options.overrides:
+        chosen = Target.of(project, settings(project, options).mlflow)
+        named = (
+            [top := find(project, options.run), *top.runs()] if options.run else [folder for folder, _ in work.values()]
+        )
+        work = {f.id: (f, work[f.id][1] if f.id in work and not options.overrides else chosen) for f in named}
+    tracker = Tracker(project)
+    try:
+        tracker.close_abandoned()
+        for folder, target in work.values():
+            tracker.upload(folder, target)
+        tracker.wait(PATIENCE_SECONDS)
+    finally:
+        tracker.close()
+    failures = {run_id: why for run_id, why in tracker.failures.items() if run_id in work}
+    for run_id, why in failures.items():
+        say(f"{run_id} was not uploaded to {work[run_id][1].shown}: {why}")
+    print(f"Uploaded {len(work) - len(failures)} of {len(work)} runs." if work else "MLflow has every run.")
+    return FAILED if failures else 0

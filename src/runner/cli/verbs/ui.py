@@ -1,0 +1,22 @@
+from argparse import ArgumentParser, Namespace
+
+from runner.cli.options import settings
+from runner.cli.words import say
+from runner.project import Project
+from runner.tracking.target import UI_PORT, Target
+from runner.tracking.tracker import close_abandoned
+from runner.tracking.ui import become_ui
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, default=UI_PORT, help=f"printed links assume {UI_PORT}")
+
+
+def main(project: Project, options: Namespace) -> int:
+    target = Target.of(project, settings(project, options).mlflow)
+    close_abandoned(project)
+    if target.uri.startswith("http"):
+        print(f"Runs go to a server, which has its own UI: {target.shown}")
+        return 0
+    say(f"The MLflow UI will be at http://127.0.0.1:{options.port} in a few seconds. Ctrl-C stops it.")
+    return become_ui(target, options.port)

@@ -1,0 +1,46 @@
+"""Figures and messages as the terminal shows them."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from runner.store.records import Usage
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """A model's or a tool's text must not drive the terminal."""
+    return _CONTROL.sub("", text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def command() -> str:
+    """The program as the user typed it."""
+    return "dsh-runner" if Path(sys.argv[0]).name == "dsh-runner" else "python -m runner"
+
+
+def dollars(amount: float | None) -> str:
+    return "unpriced" if amount is None else f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
+
+
+def spending(usage: "Usage") -> str:
+    return f"{usage.tokens.total:,} tokens, {dollars(usage.cost_usd)}"
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Plain columns that line up in Chinese too, and that `grep` and `awk` can read."""
+    from rich.cells import cell_len
+
+    lines = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print(
+            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
+        )

@@ -1,0 +1,129 @@
+"""Looks up a seat's names. Its own keys beat its agent's, which beat the run's."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from runner.config.compose import AGENT_GROUPS, Config
+from runner.config.skills import FoundSkill
+from runner.errors import UserError, unknown
+from runner.spec.agent import Agent, AgentChoice, McpServer, Model, Persona, Plugins, Sandbox, Seat, Skill, harness_name
+from runner.spec.base import Manifest, SpecT, validate
+from runner.store.snapshots import Snapshots, placed
+
+# What a judge's file leaves out must not come from the run, or it would follow a sweep.
+JUDGE_DEFAULTS = AgentChoice(
+    model="deepseek-chat", persona="judge", plugins="files", sandbox="read-only", skills=(), mcp=()
+)
+
+
+class Agents:
+    def __init__(self, config: Config, snapshots: Snapshots, skills: Callable[[], dict[str, FoundSkill]]) -> None:
+        self._config = config
+        self._snapshots = snapshots
+        self._found_skills = skills
+        self._resolved: dict[tuple[Any, ...], Agent] = {}
+
+    def resolve(self, seat: Seat, defaults: AgentChoice | None = None) -> Agent:
+        """`defaults` come between the seat's agent and the run."""
+        key = (*(getattr(seat, name) for name in Seat.model_fields), defaults)
+        if key not in self._resolved:
+            self._resolved[key] = self._build(self._choice(seat, defaults), seat.agent)
+        return self._resolved[key]
+
+    def judge(self, name: str) -> Agent:
+        agent = self.resolve(Seat(agent=name), JUDGE_DEFAULTS)
+        if agent.sandbox.mode != "read-only":
+            raise UserError(f"agents.{name}.sandbox: a judge must be read-only. Use sandbox: read-only.")
+        return agent
+
+    def sandbox(self, name: str | None) -> Sandbox:
+        return self._option(Sandbox, "sandbox", name)
+
+    def _choice(self, seat: Seat, defaults: AgentChoice | None) -> AgentChoice:
+        named = self._option(AgentChoice, "agent", seat.agent) if seat.agent else None
+        # The run's agent has already given its groups to the run.
+        run = self._run_agent.model_copy(update=dict.fromkeys(AGENT_GROUPS))
+        levels = [level for level in (seat, named, defaults, run) if level is not None]
+        firsts = {
+            key: next((value for level in levels if (value := getattr(level, key)) is not None), None)
+            for key in AgentChoice.model_fields
+        }
+        return AgentChoice(**firsts)
+
+    @cached_property
+    def _run_agent(self) -> AgentChoice:
+        return self._option(AgentChoice, "agent", None) if self._config.tree.get("agent") else AgentChoice()
+
+    @cached_property
+    def run_model(self) -> Model:
+        return self._option(Model, "model", None)
+
+    def _option(self, kind: type[SpecT], group: str, name: str | None) -> SpecT:
+        if name is None and group not in self._config.tree:
+            raise UserError(f"no {group} is chosen. Add {group}=NAME.")
+        own = name is None
+        data, file, key = (
+            (self._config.get(group), self._config.label(group), group)
+            if own
+            else self._config.mount(group, name or "")
+        )
+        for field in (field for field, value in data.items() if value == "???") if isinstance(data, dict) else ():
+            raise UserError(f"{file}: {key}.{field} is required. Add {key}.{field}=VALUE to the command.")
+        return validate(kind, data, file, key)
+
+    def _build(self, choice: AgentChoice, agent_name: str | None) -> Agent:
+        names = {group: getattr(choice, group) or self._config.choices.get(group, "") for group in AGENT_GROUPS}
+        if self.run_model.provider == "demo":
+            if choice.model:
+                self._config.mount("model", choice.model)  # a mistyped name is an error here too
+            model, names["model"] = self.run_model, self._config.choices["model"]
+        elif (model := self._option(Model, "model", choice.model)).provider == "demo":
+            raise UserError("model: scripted and live replies never mix. Use model=demo for the whole run.")
+        plugins, plugin_files = self._with_local_plugins(self._option(Plugins, "plugins", choice.plugins))
+        preloaded = self._skills(choice.preload_skills or ())
+        can_load = plugins.tools is None or "skill" in plugins.tools
+        if choice.skills and not can_load and self._skills(choice.skills).keys() - preloaded.keys():
+            raise UserError(f"skills: the plugin set '{names['plugins']}' has no skill tool. Use preload_skills.")
+        return Agent(
+            names={**names, **({"agent": agent_name} if agent_name else {})},
+            model=model,
+            persona=self._option(Persona, "persona", choice.persona),
+            plugins=plugins,
+            sandbox=self.sandbox(choice.sandbox),
+            skills={**(self._skills(choice.skills) if can_load else {}), **preloaded},
+            preload_skills=tuple(preloaded),
+            mcp={name: self._option(McpServer, "mcp", name) for name in choice.mcp or ()},
+            plugin_files=plugin_files,
+        )
+
+    def _skills(self, names: tuple[str, ...] | None) -> dict[str, Skill]:
+        if names == ():
+            return {}
+        found = self._found_skills()
+        skills = {}
+        for name in found if names is None else names:
+            if not (skill := found.get(harness_name(name))):
+                raise UserError(f"skills: {unknown('skill', name, [each.name for each in found.values()])}")
+            files = self._snapshots.take(str(skill.folder)).files
+            skills[harness_name(name)] = Skill(
+                name=skill.name, description=skill.description, body=skill.body, files=files
+            )
+        return skills
+
+    def _with_local_plugins(self, plugins: Plugins) -> tuple[Plugins, Manifest]:
+        """Freeze each local plugin with the folder around it, which holds what it imports."""
+        rows = dict(plugins.rows)
+        files: Manifest = {}
+        for row_id, row in plugins.rows.items():
+            if row.name and row.name.endswith((".mjs", ".js", ".cjs")) and not row.name.startswith("@"):
+                self._snapshots.take(row.name)
+                path = Path(row.name)
+                alone = self._snapshots.project.root.is_relative_to(
+                    self._snapshots.project.locate(row.name).resolve().parent
+                )
+                source = self._snapshots.take(row.name if alone else str(path.parent))
+                files |= placed(f"local/{row_id}/{path.name if alone else ''}", source)
+                rows[row_id] = row.model_copy(update={"name": f"./local/{row_id}/{path.name}"})
+        return plugins.model_copy(update={"rows": rows}), files

@@ -1,0 +1,137 @@
+"""A config tree in, a RunSpec out. Every mistake that can be found without running is found here."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+from runner.config.agents import Agents
+from runner.config.code import Code
+from runner.config.compose import Composer, Config
+from runner.config.files import PipelineFiles
+from runner.config.inputs import bind_inputs
+from runner.config.scripts import load_script
+from runner.config.skills import find_skills
+from runner.errors import UserError, located, unknown
+from runner.graph.order import Graph
+from runner.graph.schemas import check_schema
+from runner.graph.templates import is_template
+from runner.project import Project
+from runner.spec.agent import Agent, Sandbox, harness_name
+from runner.spec.base import digest, validate
+from runner.spec.pipeline import Pipeline, Task
+from runner.spec.run import Job, RunSpec, Settings, judge_seat
+from runner.store.blobs import Blobs
+from runner.store.snapshots import Snapshots
+from runner.text import read_text
+
+
+class Builder:
+    """Builds the jobs of one command. It reads each file once, so that they all see the same."""
+
+    def __init__(self, project: Project, *, dry: bool = False) -> None:
+        self.project = project
+        self.composer = Composer(project)
+        self.snapshots = Snapshots(project, Blobs(project.state, dry=dry))
+        self.code = Code(project)
+        self._skills = cache(partial(find_skills, project))
+
+    def job(self, overrides: Sequence[str], inline: tuple[str, dict[str, Any]] | None = None) -> Job:
+        """`inline` is the name and content of a pipeline that has no file."""
+        config = self.composer.compose(overrides, inline[1] if inline else None)
+        if inline:
+            config.choices["pipeline"] = inline[0]
+        if not isinstance(config.tree.get("pipeline"), dict):
+            raise UserError("no pipeline is chosen. Add pipeline=NAME.")
+        file = config.label("pipeline")
+        inputs = bind_inputs(config)
+        settings = config.settings()
+        pipeline = validate(Pipeline, config.get("pipeline"), file)
+        agents = Agents(config, self.snapshots, partial(self._skills, settings.skill_paths))
+        demo = agents.run_model if agents.run_model.provider == "demo" else None
+        with located(file):
+            pipeline = self._with_prompt_files(pipeline, config)
+            parts = _Parts(
+                pipeline, agents, self.code, PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
+            )
+        _check_priced(settings, parts.seated)
+        names = {id(agent): digest(agent.plain())[:12] for agent in {id(a): a for a in parts.seated.values()}.values()}
+        spec = RunSpec(
+            name=config.choices["pipeline"],
+            pipeline=pipeline,
+            inputs=inputs,
+            settings=settings,
+            choices=config.choices,
+            overrides=tuple(overrides),
+            seats={seat: names[id(agent)] for seat, agent in parts.seated.items()},
+            agents={names[id(agent)]: agent for agent in parts.seated.values()},
+            sandboxes=parts.sandboxes,
+            files=parts.files.files,
+            data=parts.files.data,
+            workspace=parts.files.workspace,
+            code=parts.code,
+            script=load_script(config, demo, pipeline) if demo else {},
+            inline=inline is not None,
+        )
+        return Job(spec, config.get())
+
+    def _with_prompt_files(self, pipeline: Pipeline, config: Config) -> Pipeline:
+        """A prompt file lies in the project, or beside its pipeline."""
+        own_file = self.composer.file("pipeline", config.choices["pipeline"])
+        tasks = dict(pipeline.tasks)
+        for name, task in pipeline.tasks.items():
+            if task.prompt_file:
+                beside = [own_file.parent / task.prompt_file] if own_file else []
+                path = next((p for p in (self.project.locate(task.prompt_file), *beside) if p.is_file()), None)
+                with located(f"tasks.{name}.prompt_file"):
+                    self.snapshots.check(task.prompt_file, path or self.project.locate(task.prompt_file))
+                    if not (prompt := read_text(path or self.project.locate(task.prompt_file))).strip():
+                        raise UserError(f"{task.prompt_file} is empty.")
+                tasks[name] = task.model_copy(update={"prompt": prompt, "prompt_file": None})
+        return pipeline.model_copy(update={"tasks": tasks})
+
+
+class _Parts:
+    """What each task needs beside its own keys."""
+
+    def __init__(self, pipeline: Pipeline, agents: Agents, code: Code, files: PipelineFiles) -> None:
+        self.files = files
+        self.seated: dict[str, Agent] = {}
+        self.sandboxes: dict[str, Sandbox] = {}
+        self.code: dict[str, str] = {}
+        for name, task in pipeline.tasks.items():
+            with located(f"tasks.{name}"):
+                self._add_agents(name, task, agents)
+                files.add_task(name, task)
+                with located("call"):
+                    self.code |= {target: code.fingerprint(target) for target in task.functions}
+                if task.schema_ is not None:
+                    with located("schema"):
+                        check_schema(task.schema_)
+
+    def _add_agents(self, name: str, task: Task, agents: Agents) -> None:
+        if task.kind == "prompt":
+            self.seated[name] = agents.resolve(task)
+        elif task.run or any(check.run for check in task.all_checks):
+            self.sandboxes[name] = agents.sandbox(task.sandbox)
+        skills = self.seated[name].skills if name in self.seated else {}
+        for check in task.all_checks:
+            if check.judge:
+                self.seated[judge_seat(check.agent)] = agents.judge(check.agent)
+            if (
+                check.skill_loaded
+                and not is_template(check.skill_loaded)
+                and harness_name(check.skill_loaded) not in skills
+            ):
+                raise UserError(
+                    f"skill_loaded: the task has no such skill: {unknown('skill', check.skill_loaded, skills)}"
+                )
+
+
+def _check_priced(settings: Settings, seated: dict[str, Agent]) -> None:
+    if settings.budget.usd or settings.budget.sweep.usd:
+        for agent in seated.values():
+            if agent.model.known_price is None:
+                raise UserError(
+                    f"budget: the model '{agent.names['model']}' ({agent.model.id}) has no price, so dollars cannot be "
+                    "counted. Give it price.input and price.output, or use budget.tokens."
+                )

@@ -1,0 +1,212 @@
+"""Overrides in, one config tree out.
+
+Hydra composes each combination of group options once. Plain values are then set on a copy, which is what keeps a
+large sweep quick and a typed value exactly as typed.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config import source
+from runner.config.interpolation import protect_text, resolved
+from runner.config.overrides import Override
+from runner.errors import UserError, unknown
+from runner.project import Project
+from runner.spec.base import validate
+from runner.spec.run import Settings
+
+PRIMARY = "runner"
+AGENT_GROUPS = ("model", "persona", "plugins", "sandbox")
+# Group -> where the options that a pipeline names are mounted, so that `agents.judge.model=glm` reaches them.
+MOUNTS = {
+    "agent": "agents",
+    "model": "models",
+    "persona": "personas",
+    "plugins": "plugin_sets",
+    "sandbox": "sandboxes",
+    "mcp": "mcp_servers",
+}
+TOP_KEYS = {"pipeline", "inputs", "agent", *AGENT_GROUPS, *MOUNTS.values(), *Settings.model_fields}
+
+
+@dataclass
+class Config:
+    """One job's tree. Its interpolations are filled in as its parts are read."""
+
+    composer: "Composer"
+    tree: dict[str, Any]
+    choices: dict[str, str]
+    overrides: list[Override]
+    # Hydra's own node, and the options that it chose for its groups.
+    hydra: DictConfig
+    _mounted: set[tuple[str, str]] = field(default_factory=set)
+
+    def get(self, *path: str) -> Any:
+        return resolved(self.tree, *path)
+
+    def settings(self) -> Settings:
+        return validate(Settings, {key: self.get(key) for key in Settings.model_fields if key in self.tree}, "")
+
+    def mount(self, group: str, name: str) -> tuple[Any, str, str]:
+        """A named option, its file and its key in the tree."""
+        mounts = self.tree.setdefault(MOUNTS[group], {})
+        if (group, name) not in self._mounted:
+            defined_in_tree = name in mounts and not self.composer.file(group, name)
+            mounts[name] = merge({} if defined_in_tree else self.composer.option(group, name), mounts.get(name, {}))
+            self._mounted.add((group, name))
+        return self.get(MOUNTS[group], name), self.composer.label(group, name), f"{MOUNTS[group]}.{name}"
+
+    def label(self, group: str) -> str:
+        """The file of the run's own option."""
+        return self.composer.label(group, self.choices.get(group, ""))
+
+
+class Composer:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._composed: dict[tuple[str, ...], tuple[str, dict[str, str], DictConfig]] = {}
+        self._options: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def options(self, group: str) -> list[str]:
+        return sorted({name for root in self.project.roots for name in source.option_names(root, group)})
+
+    def file(self, group: str, name: str) -> Path | None:
+        return next(filter(None, (source.option_file(root, f"{group}/{name}") for root in self.project.roots)), None)
+
+    def label(self, group: str, name: str) -> str:
+        path = self.file(group, name)
+        return self.project.show(path) if path else "config"
+
+    def is_group(self, key: str) -> bool:
+        group = key.partition("@")[0]
+        return any(source.location(root, group).is_dir() for root in self.project.roots)
+
+    def option(self, group: str, name: str) -> dict[str, Any]:
+        if (group, name) not in self._options:
+            path = self.file(group, name)
+            if path is None:
+                raise UserError(unknown(group, name, self.options(group)))
+            content = source.load(path)[0]
+            if "defaults" in content:
+                content = _plain(self._hydra_compose(f"{group}/{name}", [])[group])
+            self._options[group, name] = content
+        return self._options[group, name]
+
+    def compose(self, arguments: Sequence[str], pipeline: dict[str, Any] | None = None) -> Config:
+        """With `pipeline`, that takes the place of a pipeline file."""
+        overrides = [Override.parse(argument) for argument in arguments]
+        for_hydra = [each for each in overrides if self.is_for_hydra(each)]
+        config = self._choose(for_hydra, overrides)
+        if agent := config.tree.get("agent"):
+            # The run's agent stands in for the group options that were not typed.
+            implied = [Override("", group, agent[group]) for group in AGENT_GROUPS if agent.get(group)]
+            config = self._choose([*implied, *for_hydra], overrides)
+        if pipeline is not None:
+            config.tree["pipeline"] = protect_text(pipeline)
+        for override in overrides:
+            if override not in for_hydra:
+                self._apply(override, config.tree)
+        self._check_top_keys(config)
+        return config
+
+    def is_for_hydra(self, override: Override) -> bool:
+        return override.key.startswith(("hydra.", "hydra/")) or self.is_group(override.key)
+
+    def _choose(self, for_hydra: list[Override], overrides: list[Override]) -> Config:
+        key = tuple(map(str, for_hydra))
+        if key not in self._composed:
+            latest = {each.key: each for each in for_hydra}
+            composed = self._hydra_compose(PRIMARY, [self._checked(each).for_hydra() for each in latest.values()])
+            choices = {group: name for group, name in composed.hydra.runtime.choices.items() if name}
+            own = {name: _plain(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
+            self._composed[key] = (
+                json.dumps(own),
+                {g: n for g, n in choices.items() if "hydra/" not in g},
+                composed.hydra,
+            )
+        tree, choices, hydra_node = self._composed[key]
+        return Config(self, json.loads(tree), dict(choices), overrides, hydra_node)
+
+    def _checked(self, override: Override) -> Override:
+        group, name = override.key.partition("@")[0], override.as_text
+        if group.startswith("hydra") or override.prefix == "~" or isinstance(override.value, list | None):
+            return override
+        if not self.file(group, name):
+            hint = " To run several, add -m." if "," in name else ""
+            raise UserError(f"{override}: {unknown(group, name, self.options(group))}{hint}")
+        return Override(override.prefix, override.key, f"'{name.removesuffix('.yaml').removesuffix('.yml')}'")
+
+    def _hydra_compose(self, name: str, overrides: list[str]) -> DictConfig:
+        # The caller may be a Hydra app itself, or one of Hydra's launchers.
+        running = GlobalHydra.instance().hydra
+        GlobalHydra.instance().clear()
+        try:
+            with source.searching(self.project), hydra.initialize(None, job_name="dsh-runner", version_base="1.3"):
+                return hydra.compose(name, overrides, return_hydra_config=True)
+        except (HydraException, OmegaConfBaseException, ValueError) as error:
+            if isinstance(error.__cause__, UserError):
+                raise error.__cause__ from None
+            raise UserError(str(error).partition("Config search path")[0].strip()) from error
+        finally:
+            GlobalHydra.instance().hydra = running
+
+    def _apply(self, override: Override, tree: dict[str, Any]) -> None:
+        *parents, last = override.key.split(".")
+        self._check_target(override, tree)
+        node: Any = tree
+        try:
+            for step in parents:
+                if isinstance(node, dict) and node.get(step) is None:
+                    node[step] = {}
+                node = node[int(step) if isinstance(node, list) else step]
+            slot = int(last) if isinstance(node, list) else last
+            if override.prefix == "~":
+                del node[slot]
+            elif parents != ["inputs"]:  # these are read once their types are known
+                is_text = last in ("prompt", "approve", "goal", "contains", "regex", "expr", "when")
+                value = protect_text(override.as_text if is_text else override.value, last)
+                node[slot] = merge(node.get(slot), value) if isinstance(node, dict) else value
+        except (LookupError, TypeError, ValueError) as error:
+            raise UserError(f"{override}: the config has no such place as {override.key}.") from error
+
+    def _check_target(self, override: Override, tree: dict[str, Any]) -> None:
+        """Specs refuse unknown keys. These names would instead make something new."""
+        top, *rest = override.key.split(".")
+        if override.prefix.startswith("+"):
+            return
+        if top not in TOP_KEYS and top not in tree:
+            inputs = tree.get("pipeline", {}).get("inputs") or {}
+            problem = f"write inputs.{top}." if top in inputs else unknown("key", top, {*TOP_KEYS, *tree})
+            raise UserError(f"{override}: {problem}")
+        for group, mount in MOUNTS.items():
+            if top == mount and rest and rest[0] not in (names := [*self.options(group), *tree.get(mount, {})]):
+                raise UserError(f"{override}: {unknown(group, rest[0], names)}")
+        tasks = tree.get("pipeline", {}).get("tasks") or {}
+        if top == "pipeline" and rest[:1] == ["tasks"] and rest[1:] and rest[1] not in tasks:
+            raise UserError(f"{override}: {unknown('task', rest[1], tasks)}")
+
+    def _check_top_keys(self, config: Config) -> None:
+        """A key of the user's own is fine when it is added with `+`, is a group's, or is referred to."""
+        added = {each.key.split(".")[0] for each in config.overrides if each.prefix.startswith("+")}
+        for key in config.tree.keys() - TOP_KEYS - added - config.choices.keys():
+            if f"${{{key}" not in json.dumps(config.tree):
+                raise UserError(f"conf/config.yaml or an experiment: {unknown('key', key, TOP_KEYS)}")
+
+
+def merge(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return {**base, **{key: merge(base.get(key), value) for key, value in changes.items()}}
+
+
+def _plain(node: Any) -> Any:
+    return OmegaConf.to_container(node) if OmegaConf.is_config(node) else node

@@ -1,0 +1,76 @@
+"""Freezes the files that a pipeline names, and checks them before anything is spent."""
+
+from fnmatch import fnmatch
+from typing import Any
+
+from runner.errors import UserError, located, unknown
+from runner.graph.order import Graph
+from runner.graph.references import check_template
+from runner.graph.templates import references, render
+from runner.limits import CONTEXT_BYTES, ITEMS
+from runner.spec.pipeline import ItemFile, Pipeline, Task
+from runner.spec.run import Source
+from runner.store.snapshots import ITSELF, Snapshots, placed
+from runner.tables import read_rows
+from runner.text import read_text
+
+
+class PipelineFiles:
+    def __init__(self, pipeline: Pipeline, graph: Graph, inputs: dict[str, Any], snapshots: Snapshots) -> None:
+        self._pipeline = pipeline
+        self._graph = graph
+        self._inputs = inputs
+        self._snapshots = snapshots
+        self._project = snapshots.project
+        self.data: dict[str, Source] = {}
+        self.files: dict[str, Source] = {}
+        for name, written in pipeline.files.items():
+            with located(f"files.{name}"):
+                self.files[name] = snapshots.take(self._path(written))
+                if name == "." and ITSELF in self.files[name].files:
+                    raise UserError("only a folder can be the whole workspace. Give the file a name.")
+        self.workspace = self._workspace()
+        self._given = {path for name, source in self.files.items() for path in placed(name, source)}
+
+    def _path(self, written: str) -> str:
+        check_template(self._pipeline, "a path can use only inputs", written, ["inputs"])
+        return render(written, {"inputs": self._inputs})
+
+    def _workspace(self) -> Source | None:
+        shared = self._pipeline.workspace
+        with located("workspace"):
+            if shared is None:
+                return None
+            if shared.path is not None:
+                if self.files:
+                    raise UserError("`files` would overwrite what is in the folder. Put them there, or use git.")
+                return Source(path=self._path(shared.path), files={})
+            source = self._snapshots.take(self._path(shared.git or ""), git=True)
+            if ITSELF in source.files:
+                raise UserError(f"{source.path} must be a folder with files in it.")
+            return source
+
+    def add_task(self, name: str, task: Task) -> None:
+        if isinstance(task.for_each, ItemFile):
+            with located("for_each.file"):
+                path = self._path(task.for_each.file)
+                self.data[path] = self._snapshots.take(path)
+                if len(read_rows(self._project.locate(path), path)) > ITEMS:
+                    raise UserError(f"{path} has over {ITEMS:,} items, which is the limit. Split it.")
+        for attachment in task.context:
+            if all(reference[0] == "inputs" for reference in references(attachment.file)):
+                with located("context"):
+                    self._add_attachment(name, self._path(attachment.file))
+
+    def _add_attachment(self, task: str, path: str) -> None:
+        """A file is looked for in the workspace, then in the project."""
+        earlier = [each for name, each in self._pipeline.tasks.items() if self._graph.precedes(name, task)]
+        promised = [output for each in earlier for output in each.outputs]
+        if path in self._given or any(fnmatch(path, output) or path.startswith(f"{output}/") for output in promised):
+            return
+        if self._project.locate(path).exists():
+            self.data[path] = self._snapshots.take(path)
+            read_text(self._project.locate(path), CONTEXT_BYTES, path)
+        elif not earlier and not self.workspace:
+            beside = [self._project.show(each) for each in self._project.locate(path).parent.glob("*")]
+            raise UserError(unknown("file", path, [*self._given, *beside]))

@@ -1,0 +1,68 @@
+"""A pipeline's inputs: declared with defaults, and given in config or on the command line."""
+
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from runner.config.compose import Config
+from runner.config.interpolation import escape
+from runner.errors import UserError, unknown
+
+REQUIRED = "???"
+TYPES: dict[str, type] = {
+    **dict.fromkeys(["string", "str", "text"], str),
+    **dict.fromkeys(["integer", "int"], int),
+    **dict.fromkeys(["number", "float"], float),
+    **dict.fromkeys(["boolean", "bool"], bool),
+    **dict.fromkeys(["array", "list"], list),
+    **dict.fromkeys(["object", "dict"], dict),
+}
+EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", list: "a list, [a,b]", dict: "{key:value}"}
+
+
+def bind_inputs(config: Config) -> dict[str, Any]:
+    """Every input's value, in its declared type. They are also set in the tree, for `${inputs.NAME}`."""
+    file = config.label("pipeline")
+    declared, given = config.tree["pipeline"].get("inputs") or {}, config.tree.get("inputs") or {}
+    if not isinstance(declared, dict) or not isinstance(given, dict):
+        raise UserError(f"{file}: inputs: write them as NAME: DEFAULT, with '{REQUIRED}' for a required one.")
+    typed = {each.key.removeprefix("inputs."): each for each in config.overrides if each.key.startswith("inputs.")}
+    for name in (*given, *(key.partition(".")[0] for key in typed)):
+        if name not in declared:
+            raise UserError(f"{file}: inputs.{name}: {unknown('input', name, declared)}")
+    values, kinds = {}, {}
+    for name, declaration in declared.items():
+        kinds[name], default = _declaration(declaration, f"{file}: inputs.{name}")
+        values[name] = {**default, **given[name]} if _both_dicts(default, given.get(name)) else given.get(name, default)
+        if override := typed.get(name):
+            value = override.as_text if kinds[name] is str else override.value
+            if kinds[name] is list and not isinstance(value, list):
+                value = [part.strip() for part in override.as_text.split(",") if part.strip()]
+            values[name] = escape(value)
+        if values[name] == REQUIRED:
+            raise UserError(f"{file}: inputs.{name} is required. Add inputs.{name}=VALUE to the command.")
+    config.tree["inputs"] = values
+    return {name: _convert(value, kinds[name], f"inputs.{name}") for name, value in config.get("inputs").items()}
+
+
+def _both_dicts(left: Any, right: Any) -> bool:
+    return isinstance(left, dict) and isinstance(right, dict)
+
+
+def _declaration(written: Any, where: str) -> tuple[type, Any]:
+    if isinstance(written, dict) and "type" in written and written.keys() <= {"type", "default", "description"}:
+        if str(written["type"]) not in TYPES:
+            raise UserError(f"{where}: {unknown('type', str(written['type']), TYPES)}")
+        return TYPES[written["type"]], written.get("default", REQUIRED)
+    return str if written is None else type(written), written
+
+
+def _convert(value: Any, kind: type, key: str) -> Any:
+    if value is None or type(value) is kind:
+        return value
+    try:
+        return TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)).validate_python(
+            value
+        )
+    except ValidationError as error:
+        raise UserError(f"{key} takes {EXAMPLES.get(kind, 'text')}, not {value!r}.") from error

@@ -1,0 +1,152 @@
+"""Command-line overrides as people type them. Hydra's lists, quotes and sweeps keep their meaning."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import islice
+from typing import Any
+
+from hydra.core.override_parser import types as parsed
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from runner.errors import UserError
+from runner.limits import JOBS
+
+_OVERRIDE = re.compile(r"(\+\+|\+|~|)([\w.@/:-]+)(?:=(.*))?", re.DOTALL)
+_QUOTED = r"""'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\""""
+_SWEEP_FUNCTION = re.compile(r"(range|choice|glob|interval|sort|shuffle|tag|int|float|str|bool)\(.*\)", re.DOTALL)
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_WORDS = {"null": None, "true": True, "false": False}
+
+
+@dataclass(frozen=True)
+class Override:
+    prefix: str
+    key: str
+    text: str | None
+
+    @classmethod
+    def parse(cls, argument: str) -> "Override":
+        match = _OVERRIDE.fullmatch(argument)
+        if not match or (match[3] is None and match[1] != "~"):
+            raise UserError(f"cannot read '{argument}'. Write key=value, with quotes around a value that has spaces.")
+        if argument != argument.encode(errors="replace").decode():
+            raise UserError(f"the value of {match[2]} is not UTF-8. Set the terminal to UTF-8.")
+        return cls(*match.groups())
+
+    def __str__(self) -> str:
+        return f"{self.prefix}{self.key}" + ("" if self.text is None else f"={self.text}")
+
+    @cached_property
+    def as_text(self) -> str:
+        """The value for a key that takes text: as typed, less Hydra's quotes."""
+        text = self.text or ""
+        if re.fullmatch(_QUOTED, text, re.DOTALL) and isinstance(unquoted := _hydra_value(text), str):
+            return unquoted
+        return text.replace("\\,", ",")
+
+    @cached_property
+    def value(self) -> Any:
+        """The value for any other key. A number that would not read back as typed, such as 1.10, stays text."""
+        text = self.text or ""
+        if text.lower() in _WORDS:
+            return _WORDS[text.lower()]
+        if _NUMBER.fullmatch(text) and str(number := float(text) if "." in text else int(text)) == text:
+            return number
+        if text[:1] + text[-1:] in ("[]", "{}") and (collection := _hydra_value(text)) is not None:
+            return collection
+        return self.as_text
+
+    def for_hydra(self) -> str:
+        """The same override in Hydra's strict grammar."""
+        return str(self if self.text is None else replace(self, text=quote(self.value)))
+
+    def sweep(self, options: Callable[[str], list[str]]) -> list["Override"]:
+        """One override for each value that this one sweeps over. `options` lists a group's, for glob()."""
+        if self.text is None:
+            return [self]
+        function = self.sweep_function
+        if function is None or not function.is_sweep_override():
+            pieces = _split(self.text)
+            return [self] if len(pieces) == 1 else [replace(self, text=piece.strip()) for piece in pieces]
+        if not function.is_discrete_sweep():
+            raise UserError(f"{self}: an interval needs a sweeper that samples it, such as hydra/sweeper=optuna.")
+        if isinstance(glob := function.value(), parsed.Glob):
+            values: list[Any] = glob.filter(options(self.key))
+        else:
+            values = [_unmasked(value) for value in islice(function.sweep_iterator(), JOBS + 1)]
+        if not values:
+            raise UserError(f"{self} has no values to sweep over.")
+        return [replace(self, text=quote(value)) for value in values]
+
+    @property
+    def sweep_function(self) -> parsed.Override | None:
+        """Hydra's reading of a value such as range(1,4)."""
+        return _parse(self.text) if self.text and _SWEEP_FUNCTION.fullmatch(self.text) else None
+
+
+def quote(value: Any) -> str:
+    """Write a value so that Hydra, and `Override`, read it back."""
+    if isinstance(value, list):
+        return f"[{','.join(map(quote, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{quote(each)}" for key, each in value.items()) + "}"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower()
+    if re.fullmatch(r"[A-Za-z][\w./-]*", value, re.ASCII) and value.lower() not in (*_WORDS, "inf", "nan"):
+        return value
+    return parsed.QuotedString(value, parsed.Quote.single).with_quotes()
+
+
+def _split(text: str) -> list[str]:
+    """Cut at commas. A quote or bracket protects them only where it opens a value: `it's` is no quotation."""
+    pieces, start = [], 0
+    while start <= len(text):
+        comma = re.compile(r"(?<!\\),|\Z").search(text, _protected_until(text, start))
+        assert comma
+        pieces.append(text[start : comma.start()])
+        start = comma.start() + 1
+    return pieces
+
+
+def _protected_until(text: str, start: int) -> int:
+    opening = re.compile(rf"\s*(?:({_QUOTED})|(\[|\$?\{{))", re.DOTALL).match(text, start)
+    if not opening or opening[1]:
+        return opening.end() if opening else start
+    depth = 1
+    for token in re.compile(rf"{_QUOTED}|([\[{{])|([\]}}])", re.DOTALL).finditer(text, opening.end()):
+        depth += bool(token[1]) - bool(token[2])
+        if depth == 0:
+            return token.end()
+    return start
+
+
+@cache
+def _parser() -> OverridesParser:
+    return OverridesParser.create()
+
+
+def _parse(text: str) -> parsed.Override | None:
+    """Hydra's grammar is ASCII, so other characters pass through it under a mask."""
+    masked = re.sub(r"[^\x00-\x7f]|#|(?<=_)u", lambda match: f"_u{ord(match[0]):06x}", text)
+    try:
+        return _parser().parse_override(f"key={masked}")
+    except HydraException:
+        return None
+
+
+def _hydra_value(text: str) -> Any:
+    override = _parse(text)
+    return None if override is None or override.is_sweep_override() else _unmasked(override.value())
+
+
+def _unmasked(value: Any) -> Any:
+    if isinstance(value, parsed.QuotedString):
+        value = value.text
+    if isinstance(value, str):
+        return re.sub(r"_u([0-9a-f]{6})", lambda match: chr(int(match[1], 16)), value)
+    if isinstance(value, dict):
+        return {_unmasked(key): _unmasked(each) for key, each in value.items()}
+    return [_unmasked(each) for each in value] if isinstance(value, list) else value

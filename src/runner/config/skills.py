@@ -1,0 +1,67 @@
+"""Finds and reads skills in the SKILL.md format."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.project import SHIPPED, Project
+from runner.spec.agent import harness_name
+from runner.text import read_text
+from runner.yamlfile import parse_yaml
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class FoundSkill:
+    name: str
+    description: str
+    body: str
+    folder: Path
+
+
+def find_skills(project: Project, skill_paths: tuple[str, ...]) -> dict[str, FoundSkill]:
+    """By the name that the harness knows. Of two with one name, the first place wins."""
+    extra = [project.locate(path) for path in skill_paths]
+    for written, path in zip(skill_paths, extra, strict=True):
+        if not path.is_dir():
+            raise UserError(f"skill_paths: {written} is not a folder. Fix the path, or remove it.")
+    found: dict[str, FoundSkill] = {}
+    for place in (project.root / ".dsh/skills", project.root / ".agents/skills", *extra, SHIPPED / ".dsh/skills"):
+        here: dict[str, FoundSkill] = {}
+        for skill in map(_read, _skill_files(place, project)):
+            if twin := here.get(harness_name(skill.name)):
+                raise UserError(f"{twin.folder} and {skill.folder} are both called '{skill.name}'. Rename one.")
+            here[harness_name(skill.name)] = skill
+        found = {**here, **found}
+    return dict(sorted(found.items()))
+
+
+def _skill_files(place: Path, project: Project) -> list[Path]:
+    files = []
+    for folder in [place] if (place / "SKILL.md").is_file() else sorted(place.glob("[!.]*")):
+        if folder.is_symlink() and not folder.exists():
+            raise UserError(f"{project.show(folder)} is a link to nothing. Fix it, or remove it.")
+        files += [path for path in folder.glob("*.[mM][dD]") if path.name.lower() == "skill.md"][:1]
+    return files
+
+
+def _read(path: Path) -> FoundSkill:
+    text = read_text(path)
+    parts = _FRONT_MATTER.fullmatch(text)
+    front = _front_matter(parts[1], path) if parts else {}
+    body = (parts[2] if parts else text).strip()
+    if not body:
+        raise UserError(f"{path} has no instructions. Write them below the front matter.")
+    description = front.get("description") or body.splitlines()[0].lstrip("# ")
+    return FoundSkill(str(front.get("name") or path.parent.name), str(description).strip(), body, path.parent)
+
+
+def _front_matter(text: str, path: Path) -> dict[str, object]:
+    # Skill authors write `description: Use when: ...`, which other tools accept and YAML does not.
+    lenient = re.sub(r"^description: +([^\s\"'>|].*: .*)$", r"description: >-\n  \1", text, flags=re.MULTILINE)
+    front = parse_yaml(f"\n{lenient}", path) or {}
+    if not isinstance(front, dict):
+        raise UserError(f"{path}: the front matter must hold `name:` and `description:`.")
+    return front

@@ -1,0 +1,100 @@
+"""Shows a project to Hydra: its own files before the shipped ones, and `pipelines/` as the group `pipeline`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from runner.config.interpolation import describe, protect_text
+from runner.errors import UserError
+from runner.project import Project
+from runner.text import read_text
+from runner.yamlfile import parse_yaml
+
+SUFFIXES = (".yaml", ".yml")
+
+
+def location(root: Path, config_path: str) -> Path:
+    group, _, rest = config_path.partition("/")
+    return root / "pipelines" / rest if group == "pipeline" else root / "conf" / config_path
+
+
+def option_file(root: Path, config_path: str) -> Path | None:
+    stem = location(root, config_path.removesuffix(".yaml").removesuffix(".yml"))
+    return next((path for suffix in SUFFIXES if (path := Path(f"{stem}{suffix}")).is_file()), None)
+
+
+def option_names(root: Path, group: str) -> list[str]:
+    return [path.stem for path in location(root, group).glob("[!.]*") if path.suffix in SUFFIXES]
+
+
+def load(path: Path) -> tuple[dict[str, Any], str]:
+    """The file's keys and values, and its text."""
+    text = read_text(path)
+    content = parse_yaml(text, path)
+    if not isinstance(content, dict | None):
+        wide_colon = " Write ': ' after a key, not '：'." if "：" in text else ""
+        raise UserError(f"{path} must hold keys and values, such as `name: value`.{wide_colon}")
+    return protect_text(content or {}), text
+
+
+class ProjectSource(ConfigSource):
+    @staticmethod
+    def scheme() -> str:
+        return "project"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = option_file(Path(self.path), config_path)
+        assert path, "Hydra asks only for what is_config has confirmed"
+        content, text = load(path)
+        try:
+            config = OmegaConf.create(content)
+        except OmegaConfBaseException as error:
+            raise UserError(f"{path}: {describe(error)}") from error
+        return ConfigResult(self.provider, self.full_path(), config, self._get_header_dict(text[:512]))
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return location(Path(self.path), config_path).is_dir()
+
+    def is_config(self, config_path: str) -> bool:
+        return option_file(Path(self.path), config_path) is not None
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        root = Path(self.path)
+        groups = [path.name for path in location(root, config_path).glob("[!._]*/")]
+        groups += ["pipeline"] if not config_path and self.is_group("pipeline") else []
+        names = [] if results_filter == ObjectType.GROUP else option_names(root, config_path)
+        return sorted({*names, *([] if results_filter == ObjectType.CONFIG else groups)})
+
+
+class ProjectSearchPath(SearchPathPlugin):
+    """Registered here and not under hydra_plugins, so that it never touches another Hydra app."""
+
+    roots: ClassVar[list[Path]] = []
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for root in reversed(self.roots):
+            search_path.prepend("dsh-runner", f"{ProjectSource.scheme()}://{root}")
+
+
+@contextmanager
+def searching(project: Project) -> Iterator[None]:
+    """While this lasts, a Hydra that is set up looks in the project."""
+    Plugins.instance().register(ProjectSource)
+    Plugins.instance().register(ProjectSearchPath)
+    before, ProjectSearchPath.roots = ProjectSearchPath.roots, project.roots
+    try:
+        yield
+    finally:
+        ProjectSearchPath.roots = before

@@ -1,0 +1,1 @@
+"""Executes runs and journals what happens."""

@@ -1,0 +1,65 @@
+"""What the runs of one command share: a concurrency limit, a budget, results and a way to stop."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from runner.engine.budget import Meter
+from runner.spec.run import Settings
+from runner.store.records import Status, Usage
+
+
+@dataclass(frozen=True)
+class Stop:
+    status: Status
+    reason: str
+
+
+INTERRUPTED = Stop("interrupted", "it was interrupted")
+
+
+class Scope:
+    """Work that stops together, by a signal or at the end of its budget."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.meter = meter
+        self.stopped = Stop("failed", meter.exhausted) if meter.exhausted else None
+        self.in_flight: set[asyncio.Task[object]] = set()
+
+    def stop(self, why: Stop, spare: asyncio.Task[object] | None = None) -> None:
+        if self.stopped is None or why is INTERRUPTED:
+            self.stopped = why
+        for task in self.in_flight - {spare}:
+            if not task.cancelling():
+                task.cancel()
+
+    def charge(self, usage: Usage, payer: asyncio.Task[object] | None) -> None:
+        """The payer may use the reply that it has paid for. It is refused its next model call."""
+        self.meter.spent.add(usage)
+        if reason := self.meter.exhausted:
+            self.stop(Stop("failed", reason), spare=payer)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        left, why = self.meter.seconds_left, Stop("failed", self.meter.out_of_time)
+        timer = None if left is None else asyncio.get_running_loop().call_later(left, self.stop, why)
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+
+
+class Batch(Scope):
+    def __init__(self, settings: Settings, spent: Usage | None = None, seconds: float = 0) -> None:
+        super().__init__(Meter(settings.budget.sweep, "budget.sweep", spent or Usage(), seconds))
+        self.slots = asyncio.Semaphore(settings.concurrency)
+        # The cache keys that this batch has produced. Their results are on disk.
+        self.produced: set[str] = set()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, key: str) -> asyncio.Lock:
+        """Identical tasks take turns, so that the second finds the first one's result."""
+        return self._locks.setdefault(key, asyncio.Lock())

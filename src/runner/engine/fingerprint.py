@@ -1,0 +1,89 @@
+"""The hash of everything that decides a unit's result. Resume and the cache both go by it."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from runner.engine.unit import Unit
+from runner.graph.references import task_references, templates_in
+from runner.graph.templates import Reference, Variables, references
+from runner.harness.providers import endpoint
+from runner.spec.agent import Agent
+from runner.spec.base import digest
+from runner.spec.pipeline import Task
+from runner.spec.run import RunSpec, judge_seat
+from runner.spec.script import Script
+
+
+@cache
+def runtime_version() -> str:
+    return version("deepseek-harness-runtime-bin")
+
+
+def fingerprint(unit: Unit) -> str:
+    run = unit.run
+    if unit.name not in run.task_hashes:
+        read = task_references(unit.task.model_copy(update={"when": None, "for_each": None}))
+        script = {key: [step.plain() for step in steps] for key, steps in _script(run.spec, unit.name).items()}
+        read |= {ref for source in _sources(script) for ref in references(source) if ref[0] in ("inputs", "tasks")}
+        forked = run.folder.state.results.get(unit.task.session or "")
+        run.task_hashes[unit.name] = digest(
+            {
+                "definition": definition(run.spec, unit.name),
+                "reads": {".".join(ref): _value(unit.variables, ref) for ref in read if ref[0] in ("inputs", "tasks")},
+                "files": run.workspaces.fingerprint(unit.name),
+                "forks": forked and forked.sessions,
+                "script": script,
+                "sample": [run.spec.repeat, run.spec.sample],
+            }
+        )
+    return digest([run.task_hashes[unit.name], unit.key, unit.item])
+
+
+def definition(spec: RunSpec, name: str) -> str:
+    """The part that is known before the run starts."""
+    task = spec.pipeline.tasks[name]
+    return digest(
+        {
+            "task": [name, task.deciding()],
+            "agents": [agent.fingerprint for agent in agents_of(spec, name)],
+            "sandbox": spec.sandboxes[name].plain() if name in spec.sandboxes else None,
+            "code": [spec.code[target] for target in task.functions],
+            "attached": _attached(spec, task),
+            "runtime": runtime_version(),
+        }
+    )
+
+
+def cache_key(unit: Unit, unit_fingerprint: str) -> str:
+    """Another server is another model. A resume, though, keeps its results when DEEPSEEK_BASE_URL changes."""
+    return digest([unit_fingerprint, [endpoint(agent.model) for agent in agents_of(unit.run.spec, unit.name)]])
+
+
+def agents_of(spec: RunSpec, name: str) -> list[Agent]:
+    judges = [judge_seat(check.agent) for check in spec.pipeline.tasks[name].all_checks if check.judge]
+    return [spec.agent(seat) for seat in (name, *judges) if seat in spec.seats]
+
+
+def _attached(spec: RunSpec, task: Task) -> list[Any]:
+    paths = [attachment.file for attachment in task.context]
+    uses_any = any(references(path) for path in paths)
+    return [source.files for path, source in spec.data.items() if uses_any or path in paths]
+
+
+def _script(spec: RunSpec, name: str) -> Script:
+    return {key: steps for key, steps in spec.script.items() if key.partition(".")[0] in (name, "*")}
+
+
+def _sources(script: dict[str, list[dict[str, Any]]]) -> list[str]:
+    return [f"{{{{ {text} }}}}" if key.endswith(".when") else text for key, text in templates_in(script, "")]
+
+
+def _value(variables: Variables, reference: Reference) -> Any:
+    value: Any = variables
+    for key in reference:
+        if not isinstance(value, Mapping) or key not in value:
+            break
+        value = value[key]
+    return None if reference[0] == "tasks" and value is variables["tasks"] else value

@@ -1,0 +1,50 @@
+"""Names everything that decided a run, for run.json."""
+
+import platform
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UserError
+from runner.harness.providers import endpoint
+from runner.spec.base import digest
+from runner.spec.run import RunSpec
+from runner.store.snapshots import git
+
+PACKAGES = ("dsh-runner", "deepseek-harness-sdk", "deepseek-harness-runtime-bin", "hydra-core", "mlflow")
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
+
+
+def git_commit(root: Path) -> str | None:
+    if any((folder / ".git").exists() for folder in (root, *root.parents)):
+        with suppress(UserError):  # no git, or no commit yet
+            return git(root, "rev-parse", "HEAD").decode().strip()
+    return None
+
+
+def manifest(spec: RunSpec, commit: str | None) -> dict[str, Any]:
+    agents = spec.agents.values()
+    return {
+        "config": {
+            "choices": spec.choices,
+            "overrides": spec.overrides,
+            "inputs": spec.inputs,
+            **spec.settings.plain(),
+        },
+        "spec": "spec.json",
+        "versions": versions(),
+        "git_commit": commit,
+        "pipeline": digest(spec.pipeline.plain()),
+        "models": {a.names["model"]: {**a.model.plain(), "base_url": endpoint(a.model) or None} for a in agents},
+        "personas": {agent.names["persona"]: digest(agent.persona.prompt) for agent in agents},
+        "skills": {skill.name: digest(skill.files) for agent in agents for skill in agent.skills.values()},
+        "files": {source.path: source.files.get("") or digest(source.files) for source in spec.sources},
+        "code": spec.code,
+        **{key: value for key in ("rerun_of", "replay_of") if (value := getattr(spec, key))},
+    }

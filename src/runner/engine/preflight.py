@@ -1,0 +1,84 @@
+"""Finds what is wrong with this machine, keys, plugins or MCP servers before the first model call."""
+
+import asyncio
+from collections.abc import Iterable
+
+from runner.engine.services import Services
+from runner.errors import TaskError, UserError, located
+from runner.harness.access import refuse_project
+from runner.harness.providers import api_key
+from runner.harness.sandbox import backend
+from runner.harness.session import Session
+from runner.spec.agent import Agent, Sandbox
+from runner.spec.base import digest
+from runner.spec.run import RunSpec
+from runner.store.records import Tokens
+from runner.store.sessionlog import Entry
+
+OPEN_SECONDS = 180
+
+
+class _Silent:
+    def log(self, session_id: str, entries: list[Entry]) -> None:
+        """A trial session says nothing worth keeping."""
+
+    def admit(self, session_id: str) -> None:
+        raise TaskError("a trial session makes no model call")
+
+    def spent(self, session_id: str, tokens: Tokens) -> None:
+        """It is never admitted."""
+
+
+async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
+    trials: dict[str, Agent] = {}
+    for spec in {id(spec.agents): spec for spec in specs}.values():  # repeats share their agents
+        for sandbox, has_shell in _sandboxes(spec):
+            _check_sandbox(services, spec, sandbox, has_shell=has_shell)
+        for seat in {name: seat for seat, name in reversed(spec.seats.items())}.values():
+            agent = spec.agent(seat)
+            with located(_place(seat)):
+                api_key(agent.model, agent.names["model"])
+            parts = agent.plain(exclude={"names", "persona", "skills", "preload_skills"})
+            trials.setdefault(digest(parts), agent)
+    outcomes = await asyncio.gather(*(try_agent(services, agent) for agent in trials.values()), return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+def _place(seat: str) -> str:
+    return f"the judge (agents.{seat.partition(':')[2]}.model=NAME picks its model)" if ":" in seat else f"tasks.{seat}"
+
+
+def _sandboxes(spec: RunSpec) -> set[tuple[Sandbox, bool]]:
+    found = {(agent.sandbox, agent.plugins.has_shell) for agent in spec.agents.values()}
+    for name, task in spec.pipeline.tasks.items():
+        if task.run or any(check.run for check in task.all_checks):
+            found.add((spec.sandbox(name), True))
+    return found
+
+
+def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_shell: bool) -> None:
+    if not sandbox.confined:
+        return
+    services.pool.confinement(sandbox, services.scratch.root)
+    if has_shell:
+        backend(sandbox.backend)
+    if spec.in_place is not None:
+        refuse_project(services.project, services.project.locate(spec.in_place).resolve(), "workspace.path")
+
+
+async def try_agent(services: Services, agent: Agent) -> list[str]:
+    """Open a session and close it. Returns the tools that it really has."""
+    session = Session(services.pool, services.connected(agent), services.scratch.folder("trial"), _Silent())
+    with located(f"plugins={agent.names['plugins']}, model={agent.names['model']}"):
+        try:
+            await asyncio.wait_for(session.open(), OPEN_SECONDS)
+        except TimeoutError:
+            raise UserError(f"the session did not open in {OPEN_SECONDS} s. Check its MCP servers.") from None
+        finally:
+            await session.close()
+        for server in agent.mcp:
+            if not any(tool.startswith(f"mcp__{server}__") for tool in session.tool_names):
+                raise UserError(f"the MCP server '{server}' offers no tools. Check conf/mcp/{server}.yaml.")
+    return session.tool_names

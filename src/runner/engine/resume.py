@@ -1,0 +1,38 @@
+"""Which results of earlier sittings a resume may keep."""
+
+from itertools import takewhile
+
+from runner.engine.fingerprint import definition
+from runner.engine.services import Services
+from runner.graph.references import task_references
+from runner.spec.run import RunSpec
+from runner.store.folder import RunFolder
+from runner.store.records import Result
+
+
+def keepable(services: Services, folder: RunFolder, spec: RunSpec) -> dict[str, Result]:
+    """Call it before the new spec is frozen. Each result must still match its unit's fingerprint."""
+    finished = [result for result in folder.state.results.values() if result.status == "succeeded"]
+    if not finished or spec.workspace is None:
+        return {result.unit: result for result in finished if services.cache.is_whole(result)}
+    # In a shared workspace every task builds on all before it, so nothing after a changed one can stay.
+    past = folder.spec()
+    same_start = (past.workspace, past.files) == (spec.workspace, spec.files)
+
+    def stands(result: Result) -> bool:
+        return same_start and _unchanged(past, spec, result.task) and services.cache.is_whole(result)
+
+    return {result.unit: result for result in takewhile(stands, finished)}
+
+
+def _unchanged(past: RunSpec, spec: RunSpec, name: str) -> bool:
+    if name not in past.pipeline.tasks or name not in spec.pipeline.tasks:
+        return False
+    before, now = past.pipeline.tasks[name], spec.pipeline.tasks[name]
+    read = {key for ref in task_references(now) if ref[0] == "inputs" for key in ref[1:2] or spec.inputs}
+    return (
+        definition(past, name) == definition(spec, name)
+        and (before.when, before.for_each, before.needs) == (now.when, now.for_each, now.needs)
+        and (now.for_each is None or past.data == spec.data)
+        and all(past.inputs.get(key) == spec.inputs[key] for key in read)
+    )

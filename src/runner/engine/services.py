@@ -1,0 +1,57 @@
+"""What all runs in this process share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+
+from runner.engine.manifest import git_commit
+from runner.errors import TaskError
+from runner.harness.pool import Pool
+from runner.harness.scratch import Scratch
+from runner.project import Project
+from runner.spec.agent import Agent
+from runner.standin.server import Responder, StandIn
+from runner.standin.wire import Reply, Request
+from runner.store.blobs import Blobs
+from runner.store.cache import Cache
+
+# Asks a person: (run id, task, question) -> (approved, comment), or None for no answer yet.
+Approver = Callable[[str, str, str], Awaitable[tuple[bool, str] | None]]
+
+
+class Services:
+    def __init__(self, project: Project, approver: Approver | None = None) -> None:
+        self.project = project
+        self.approver = approver
+        self.blobs = Blobs(project.state)
+        self.cache = Cache(project, self.blobs)
+        self.scratch = Scratch()
+        self.pool = Pool(project, self.blobs, self.scratch)
+        # Session id -> who answers its model calls, in a scripted or replayed run.
+        self.responders: dict[str, Responder] = {}
+
+    @cached_property
+    def commit(self) -> str | None:
+        return git_commit(self.project.root)
+
+    @cached_property
+    def _standin(self) -> StandIn:
+        return StandIn(self._respond)
+
+    def _respond(self, request: Request) -> Reply:
+        if responder := self.responders.get(request.session):
+            return responder(request)
+        raise TaskError("no script is bound to this session")
+
+    def connected(self, agent: Agent) -> Agent:
+        """The agent, with the scripted model's address filled in."""
+        if agent.model.provider != "demo":
+            return agent
+        model = agent.model.model_copy(update={"base_url": self._standin.url, "api_key_env": None})
+        return agent.model_copy(update={"model": model})
+
+    async def close(self) -> None:
+        await self.pool.close()
+        if "_standin" in self.__dict__:
+            await asyncio.to_thread(self._standin.close)
+        self.scratch.close()

@@ -1,0 +1,1 @@
+"""Where tasks work: each in a folder of its own, or all in one."""

@@ -1,0 +1,136 @@
+"""A folder that tasks work in, and what they have changed in it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from runner.errors import TaskError
+from runner.limits import FOLDER_FILES
+from runner.redaction import Redactor
+from runner.spec.base import Manifest
+from runner.store.blobs import EMPTY_FOLDER, LINK, Blobs
+from runner.store.snapshots import LITTER, is_environment
+
+Changes = dict[str, str | None]
+
+
+class Folder:
+    """The user's own folder. Only declared outputs are kept from it."""
+
+    def __init__(self, path: Path, blobs: Blobs, redact: Redactor) -> None:
+        self.path = path
+        self._blobs = blobs
+        self._redact = redact
+
+    def changes(self) -> Changes:
+        return {}
+
+    def file(self, name: str) -> Path | None:
+        """A file in the workspace. The runner is unconfined, so it follows no link that leads out."""
+        path = Path(os.path.realpath(self.path / name))
+        return path if path.is_relative_to(self.path) and os.path.isfile(path) else None
+
+    def matching(self, output: str) -> dict[str, Path]:
+        """The files that a declared output names: one file, a folder's, or a pattern's."""
+        found: dict[str, Path] = {}
+        for path in [self.path / output] if os.path.lexists(self.path / output) else sorted(self.path.glob(output)):
+            name = str(path.relative_to(self.path))
+            is_folder = path.is_dir() and path.resolve().is_relative_to(self.path)
+            names = [os.path.normpath(f"{name}/{inner}") for inner, _ in scan(path)] if is_folder else [name]
+            found |= {name: file for name in names if (file := self.file(name))}
+        return found
+
+    def outputs(self, declared: list[str]) -> Manifest:
+        files = {name: path for output in declared for name, path in self.matching(output).items()}
+        return {name: self._blobs.put(path, self._redact) for name, path in files.items()}
+
+
+class TrackedFolder(Folder):
+    """A folder of the runner's, laid down from a manifest."""
+
+    def __init__(self, path: Path, blobs: Blobs, redact: Redactor) -> None:
+        super().__init__(path, blobs, redact)
+        self.manifest: Manifest = {}
+        # Name -> the file's status and its entry, when it was last looked at.
+        self._seen: dict[str, tuple[tuple[int, ...], str]] = {}
+
+    def become(self, manifest: Manifest) -> None:
+        """Make the folder hold exactly this."""
+        self.path.mkdir(exist_ok=True)
+        present = self._look()
+        for name in (name for name, entry in present.items() if manifest.get(name) != entry):
+            self._remove(name)
+        missing = {name: entry for name, entry in manifest.items() if present.get(name) != entry}
+        try:
+            self._blobs.lay_down(missing, self.path, backdate=True)
+        except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+            name = os.path.relpath(error.filename2 or error.filename, self.path)
+            raise TaskError(f"earlier tasks left '{name}' as both a file and a folder. Rename one.") from error
+        self._seen |= {name: (_signature((self.path / name).lstat()), entry) for name, entry in missing.items()}
+        self.manifest = manifest
+
+    def changes(self) -> Changes:
+        present = self._look()
+        for name, entry in list(present.items()):
+            # Later tasks and checks may run unconfined, so a new link may not lead out.
+            if entry.startswith(LINK) and entry != self.manifest.get(name) and not self._stays_inside(name, entry):
+                (self.path / name).unlink()
+                del present[name]
+        changed: Changes = {name: entry for name, entry in present.items() if self.manifest.get(name) != entry}
+        return changed | dict.fromkeys(self.manifest.keys() - present.keys())
+
+    def _stays_inside(self, name: str, entry: str) -> bool:
+        relative = not entry.startswith(f"{LINK}/")
+        return relative and Path(os.path.realpath(self.path / name)).is_relative_to(self.path)
+
+    def _look(self) -> Manifest:
+        present: Manifest = {}
+        for name, item in scan(self.path):
+            if len(present) >= FOLDER_FILES + len(self.manifest):
+                raise TaskError(f"the task left over {FOLDER_FILES:,} files, which is the limit.")
+            if item.is_symlink():
+                present[name] = LINK + os.readlink(item)
+            elif item.is_dir():
+                present[name] = EMPTY_FOLDER
+            elif item.is_file():
+                seen = self._seen.get(name)
+                unchanged = seen and seen[0] == _signature(item.stat())
+                present[name] = seen[1] if seen and unchanged else self._blobs.put(Path(item.path), self._redact)
+        return present
+
+    def _remove(self, name: str) -> None:
+        path = self.path / name
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+        for parent in path.parents[: name.count("/")]:
+            if not any(parent.iterdir()):
+                parent.rmdir()
+
+
+def _signature(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def scan(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Files, links and empty folders, without following a link."""
+    pending: list[tuple[str, os.DirEntry[str]]] = [(entry.name, entry) for entry in os.scandir(root)]
+    while pending:
+        name, entry = pending.pop()
+        if entry.name in LITTER:
+            continue
+        if name != name.encode(errors="replace").decode():
+            raise TaskError(f"the task left a file whose name is not UTF-8: {name!a}")
+        if not entry.is_dir(follow_symlinks=False):
+            yield name, entry
+        elif not is_environment(Path(entry.path)):
+            children = [(f"{name}/{child.name}", child) for child in os.scandir(entry)]
+            pending += children
+            if not children:
+                yield name, entry
+
+
+def changed(manifest: Manifest, changes: Changes) -> Manifest:
+    return {name: entry for name, entry in {**manifest, **changes}.items() if entry is not None}

@@ -1,0 +1,76 @@
+"""A folder for each attempt, with the pipeline's files and whatever the task's ancestors left."""
+
+import asyncio
+import shutil
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from runner.engine.services import Services
+from runner.engine.workspaces.base import Workspaces
+from runner.engine.workspaces.folder import Changes, Folder, TrackedFolder, changed
+from runner.errors import TaskError
+from runner.graph.order import Graph
+from runner.spec.base import digest
+from runner.spec.run import RunSpec
+from runner.store.records import Result
+
+# Path -> the last task that wrote it on each branch -> what that task left there.
+Writes = dict[str, dict[str, str | None]]
+
+
+class SeparateWorkspaces(Workspaces):
+    cacheable = True
+
+    def __init__(self, services: Services, spec: RunSpec, graph: Graph) -> None:
+        super().__init__(services, spec)
+        self._graph = graph
+        self._base_hash = digest(self.base)
+        self._after: dict[str, Writes] = {}
+        self._readers = Counter(need for needs in graph.needs.values() for need in needs)
+        self._inherited: dict[str, tuple[Changes, str]] = {}
+
+    def fingerprint(self, task: str) -> str:
+        if task not in self._inherited:
+            changes: Changes = {}
+            for path, writers in self._before(task).items():
+                if len(set(writers.values())) > 1:
+                    names = " and ".join(f"'{name}'" for name in sorted(writers))
+                    raise TaskError(f"{names} left different versions of {path}. Have each write a file of its own.")
+                changes[path] = next(iter(writers.values()))
+            self._inherited[task] = changes, digest([self._base_hash, changes])
+        return self._inherited[task][1]
+
+    def _before(self, task: str) -> Writes:
+        merged: Writes = {}
+        for need in self._graph.needs[task]:
+            for path, writers in self._after[need].items():
+                both = {**merged[path], **writers} if path in merged else writers
+                merged[path] = both if len(both) == 1 else self._latest(both)
+        return merged
+
+    def _latest(self, writers: dict[str, str | None]) -> dict[str, str | None]:
+        return {name: left for name, left in writers.items() if not any(self._graph.precedes(name, w) for w in writers)}
+
+    def finished(self, task: str, results: list[Result]) -> None:
+        if self._readers[task]:
+            writes = self._after[task] = self._before(task)
+            for result in (result for result in results if result.status == "succeeded"):
+                if result.key is None:
+                    writes |= {path: {task: entry} for path, entry in result.files.items()}
+                else:
+                    writes |= {f"{result.unit}/{path}": {task: entry} for path, entry in result.files.items() if entry}
+        self._inherited.pop(task, None)
+        for need in self._graph.needs[task]:
+            self._readers[need] -= 1
+            if not self._readers[need]:
+                del self._after[need]
+
+    @asynccontextmanager
+    async def lease(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
+        folder = TrackedFolder(self.services.scratch.name("work"), self.services.blobs, self.services.project.redact)
+        try:
+            await asyncio.to_thread(folder.become, changed(self.base, self._inherited[task][0]))
+            yield folder
+        finally:
+            asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, folder.path, True)

@@ -1,0 +1,109 @@
+"""One folder for the whole run: a private clone, or the user's own. Tasks that may write take turns."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from runner.engine.services import Services
+from runner.engine.workspaces.base import Workspaces
+from runner.engine.workspaces.folder import Folder, TrackedFolder, changed
+from runner.engine.workspaces.git import give_history, patch
+from runner.spec.run import RunSpec
+from runner.store.files import replacing
+from runner.store.folder import RunFolder
+from runner.store.records import Result
+
+
+class Turns:
+    """Many readers, or one writer."""
+
+    def __init__(self) -> None:
+        self._door = asyncio.Lock()
+        self._readers = 0
+        self._empty = asyncio.Event()
+        self._empty.set()
+
+    @asynccontextmanager
+    async def take(self, *, writes: bool) -> AsyncIterator[None]:
+        async with self._door:
+            if writes:
+                await self._empty.wait()
+                yield
+                return
+            self._readers += 1
+            self._empty.clear()
+        try:
+            yield
+        finally:
+            self._readers -= 1
+            if not self._readers:
+                self._empty.set()
+
+
+# The runs of a sweep that work in one place take turns too.
+_TURNS: WeakValueDictionary[Path, Turns] = WeakValueDictionary()
+
+
+class InPlaceWorkspace(Workspaces):
+    cacheable = False
+
+    def __init__(self, services: Services, spec: RunSpec, written: str) -> None:
+        super().__init__(services, spec)
+        self._folder = Folder(services.project.locate(written).resolve(), services.blobs, services.project.redact)
+        self._turns = _TURNS.setdefault(self._folder.path, Turns())
+
+    def fingerprint(self, task: str) -> str:
+        return self.spec.in_place or ""
+
+    @asynccontextmanager
+    async def lease(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
+        async with self._turns.take(writes=writes):
+            self._folder.path.mkdir(parents=True, exist_ok=True)
+            yield self._folder
+
+
+class GitWorkspace(Workspaces):
+    cacheable = False
+
+    def __init__(self, services: Services, spec: RunSpec, kept: list[Result]) -> None:
+        """`kept` are the results that a resume keeps, in the order in which they finished."""
+        super().__init__(services, spec)
+        self._folder = TrackedFolder(services.scratch.name("work"), services.blobs, services.project.redact)
+        self._turns = Turns()
+        self._preparing = asyncio.Lock()
+        self._state = self.base
+        self._dirty = True
+        for result in kept:
+            self.accept(result)
+
+    def fingerprint(self, task: str) -> str:
+        return ""
+
+    def accept(self, result: Result) -> None:
+        self._state = changed(self._state, result.files)
+
+    @asynccontextmanager
+    async def lease(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
+        async with self._turns.take(writes=writes):
+            async with self._preparing:
+                if self._dirty:  # drops what a failed attempt or a score left behind
+                    await asyncio.to_thread(self._prepare)
+                self._dirty = writes
+            yield self._folder
+
+    def _prepare(self) -> None:
+        if not self._folder.path.exists():
+            assert self.spec.workspace
+            self._folder.become(self.base)
+            give_history(self._folder.path, self.services.project.locate(self.spec.workspace.path).resolve())
+        self._folder.become(self._state)
+
+    async def close(self, folder: RunFolder) -> None:
+        scratch = self.services.scratch.folder("patch")
+        content = await asyncio.to_thread(patch, self.base, self._state, self.services.blobs, scratch)
+        with replacing(folder.artifacts / "changes.patch") as temporary:
+            temporary.write_bytes(content)
+        await asyncio.to_thread(shutil.rmtree, self._folder.path, True)

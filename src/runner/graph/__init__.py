@@ -1,0 +1,1 @@
+"""Pure functions over a pipeline: templates, order and validation."""

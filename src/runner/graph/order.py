@@ -1,0 +1,59 @@
+"""Which task needs which."""
+
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from runner.errors import unknown
+from runner.graph.references import check_task_references
+from runner.spec.pipeline import Pipeline, Task
+
+
+@dataclass(frozen=True)
+class Graph:
+    # In an order where each task follows its needs.
+    needs: dict[str, tuple[str, ...]]
+    # One bit per task, so that a long chain does not store a set for every link.
+    _bit: dict[str, int]
+    _ancestors: dict[str, int]
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Graph":
+        """Raises ValueError, starting with the key, when the tasks do not form a graph."""
+        needs = {}
+        for name, task in pipeline.tasks.items():
+            try:
+                needs[name] = _needs(pipeline, task)
+            except ValueError as error:
+                raise ValueError(f"tasks.{name}.{error}") from error
+        try:
+            order = list(TopologicalSorter(needs).static_order())
+        except CycleError as error:
+            cycle = error.args[1]
+            raise ValueError(f"tasks.{cycle[0]}.needs: a cycle, {' -> '.join(cycle)}. Remove one link.") from error
+        bit = {name: 1 << index for index, name in enumerate(order)}
+        ancestors = dict.fromkeys(order, 0)
+        for name in order:
+            for need in needs[name]:
+                ancestors[name] |= ancestors[need] | bit[need]
+        return cls({name: needs[name] for name in order}, bit, ancestors)
+
+    def precedes(self, earlier: str, later: str) -> bool:
+        return bool(self._ancestors[later] & self._bit[earlier])
+
+    @property
+    def last_tasks(self) -> list[str]:
+        """Those that nothing needs. Their results are the run's."""
+        needed = {need for needs in self.needs.values() for need in needs}
+        return [name for name in self.needs if name not in needed]
+
+
+def _needs(pipeline: Pipeline, task: Task) -> tuple[str, ...]:
+    forked = [task.session] if task.session else []
+    for key, names in (("needs", task.needs), ("session", forked)):
+        for name in names:
+            if name not in pipeline.tasks:
+                raise ValueError(f"{key}: {unknown('task', name, pipeline.tasks)}")
+    for name in forked:
+        if pipeline.tasks[name].kind != "prompt" or pipeline.tasks[name].for_each is not None:
+            raise ValueError(f"session: '{name}' is not one conversation. Name a prompt task without for_each.")
+    return tuple(dict.fromkeys([*task.needs, *forked, *sorted(check_task_references(pipeline, task))]))

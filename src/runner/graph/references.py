@@ -1,0 +1,102 @@
+"""Finds what a task's templates read, and checks that it exists."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from runner.errors import unknown
+from runner.graph.templates import Reference, references
+from runner.spec.pipeline import Pipeline, Task
+
+RESULT_KEYS = ("status", "text", "data", "error", "results", "scores")
+# What a check sees of the work that it is checking.
+CHECK_VARIABLES = ("text", "data")
+
+
+def templates_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Every string in `value`, with its dotted key."""
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, Mapping):
+        for name, each in value.items():
+            yield from templates_in(each, f"{key}.{name}")
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from templates_in(each, key)
+
+
+def task_templates(task: Task) -> Iterator[tuple[str, str]]:
+    """(key, template) for all that a task renders. Bare expressions come wrapped in braces."""
+    written = task.plain()
+    for key in ("when", "for_each"):
+        if isinstance(written.get(key), str):
+            yield key, f"{{{{ {written.pop(key)} }}}}"
+    for key in ("for_each", "prompt", "run", "with", "approve", "outputs", "context"):
+        yield from templates_in(written.get(key), key)
+    for group in ("checks", "scores"):
+        for name, check in written.get(group, {}).items():
+            if "expr" in check:
+                yield f"{group}.{name}.expr", f"{{{{ {check.pop('expr')} }}}}"
+            yield from templates_in(check, f"{group}.{name}")
+
+
+def task_references(task: Task) -> set[Reference]:
+    return {reference for _, source in task_templates(task) for reference in references(source)}
+
+
+def check_task_references(pipeline: Pipeline, task: Task) -> set[str]:
+    """The tasks that `task` refers to. Raises ValueError, starting with the key, on a bad reference."""
+    needed = set()
+    for key, source in task_templates(task):
+        known = ["inputs", "tasks"]
+        if task.for_each is not None and not key.startswith(("when", "for_each")):
+            known.append("item")
+        if key.startswith(("checks", "scores")):
+            known += CHECK_VARIABLES
+        for reference in check_template(pipeline, key, source, known):
+            if reference[0] == "tasks":
+                needed.add(reference[1])
+    return needed
+
+
+def check_template(pipeline: Pipeline, key: str, source: str, known: list[str]) -> frozenset[Reference]:
+    try:
+        found = references(source)
+        for reference in sorted(found):
+            _check_reference(pipeline, reference, known)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from error
+    return found
+
+
+def _check_reference(pipeline: Pipeline, reference: Reference, known: list[str]) -> None:
+    root, *keys = reference
+    if root not in known:
+        if root in pipeline.inputs or root in pipeline.tasks:
+            raise ValueError(f"write {'inputs' if root in pipeline.inputs else 'tasks'}.{root}, not {root}.")
+        if root == "item":
+            raise ValueError("`item` exists only in a task with for_each, and not in its `when` or `for_each`.")
+        raise ValueError(unknown("variable", root, known))
+    if root == "inputs" and keys and keys[0] not in pipeline.inputs:
+        raise ValueError(unknown("input", keys[0], pipeline.inputs))
+    if root == "tasks":
+        if not keys:
+            raise ValueError("name the task, as in tasks.NAME.text.")
+        if keys[0] not in pipeline.tasks:
+            raise ValueError(unknown("task", keys[0], pipeline.tasks))
+        _check_result_keys(keys[0], pipeline.tasks[keys[0]], keys[1:])
+
+
+def _check_result_keys(name: str, task: Task, keys: list[str]) -> None:
+    if not keys:
+        return
+    if keys[0] not in RESULT_KEYS:
+        raise ValueError(f"tasks.{name}: {unknown('key', keys[0], RESULT_KEYS)}")
+    if keys[0] == "results" and task.for_each is None:
+        raise ValueError(f"tasks.{name} has no for_each, so it has no results. Use its text or data.")
+    if keys[0] == "data" and task.kind == "prompt" and task.for_each is None:
+        if task.schema_ is None:
+            raise ValueError(f"tasks.{name} has no schema, so it has no data. Add a schema, or use its text.")
+        declared = task.schema_.get("properties")
+        closed = declared and not task.schema_.keys() & {"additionalProperties", "allOf", "anyOf", "oneOf", "$ref"}
+        if keys[1:] and closed and keys[1] not in (declared or {}):
+            raise ValueError(f"tasks.{name}.data: {unknown('key', keys[1], declared or {})}")

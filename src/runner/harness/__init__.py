@@ -1,0 +1,1 @@
+"""The shared DeepSeek Harness runtime, its sessions and their sandbox."""

@@ -1,0 +1,124 @@
+"""Which paths and variables of this machine a confined task gets."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.project import Project
+from runner.spec.agent import Sandbox
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store", "/etc/resolv.conf")
+SYSTEM_SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "environment", "kubernetes")
+HOME_SECRETS = """
+.ssh .aws .azure .gnupg .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .env .dsh .mlflow .databrickscfg
+.config .cargo/credentials .cargo/credentials.toml .cache/huggingface/token .huggingface .local/share/keyrings
+.bash_history .zsh_history .bashrc .zshrc .profile .bash_profile
+""".split()  # noqa: SIM905
+# ~/.local also holds application data, so only its tool folders are opened.
+LOCAL_TOOLS = ("bin", "lib", "share/uv/python", "share/uv/tools", "share/pipx", "pipx")
+PASSED_VARIABLES = """
+PATH LANG LANGUAGE LC_ALL LC_CTYPE TZ USER LOGNAME SHELL VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYENV_VERSION
+LD_LIBRARY_PATH JAVA_HOME SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS
+""".split()  # noqa: SIM905
+PROXY_VARIABLES = [
+    name for stem in ("HTTP", "HTTPS", "ALL", "NO") for name in (f"{stem}_PROXY", f"{stem.lower()}_proxy")
+]
+
+
+def host_variables(names: Iterable[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if os.environ.get(name)}
+
+
+def command_variables(sandbox: Sandbox) -> dict[str, str]:
+    # A proxy address with a password in it is a credential, so config has to ask for it.
+    proxies = {name: value for name, value in host_variables(PROXY_VARIABLES).items() if "@" not in value}
+    variables = {**host_variables(PASSED_VARIABLES), **proxies, **host_variables(sandbox.env)}
+    # Last, so that `python` exists even when the runner's environment is not activated.
+    variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), str(Path(sys.executable).parent)])
+    return variables
+
+
+@dataclass(frozen=True)
+class Access:
+    """Landlock can only grant, so a folder that holds something private is granted piece by piece."""
+
+    read: list[Path]
+    write: list[Path]
+    # Folders whose names may be listed although not all in them may be read.
+    listed: list[Path]
+
+    @classmethod
+    def of(cls, project: Project, sandbox: Sandbox, scratch: Path) -> "Access":
+        home = Path.home().resolve()
+        private = [*project.private_paths(), scratch, *Path(tempfile.gettempdir()).resolve().glob("dsh-runner-*")]
+        private += [(home / name).resolve() for name in HOME_SECRETS] + [Path("/etc", n) for n in SYSTEM_SECRETS]
+        asked = {key: [_existing(project, path, key) for path in getattr(sandbox, key)] for key in ("read", "write")}
+        for path in asked["write"]:
+            refuse_project(project, path, "sandbox.write")
+        # A project under /usr/src is no system file, and neither is a home folder.
+        system = [piece for path in map(Path, SYSTEM) for piece in _without(path, [*private, project.root, home])]
+        tools = [
+            piece for path in _tool_folders(home, project.root) for piece in _without(path, [*private, project.root])
+        ]
+        read = [piece for path in asked["read"] for piece in _without(path, private)]
+        write = [piece for path in asked["write"] for piece in _without(path, private)]
+        resolver = Path("/etc/resolv.conf").resolve()
+        return cls(_outermost([*system, resolver, *tools, *read]), write, [p for p in asked["read"] if p not in read])
+
+
+def refuse_project(project: Project, path: Path, key: str) -> None:
+    """Config, pipelines, skills and modules later run unconfined, so no confined task may write them."""
+    trusted = [project.root / name for name in ("conf", "pipelines", ".dsh", ".agents")]
+    trusted += [*project.private_paths(), Path(sys.prefix).resolve(), Path(__file__).resolve().parent.parent]
+    if any(path.is_relative_to(each) or each.is_relative_to(path) for each in trusted):
+        raise UserError(
+            f"{key}: {path} holds or lies in the project's own config, code or records, which a confined task may not "
+            "write. Name a folder of its own, such as workspace/, or use a git workspace."
+        )
+
+
+def _existing(project: Project, written: str, key: str) -> Path:
+    path = project.locate(written)
+    if not path.exists():
+        raise UserError(f"sandbox.{key}: {written} does not exist. Create it, or remove it from the list.")
+    return path.resolve()
+
+
+def _tool_folders(home: Path, project: Path) -> list[Path]:
+    """What is on PATH, with the installations around it: virtual environments, conda, pyenv, nvm."""
+    folders = [Path(sys.prefix), Path(sys.base_prefix), *(home / ".local" / name for name in LOCAL_TOOLS)]
+    on_path = [Path(entry) for entry in os.environ.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
+    for folder in (*on_path, Path(sys.executable).parent):
+        folders.append(folder)
+        if folder.name in ("bin", "shims", "condabin"):
+            folders += [folder.parent, *_link_prefixes(folder / "python3")]
+    shared = (home / ".local", project, Path(tempfile.gettempdir()).resolve())
+    return [f for f in folders if os.path.isdir(f) and not any(each.is_relative_to(f.resolve()) for each in shared)]
+
+
+def _link_prefixes(program: Path) -> list[Path]:
+    """A virtual environment's Python is a link into the installation that it was made from."""
+    if not os.path.islink(program):
+        return []
+    return [(program.parent / os.readlink(program)).parent.parent, Path(os.path.realpath(program)).parent.parent]
+
+
+def _without(path: Path, private: list[Path]) -> list[Path]:
+    real = Path(os.path.realpath(path))
+    if real in private or not os.path.exists(real):
+        return []
+    inside = [each for each in private if each.is_relative_to(real)]
+    if not inside:
+        # bubblewrap needs the name too: /bin is a link to /usr/bin, and scripts say /bin/sh.
+        return list(dict.fromkeys([real, Path(os.path.abspath(path))]))
+    # A link needs no grant of its own: what it points to is granted or it is not.
+    return [piece for child in real.iterdir() if not child.is_symlink() for piece in _without(child, inside)]
+
+
+def _outermost(paths: list[Path]) -> list[Path]:
+    granted = set(paths)
+    return sorted(path for path in granted if granted.isdisjoint(path.parents))

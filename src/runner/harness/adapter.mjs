@@ -1,0 +1,208 @@
+// Stands in for the stock JSON-RPC row, so that one runtime hosts many sessions, each with its own settings.
+// It only carries messages. Python makes every decision.
+import { ReasoningEffortId, createUserMessage } from '@deepseek-ai/dsh-llm'
+import { setSandboxMode } from '@deepseek-ai/dsh-sandbox-policy'
+import { JsonRpcLineTransport } from '@deepseek-ai/dsh-sdk-protocol'
+
+export const name = 'dsh-runner-adapter'
+export const inject = ['agents', 'llm', 'sandbox', 'skills', 'systemPrompt', 'tools']
+
+const FIBER_ACTIVE = 2
+
+export function apply(ctx) {
+  // The SDK can only blank the host's variables.
+  for (const [key, value] of Object.entries(process.env)) if (value === '') delete process.env[key]
+
+  const transport = new JsonRpcLineTransport(process.stdin, process.stdout)
+  const roots = new Map() // the id of a session, or of one of its subagents -> what Python opened
+  const questions = new Map()
+  let outbox = []
+  let tickets = 0
+
+  // One ordered stream to Python, a batch per tick.
+  function send(message) {
+    if (outbox.push(message) > 1) return
+    setImmediate(() => {
+      transport.notify('batch', { messages: outbox })
+      outbox = []
+    })
+  }
+  const tell = (session, kind, fields) => send({ root: roots.get(session)?.id, session, kind, ...fields })
+  const ask = (session, kind, fields) =>
+    new Promise((resolve, reject) => {
+      questions.set(++tickets, { resolve, reject })
+      tell(session, kind, { ...fields, ticket: tickets })
+    })
+
+  ctx.on('session/created', (session) => {
+    const root = roots.get(session.id) ?? roots.get(session.header.parentSession)
+    if (!root) return
+    roots.set(session.id, root)
+    root.family.add(session.id)
+    tell(session.id, 'log', { entry: { type: 'session', delegationDepth: 0, ...session.header } })
+    root.logged.set(session.id, 0)
+    forwardLog(session)
+  })
+  function forwardLog(session) {
+    const logged = roots.get(session.id)?.logged
+    if (!logged?.has(session.id)) return
+    for (let seq = logged.get(session.id); seq < session.seq; seq++) tell(session.id, 'log', { entry: session.eventAt(seq) })
+    logged.set(session.id, session.seq)
+  }
+  ctx.on('session/event', forwardLog)
+
+  ctx.on('agent/created', ({ agent }) => {
+    const root = roots.get(agent.session.id)
+    if (root && root.id !== agent.session.id) equip(agent.ctx, root)
+  })
+
+  ctx.on('agent/request', async ({ agent }, next) => ({ ...(await next()), ...roots.get(agent.session.id)?.request }))
+
+  // Every model call passes here: steps, retries, subagents and compaction.
+  ctx.on('llm/stream', async function* (options, next) {
+    const session = options.sessionId
+    const call = await ask(session, 'call')
+    const seen = {}
+    try {
+      for await (const chunk of next()) {
+        if (chunk.type === 'usage') seen.usage = chunk.usage
+        if (chunk.type === 'finish') seen.finish = chunk.reason
+        yield chunk
+      }
+    } finally {
+      tell(session, 'called', { call, ...seen })
+    }
+  })
+
+  ctx.on('agent/request-error', async ({ agent, failure }, next) => (await next()) ?? (await ask(agent.session.id, 'failed', { failure })))
+
+  // Only DeepSeek's provider passes Retry-After on.
+  const fetchItself = globalThis.fetch
+  globalThis.fetch = async (...request) => {
+    const response = await fetchItself(...request)
+    const wait = response.headers.get('retry-after')
+    if (wait && !response.ok) send({ kind: 'retry-after', url: response.url, wait })
+    return response
+  }
+
+  ctx.on('tools/pre-execute', async (exec, next) => {
+    const session = exec.agent?.session.id
+    const argument = roots.get(session)?.guarded[exec.name]
+    if (!argument) return next()
+    const { [argument]: path, command } = exec.arguments ?? {}
+    const reason = await ask(session, 'guard', { tool: exec.name, path, command })
+    return reason ? { kind: 'deny', reason } : next()
+  })
+
+  const confineItself = ctx.sandbox.confine.bind(ctx.sandbox)
+  async function confine(argv, policy, signal) {
+    const { launcher, native, ...rules } = roots.get(policy.sessionId).confinement
+    const inner = native ? await confineItself(argv, policy, signal) : { ...rules, argv }
+    return { ...inner, argv: [...launcher, ...inner.argv] }
+  }
+  ctx.sandbox.confine = confine
+
+  function equip(scope, { toolFilter, skills }) {
+    if (toolFilter) scope.tools.restrict(toolFilter)
+    for (const skill of skills) scope.get('skills').register(skill)
+  }
+
+  const setup = (root) => async (scope, agent) => {
+    // As a variable, braces in a persona stay text.
+    scope.systemPrompt.variable('runner_persona', () => root.persona)
+    const order = scope.systemPrompt.getSectionOrder('DEPLOYMENT_PERSONA_PREFIX')
+    scope.systemPrompt.section({ name: 'deployment:persona-prefix', order, text: '{{runner_persona}}' })
+    setSandboxMode(agent.session, root.sandbox)
+    if (root.seed) agent.session.append('working-directory/change', { cwd: root.cwd })
+    equip(scope, root)
+    for (const { concludes, ...tool } of root.tools) {
+      scope.tools.register({
+        ...tool,
+        output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
+        async execute(args, exec) {
+          const text = await ask(root.id, 'tool', { tool: tool.name, args })
+          if (concludes) exec.concludeTurn()
+          return text
+        },
+      })
+    }
+    for (const server of root.mcp) await scope.plugin(await import('@deepseek-ai/dsh-mcp-client'), server)
+  }
+
+  const agentOf = (id) => roots.get(id).handle.agent
+  const commands = {
+    async open(p) {
+      const root = { ...p, family: new Set([p.id]), logged: new Map() }
+      roots.set(p.id, root)
+      const { reasoningEffort: effort, ...route } = p.model
+      const agentOptions = effort ? { ...route, reasoningEffort: ReasoningEffortId(effort) } : route
+      await ctx.llm.resolveCallConfig(agentOptions)
+      const fork = p.seed ? { seed: p.seed, inheritedEventCount: p.seed.length } : {}
+      const meta = { cwd: p.cwd, isSeeded: Boolean(p.seed) }
+      root.opening = ctx.agents.create({ sessionId: p.id, meta, agentOptions, setup: setup(root), ...fork })
+      root.handle = await root.opening
+      return ctx.tools.schemas(root.handle.agent).map((tool) => tool.name)
+    },
+    async prompt({ id, text }) {
+      const agent = agentOf(id)
+      agent.followup(createUserMessage({ content: [{ type: 'text', text }], source: { kind: 'user' } }))
+      // A subagent that ends wakes its parent again.
+      do await agent.whenIdle()
+      while ((await ctx.get('subagents')?.waitForChildren(agent)) || agent.status !== 'idle')
+    },
+    async cancel({ id }) {
+      const family = [...roots.get(id).family].flatMap((member) => ctx.agents.get(member) ?? [])
+      for (const agent of family) agent.cancel({ kind: 'user' })
+      await Promise.all(family.map((agent) => agent.whenIdle()))
+    },
+    async close({ id }) {
+      const root = roots.get(id)
+      const handle = await root?.opening?.catch(() => {})
+      if (handle) await ctx.get('subagents')?.drainDescendants([handle.agent])
+      await handle?.dispose()
+      for (const member of root?.family ?? []) roots.delete(member)
+    },
+    async confine({ argv, policy }) {
+      return (await confineItself(argv, policy)).argv
+    },
+  }
+
+  const describe = (error) => (error ? [error.message ?? String(error), describe(error.cause)].filter(Boolean).join(': ') : '')
+
+  transport.onNotification(async (method, { ticket, ...params }) => {
+    if (method === 'answer') {
+      const question = questions.get(ticket)
+      questions.delete(ticket)
+      return params.error ? question.reject(new Error(params.error)) : question.resolve(params.value ?? undefined)
+    }
+    try {
+      send({ kind: 'done', ticket, value: await commands[method](params) })
+    } catch (error) {
+      send({ kind: 'done', ticket, error: describe(error) })
+    }
+  })
+
+  transport.onRequest(async (method) => {
+    if (method === 'shutdown') {
+      setImmediate(() => ctx.root.fiber.dispose().finally(() => process.exit(0)))
+      return {}
+    }
+    const loader = ctx.get('loader')
+    await loader.await()
+    // Ctrl-C reaches the whole process group. Python stops the sessions first, so that their logs end whole.
+    for (const signal of ['SIGINT', 'SIGTERM']) process.removeAllListeners(signal).on(signal, () => {})
+    const inactive = {}
+    for (const { disabled, fiber, options } of loader.entries()) {
+      if (disabled || fiber?.state === FIBER_ACTIVE) continue
+      const missing = Object.keys(fiber?.inject ?? {}).filter((service) => fiber.ctx.get(service) === undefined)
+      const failure = fiber ? fiber.await() : import(options.name)
+      inactive[options.id] = await failure.then(() => `it needs the services [${missing}]`, describe)
+    }
+    return { pid: process.pid, inactive }
+  })
+
+  ctx.effect(() => {
+    transport.start()
+    return () => transport.close()
+  })
+}

@@ -1,0 +1,99 @@
+"""Runtimes, shared by all sessions that agree on what is process-wide: plugin rows and the provider."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.harness.access import PROXY_VARIABLES, Access, command_variables, host_variables
+from runner.harness.providers import KEY_VARIABLE, api_key, endpoint, provider_rows
+from runner.harness.runtime import Runtime
+from runner.harness.sandbox import Confinement
+from runner.harness.scratch import Scratch
+from runner.harness.throttle import Throttle
+from runner.project import Project
+from runner.spec.agent import Agent, Model, Persona, Plugins, Sandbox, Skill
+from runner.spec.base import digest
+from runner.store.blobs import Blobs
+
+_NO_AGENT = Agent(
+    names={"model": "none"},
+    model=Model(provider="demo", id="none", base_url="http://127.0.0.1"),
+    persona=Persona(prompt="none"),
+    plugins=Plugins(),
+    sandbox=Sandbox(mode="read-only"),
+)
+
+
+class Pool:
+    def __init__(self, project: Project, blobs: Blobs, scratch: Scratch) -> None:
+        self.project = project
+        self.scratch = scratch
+        self._blobs = blobs
+        self._runtimes: dict[str, tuple[Runtime, asyncio.Task[None]]] = {}
+        self._throttles: dict[str, Throttle] = defaultdict(Throttle)
+        self._access: dict[Sandbox, Access] = {}
+
+    async def runtime(self, agent: Agent) -> Runtime:
+        """A running process for this agent. One that has died is replaced."""
+        variables = self._variables(agent)
+        key = digest([agent.plugins.plain().get("rows"), agent.plugin_files, provider_rows(agent.model), variables])
+        if key not in self._runtimes or not self._runtimes[key][0].alive:
+            runtime = Runtime(self.scratch.folder("runtime"), variables, self._throttles[endpoint(agent.model)])
+            self._blobs.lay_down(agent.plugin_files, runtime.profile)
+            self._runtimes[key] = runtime, asyncio.create_task(runtime.start(agent))
+        runtime, starting = self._runtimes[key]
+        await asyncio.shield(starting)
+        return runtime
+
+    def _variables(self, agent: Agent) -> dict[str, str]:
+        # Without keys, a plugin such as web search cannot spend during a scripted run.
+        wanted = [name for name in agent.plugins.env if not (agent.model.provider == "demo" and name.endswith("_KEY"))]
+        # An unconfined shell gets the runtime's variables. A confined one gets its own from the launcher.
+        unconfined = agent.sandbox if not agent.sandbox.confined else Sandbox(mode="read-only")
+        return {
+            **command_variables(unconfined),
+            **host_variables([*PROXY_VARIABLES, *wanted]),
+            **self.scratch.mark,
+            "HOME": str(Path.home()),
+            "TMPDIR": str(self.scratch.root),
+            KEY_VARIABLE: self.secret(api_key(agent.model, agent.names["model"])),
+        }
+
+    def secret(self, value: str) -> str:
+        self.project.redact.add(value)
+        return value
+
+    def required_variable(self, name: str) -> str:
+        if not os.environ.get(name):
+            raise UserError(f"{name} is not set. Put {name}=... in .env.")
+        return os.environ[name]
+
+    def confinement(self, sandbox: Sandbox, workspace: Path) -> Confinement:
+        if sandbox not in self._access:
+            self._access[sandbox] = Access.of(self.project, sandbox, self.scratch.root)
+        return Confinement(sandbox, self._access[sandbox], workspace, self.scratch)
+
+    async def confined(self, confinement: Confinement, argv: Sequence[str]) -> list[str]:
+        """The command that runs `argv` inside the confinement."""
+        if confinement.backend == "harness":  # only the runtime knows how its own sandbox is started
+            policy = {"mode": confinement.sandbox.mode, "workspaceRoot": str(confinement.workspace)}
+            argv = await (await self.runtime(_NO_AGENT)).command("confine", argv=list(argv), policy=policy)
+        return [*confinement.launcher, *argv]
+
+    def skill_folder(self, skill: Skill) -> Path:
+        folder = self.scratch.root / f"skill-{digest(skill.files)[:16]}"
+        if not folder.exists():
+            self._blobs.lay_down(skill.files, folder)
+        return folder
+
+    async def close(self) -> None:
+        closing = []
+        for runtime, starting in self._runtimes.values():
+            if starting.done() and runtime.alive:
+                closing.append(runtime.close())
+            else:
+                starting.cancel()
+        await asyncio.gather(*closing, *(starting for _, starting in self._runtimes.values()), return_exceptions=True)

@@ -1,0 +1,79 @@
+"""A model as the harness's providers want it."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from runner.errors import UserError
+from runner.harness.patch import Rows
+from runner.spec.agent import Model
+
+# The runtime sees only the key of its own provider, under a name that it hides from shells.
+KEY_VARIABLE = "RUNNER_MODEL_KEY"
+DEEPSEEK_HOST = "api.deepseek.com"
+APIS = {"openai": "openai-completions", "anthropic": "anthropic-messages"}
+DEFAULT_CONTEXT_WINDOW = 128_000
+DEFAULT_MAX_TOKENS = 8_192
+
+
+def endpoint(model: Model) -> str:
+    if model.provider != "deepseek":
+        return model.base_url or ""
+    url = (model.base_url or os.environ.get("DEEPSEEK_BASE_URL") or f"https://{DEEPSEEK_HOST}").strip().rstrip("/")
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise UserError("DEEPSEEK_BASE_URL must start with http:// or https://. Fix it or unset it.")
+    # People keep DeepSeek's OpenAI-style address in .env, and the harness speaks the Anthropic style.
+    return f"https://{DEEPSEEK_HOST}/anthropic" if parts.hostname == DEEPSEEK_HOST else url
+
+
+def api_key(model: Model, name: str) -> str:
+    if not model.api_key_env:
+        return "unused"  # the providers insist on one
+    if key := os.environ.get(model.api_key_env, "").strip():
+        if not key.isascii() or not key.isprintable() or " " in key:
+            raise UserError(f"{model.api_key_env} holds spaces, quotes or other characters that no key has. Retype it.")
+        return key
+    raise UserError(
+        f"the model '{name}' needs a key, and {model.api_key_env} is not set. "
+        f"Put {model.api_key_env}=... in .env, or try the pipeline with no key by adding model=demo."
+    )
+
+
+def provider_rows(model: Model) -> Rows:
+    shared = {"baseURL": endpoint(model), "apiKeyEnv": KEY_VARIABLE, "streamIdleTimeoutMs": model.idle_timeout * 1000}
+    if model.provider not in APIS:
+        if model.context_window:
+            shared |= {"defaultContextWindow": model.context_window, "models": [{"id": model.id}]}
+        return [{"id": "llm-pi-ai", "disabled": True}, {"id": "llm-deepseek", "config": shared}]
+    entry: dict[str, Any] = {
+        "id": model.id,
+        "contextWindow": model.context_window or DEFAULT_CONTEXT_WINDOW,
+        "maxTokens": model.max_tokens or DEFAULT_MAX_TOKENS,
+        "reasoningEfforts": _efforts(model),
+        **({"compat": model.compat} if model.compat else {}),
+    }
+    provider = {**shared, "api": APIS[model.provider], "models": [entry]}
+    return [
+        {"id": "llm-deepseek", "disabled": True},
+        {"id": "llm-pi-ai", "config": {"providers": {"runner": provider}}},
+    ]
+
+
+def _efforts(model: Model) -> dict[str, str | None] | bool:
+    if model.reasoning is None:
+        return False
+    plain_openai = model.provider == "openai" and model.compat.get("thinkingFormat", "openai") == "openai"
+    levels = {level: level for level in ("minimal", "low", "medium", "high", "xhigh", "max")}
+    return {"off": "none" if plain_openai else None, **levels}
+
+
+def route(model: Model) -> dict[str, Any]:
+    """What one session asks of the provider."""
+    fields = {
+        "provider": "runner" if model.provider in APIS else "deepseek-official",
+        "model": model.id,
+        "reasoningEffort": model.reasoning,
+        "maxTokens": model.max_tokens,
+    }
+    return {key: value for key, value in fields.items() if value is not None}

@@ -1,0 +1,152 @@
+"""One harness process, and the message stream between it and the event loop."""
+
+import asyncio
+import itertools
+import json
+import os
+import shutil
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from deepseek_harness import HarnessClient, HarnessConfig
+from deepseek_harness.errors import HarnessError
+from pydantic import BaseModel
+
+from runner.errors import TaskError, UserError
+from runner.harness import reaper
+from runner.harness.patch import Rows, base_rows, plugin_rows
+from runner.harness.providers import endpoint, provider_rows
+from runner.harness.rowcheck import check_rows
+from runner.harness.throttle import Throttle
+from runner.spec.agent import Agent
+
+Message = dict[str, Any]
+ADAPTER = Path(__file__).with_name("adapter.mjs")
+START_SECONDS = 120
+STOP_SECONDS = 1.5
+
+
+class RuntimeDied(TaskError):
+    """The process is gone. The task did nothing wrong."""
+
+
+class _Started(BaseModel):
+    pid: int
+    inactive: dict[str, str]
+
+
+class Runtime:
+    def __init__(self, home: Path, variables: dict[str, str], throttle: Throttle) -> None:
+        self.home = home
+        self.profile = home / "profiles/sdk"
+        self.spill = home / "spill"
+        self.throttle = throttle
+        self.pid = 0
+        self.alive = True
+        # By the id of a root session: who gets its messages, a run of one kind and session at a time.
+        self.receivers: dict[str, Callable[[list[Message]], None]] = {}
+        self._mark = uuid.uuid4().hex
+        self._variables = {**variables, reaper.RUNTIME: self._mark, "DSH_HOME": str(home)}
+        self._loop = asyncio.get_running_loop()
+        self._tickets = itertools.count()
+        self._pending: dict[int, asyncio.Future[Any]] = {}
+        self._host = ""
+        self._client = HarnessClient(
+            HarnessConfig(
+                patches=(str(home / "patch.json"),),
+                dsh_home=str(home),
+                cwd=str(home),  # the runtime loads a .env from here
+                env={**dict.fromkeys(os.environ, ""), **self._variables},
+                shutdown_timeout_seconds=STOP_SECONDS,
+            )
+        )
+
+    async def start(self, agent: Agent) -> None:
+        self._host = urlsplit(endpoint(agent.model)).netloc
+        self.profile.mkdir(parents=True, exist_ok=True)
+        adapter = Path(shutil.copy(ADAPTER, self.profile))  # only from here can it import the bundled packages
+        own, provider = plugin_rows(agent.plugins, self.profile), provider_rows(agent.model)
+        patch = self.home / "patch.json"
+        patch.write_text(json.dumps([*base_rows(adapter, self.spill), *provider, *own]), encoding="utf-8")
+        try:
+            await asyncio.to_thread(self._boot, patch, own + (provider if agent.model.compat else []))
+        except BaseException:
+            self.kill()
+            raise
+        threading.Thread(target=self._pump, daemon=True).start()
+
+    def _boot(self, patch: Path, to_check: Rows) -> None:
+        if to_check:
+            check_rows(to_check, patch, self._variables)
+        try:
+            self._client.start()
+            started = self._client.request("initialize", {}, response_model=_Started, timeout_seconds=START_SECONDS)
+        except (HarnessError, OSError) as error:
+            raise UserError(f"the harness runtime did not start: {str(error)[-1500:]}") from error
+        self.pid = started.pid
+        if started.inactive:
+            raise UserError("; ".join(f"rows.{row} did not activate: {why}" for row, why in started.inactive.items()))
+
+    def _pump(self) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            try:
+                while True:
+                    batch: Any = self._client.next_notification().payload
+                    self._loop.call_soon_threadsafe(self._receive, batch["messages"])
+            except HarnessError as error:
+                self._loop.call_soon_threadsafe(self._died, str(error))
+
+    def _receive(self, messages: list[Message]) -> None:
+        for (kind, root, _), group in groupby(messages, lambda m: (m["kind"], m.get("root"), m.get("session"))):
+            if root in self.receivers:
+                self.receivers[root](list(group))
+                continue
+            for message in group:
+                if kind == "done":
+                    self._settle(message)
+                elif kind == "retry-after" and urlsplit(message["url"]).netloc == self._host:
+                    self.throttle.pause(message["wait"])
+                elif "ticket" in message:
+                    self.tell("answer", ticket=message["ticket"], error="no open session may make this call")
+
+    def _settle(self, message: Message) -> None:
+        future = self._pending.pop(message["ticket"], None)
+        if future and not future.done():
+            if "error" in message:
+                future.set_exception(TaskError(message["error"]))
+            else:
+                future.set_result(message.get("value"))
+
+    def _died(self, why: str) -> None:
+        if self.alive:
+            self.kill()
+        for future in self._pending.values():
+            if not future.done():
+                future.set_exception(RuntimeDied(f"the harness runtime died: {why[-500:]}"))
+        self._pending.clear()
+
+    def tell(self, method: str, **params: Any) -> None:
+        with suppress(HarnessError):  # the pump reports the death
+            self._client.notify(method, params)
+
+    async def command(self, method: str, **params: Any) -> Any:
+        if not self.alive:
+            raise RuntimeDied("the harness runtime died")
+        ticket = next(self._tickets)
+        future = self._pending[ticket] = self._loop.create_future()
+        self.tell(method, ticket=ticket, **params)
+        return await future
+
+    def kill(self) -> None:
+        self.alive = False
+        reaper.end_marked(reaper.RUNTIME, self._mark)
+
+    async def close(self) -> None:
+        self.alive = False
+        await asyncio.to_thread(self._client.close)

@@ -1,0 +1,227 @@
+"""One conversation on a shared runtime, with its subagents."""
+
+import asyncio
+import itertools
+import uuid
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from runner.errors import TaskError
+from runner.harness import reaper
+from runner.harness.opening import opening, spill_folder
+from runner.harness.pool import Pool
+from runner.harness.runtime import Message, Runtime
+from runner.harness.throttle import retry_delay
+from runner.spec.agent import Agent
+from runner.store.records import Tokens
+from runner.store.sessionlog import Entry, text_of
+
+STOP_SECONDS = 2.0
+FIXES = {
+    "AUTH": "Check the key in {model.api_key_env}.",
+    "QUOTA": "Top up the account behind {model.api_key_env}.",
+    "TRANSPORT": "Check the model's base_url, the network and any proxy.",
+    "RATE_LIMIT": "Lower `concurrency`, or resume later.",
+}
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A tool that Python implements. A TaskError from `handle` goes back to the model as the tool's error."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    handle: Callable[[Any], Awaitable[str]]
+    # Whether a successful call ends the turn, which saves a model call.
+    concludes: bool = False
+
+
+class Observer(Protocol):
+    def log(self, session_id: str, entries: list[Entry]) -> None: ...
+
+    def admit(self, session_id: str) -> None:
+        """Called before each model call. Raises TaskError to refuse it."""
+
+    def spent(self, session_id: str, tokens: Tokens) -> None: ...
+
+
+class Session:
+    def __init__(
+        self, pool: Pool, agent: Agent, workspace: Path, observer: Observer, tools: Sequence[Tool] = ()
+    ) -> None:
+        self.id = uuid.uuid4().hex
+        self.agent = agent
+        self.observer = observer
+        self.tool_names: list[str] = []
+        self._pool = pool
+        self._tools = {tool.name: tool for tool in tools}
+        self._confinement = pool.confinement(agent.sandbox, workspace)
+        self._runtime: Runtime | None = None
+        self._family = {self.id}
+        self._answering: set[asyncio.Task[None]] = set()
+        self._calls: dict[int, float] = {}
+        self._call_numbers = itertools.count(1)
+        self._failures: Counter[str] = Counter()
+        self._used_shell = False
+        self._steps_left = self._max_steps = 0
+        self._stopping = False
+        self._fault: Exception | None = None
+        self._text = ""
+        self._reason: dict[str, Any] = {}
+
+    @property
+    def runtime(self) -> Runtime:
+        assert self._runtime, "the session is not open"
+        return self._runtime
+
+    async def open(self, seed: list[Entry] | None = None) -> None:
+        """With `seed`, the events of a finished log, this is a fork of that conversation. Always `close` after."""
+        self._runtime = await self._pool.runtime(self.agent)
+        self.runtime.receivers[self.id] = self._receive
+        self._confinement.allow_reading([spill_folder(self.runtime.spill, self.id)])
+        tools = [
+            {"name": t.name, "description": t.description, "parameters": t.parameters, "concludes": t.concludes}
+            for t in self._tools.values()
+        ]
+        settings = opening(self._pool, self.agent, self._confinement)
+        self.tool_names = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
+
+    async def turn(self, prompt: str, max_steps: int) -> str:
+        """Say something, and wait until the agent and its subagents are done. Returns its last words."""
+        self._steps_left = self._max_steps = max_steps
+        self._text, self._reason, self._stopping, self._fault = "", {}, False, None
+        try:
+            await self.runtime.command("prompt", id=self.id, text=prompt)
+        except asyncio.CancelledError:
+            await self._stop()
+            raise
+        if self._fault:
+            raise self._fault
+        self._check_ending()
+        return self._text
+
+    def _check_ending(self) -> None:
+        kind = self._reason.get("kind")
+        if kind == "max-tokens":
+            raise TaskError("the reply was cut off at the output limit. Raise the model's max_tokens, or ask for less.")
+        if kind == "error":
+            error = self._reason["error"]
+            fix = FIXES.get(error["code"], "").format(model=self.agent.model)
+            raise TaskError(f"the model call failed ({error['code']}): {error['message'].rstrip('.')}. {fix}".strip())
+        if kind != "completed":
+            raise TaskError(f"the agent's turn ended as '{kind}'.")
+
+    async def _stop(self) -> None:
+        self._refuse_more()
+        with suppress(TimeoutError, TaskError):
+            await asyncio.wait_for(self.runtime.command("cancel", id=self.id), STOP_SECONDS)
+
+    def _refuse_more(self) -> None:
+        self._stopping = True
+        for task in self._answering:
+            task.cancel()
+        if self._used_shell:  # the harness would first ask them nicely, and wait
+            reaper.end_marked(reaper.SESSION, *self._family)
+
+    def _fail(self, error: Exception) -> None:
+        if not self._fault:
+            self._fault = error
+            self.runtime.tell("cancel", id=self.id, ticket=None)
+            self._refuse_more()
+
+    async def close(self) -> None:
+        try:
+            if self._runtime:
+                self._refuse_more()
+                with suppress(TimeoutError, TaskError):
+                    await asyncio.wait_for(self.runtime.command("close", id=self.id), STOP_SECONDS)
+        finally:
+            if self._runtime:
+                self.runtime.receivers.pop(self.id, None)
+                while self._calls:
+                    self.runtime.throttle.release(self._calls.popitem()[1], refused=False)
+            self._confinement.remove()
+
+    def _receive(self, messages: list[Message]) -> None:
+        kind, session_id = messages[0]["kind"], messages[0]["session"]
+        try:
+            if kind == "log":
+                self._log(session_id, [message["entry"] for message in messages])
+                return
+            for message in messages:
+                if kind == "called":
+                    self._called(message)
+                else:
+                    self._answer(message)
+        except Exception as error:  # such as a full disk: `turn` raises it
+            self._fail(error)
+
+    def _log(self, session_id: str, entries: list[Entry]) -> None:
+        self._family.add(session_id)
+        for entry in entries:
+            if entry["type"] == "tool/call":
+                self._used_shell |= entry["data"]["name"] == "bash"
+            elif session_id == self.id and entry["type"] == "assistant/message":
+                self._text = text_of(entry["data"]["message"])
+            elif session_id == self.id and entry["type"] == "turn/end":
+                self._reason = entry["data"]["reason"]
+        self.observer.log(session_id, entries)
+
+    def _called(self, message: Message) -> None:
+        failure = message.get("finish", {}).get("failure")
+        if (acquired := self._calls.pop(message["call"], None)) is not None:
+            self.runtime.throttle.release(acquired, refused=bool(failure and failure["code"] == "RATE_LIMIT"))
+        if failure:
+            self._steps_left += 1
+        else:
+            del self._failures[message["session"]]
+        tokens = Tokens.reported(message.get("usage", {}))
+        if tokens.total or not failure:
+            self.observer.spent(message["session"], tokens)
+
+    def _answer(self, question: Message) -> None:
+        """Every question gets an answer, even when it is cancelled: the runtime waits for it."""
+
+        def reply(task: asyncio.Task[Any]) -> None:
+            self._answering.discard(task)
+            error = TaskError("stopped") if task.cancelled() else task.exception()
+            for_the_model = question["kind"] == "tool" and isinstance(error, TaskError)
+            if isinstance(error, Exception) and not task.cancelled() and not for_the_model:
+                self._fail(error)
+            answer = {"error": str(error) or type(error).__name__} if error else {"value": task.result()}
+            self.runtime.tell("answer", ticket=question["ticket"], **answer)
+
+        task = asyncio.create_task(getattr(self, f"_on_{question['kind']}")(question))
+        self._answering.add(task)
+        task.add_done_callback(reply)
+        if self._stopping:
+            task.cancel()
+
+    async def _on_call(self, question: Message) -> int:
+        if self._steps_left <= 0:
+            raise TaskError(f"the agent did not finish within {self._max_steps} model calls. Raise its max_steps.")
+        self._steps_left -= 1
+        number = next(self._call_numbers)
+        self._calls[number] = await self.runtime.throttle.acquire()
+        self.observer.admit(question["session"])
+        return number
+
+    async def _on_failed(self, question: Message) -> dict[str, str] | None:
+        self._failures[question["session"]] += 1
+        delay = retry_delay(question["failure"]["code"], self._failures[question["session"]])
+        if delay is None:
+            del self._failures[question["session"]]
+            return None
+        await asyncio.sleep(delay)
+        return {"kind": "retry"}
+
+    async def _on_guard(self, question: Message) -> str | None:
+        return self._confinement.refusal(question["tool"], question.get("path"), question.get("command"))
+
+    async def _on_tool(self, question: Message) -> str:
+        return await self._tools[question["tool"]].handle(question["args"])

@@ -1,0 +1,71 @@
+"""Paces model calls to one provider: fewer at once after a 429, more again as calls succeed."""
+
+import asyncio
+import math
+import random
+import time
+from collections import deque
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+# The harness's failure code -> how often one call is tried again.
+RETRIES = {
+    "RATE_LIMIT": 12,
+    **dict.fromkeys(["SERVER", "TRANSPORT", "STREAM_CLOSED"], 5),
+    **dict.fromkeys(["TIMEOUT", "EMPTY_RESPONSE", "MALFORMED_RESPONSE"], 2),
+}
+FIRST_DELAY, LONGEST_DELAY = 0.25, 30.0
+
+
+def retry_delay(code: str, tries: int) -> float | None:
+    """Seconds to wait after the `tries`-th failure in a row, or None to give up."""
+    if tries > RETRIES.get(code, 0):
+        return None
+    return min(LONGEST_DELAY, FIRST_DELAY * 2.0 ** (tries - 1)) * random.uniform(0.8, 1.2)
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self.limit = math.inf
+        self._active = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._paused_until = 0.0
+        self._last_cut = 0.0
+
+    async def acquire(self) -> float:
+        """Wait for a turn. Returns the time to give to `release`."""
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        self._admit()
+        try:
+            await turn
+            while (pause := self._paused_until - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self._active -= 1
+                self._admit()
+            raise
+        return time.monotonic()
+
+    def release(self, acquired: float, *, refused: bool) -> None:
+        if not refused:
+            self.limit += 1 / math.sqrt(self.limit)
+        elif acquired > self._last_cut:  # calls that were already in flight say nothing new
+            self.limit, self._last_cut = max(1.0, min(self.limit, self._active) / 2), time.monotonic()
+        self._active -= 1
+        self._admit()
+
+    def pause(self, retry_after: str) -> None:
+        """Honour a Retry-After header, in seconds or as a date. The task's timeout bounds the wait."""
+        with suppress(ValueError):
+            is_date = ":" in retry_after
+            seconds = parsedate_to_datetime(retry_after).timestamp() - time.time() if is_date else float(retry_after)
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    def _admit(self) -> None:
+        while self._waiting and self._active + 1 <= self.limit:
+            turn = self._waiting.popleft()
+            if not turn.cancelled():
+                self._active += 1
+                turn.set_result(None)

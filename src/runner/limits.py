@@ -1,0 +1,16 @@
+"""Sizes past which input is refused. docs/limits.md lists them."""
+
+MB = 1024 * 1024
+
+CONFIG_BYTES = 5 * MB
+YAML_NODES = 200_000
+YAML_DEPTH = 100
+DATA_BYTES = 200 * MB
+CONTEXT_BYTES = 2 * MB
+PROMPT_CHARS = 4_000_000
+OUTPUT_BYTES = 16 * MB
+TASKS = 5_000
+ITEMS = 100_000
+JOBS = 10_000
+FOLDER_FILES = 200_000
+FOLDER_BYTES = 50 * 1024 * MB

@@ -1,0 +1,92 @@
+"""A user's project: a folder whose files add to the shipped ones and shadow them."""
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from dotenv import dotenv_values
+from dotenv.parser import parse_stream
+
+from runner.errors import UserError
+from runner.redaction import Redactor
+from runner.text import read_text
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the defaults inside the package; a checkout has them at its top.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped/conf").is_dir() else _PACKAGE.parent.parent
+RECORDS = ("outputs", "sessions", "mlartifacts", "mlflow.db", "mlflow.db-wal", "mlflow.db-shm", "mlflow.db-journal")
+
+_from_dotenv: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    redact: Redactor
+
+    @classmethod
+    def open(cls, root: Path | str = ".") -> "Project":
+        """Open the folder and load its `.env`. Variables that are already set win."""
+        folder = Path(root).resolve()
+        if not folder.is_dir():
+            raise UserError(f"the project folder {folder} does not exist.")
+        # A notebook opens projects again and again, and must see an edited `.env`.
+        for name, value in _from_dotenv.items():
+            if os.environ.get(name) == value:
+                del os.environ[name]
+        declared = _read_dotenv(folder / ".env")
+        _from_dotenv.clear()
+        _from_dotenv.update({name: value for name, value in declared.items() if not os.environ.get(name)})
+        os.environ.update(_from_dotenv)
+        redact = Redactor(os.environ)
+        for shadowed in Redactor(declared).values:
+            redact.add(shadowed)
+        return cls(folder, redact)
+
+    @property
+    def roots(self) -> list[Path]:
+        return list(dict.fromkeys([self.root, SHIPPED]))
+
+    @property
+    def outputs(self) -> Path:
+        return self.root / "outputs"
+
+    @property
+    def sessions(self) -> Path:
+        return self.root / "sessions"
+
+    @property
+    def state(self) -> Path:
+        """What runs share: file contents, the cache and the list of pending uploads."""
+        return self.outputs / ".store"
+
+    def private_paths(self) -> list[Path]:
+        """Secrets and records, which no task is given."""
+        secrets = [path for path in self.root.glob(".env*") if is_dotenv(path.name)]
+        return [path.resolve() for path in (self.root / ".env", *secrets, *(self.root / name for name in RECORDS))]
+
+    def locate(self, path: str) -> Path:
+        """A path as config writes it. Shipped pipelines keep their sample data under `pipelines/`."""
+        own = self.root / Path(path).expanduser()
+        if not own.exists() and path.startswith("pipelines/") and (SHIPPED / path).exists():
+            return SHIPPED / path
+        return own
+
+    def show(self, path: Path) -> str:
+        return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+
+
+def is_dotenv(name: str) -> bool:
+    return name == ".env" or (name.startswith(".env.") and not name.endswith(("example", "sample", "template")))
+
+
+def _read_dotenv(path: Path) -> dict[str, str]:
+    if not path.is_file():
+        return {}
+    text = read_text(path)
+    for line in parse_stream(io.StringIO(text)):
+        if line.error or (line.key and (line.value is None or not line.key.isascii())):
+            blank = len(line.original.string) - len(line.original.string.lstrip("\n"))
+            raise UserError(f".env, line {line.original.line + blank}: write it as NAME=value, with plain quotes.")
+    return {name: value for name, value in dotenv_values(stream=io.StringIO(text)).items() if value}

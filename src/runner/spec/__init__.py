@@ -1,0 +1,1 @@
+"""Frozen, serialisable descriptions of a run."""

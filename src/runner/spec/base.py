@@ -1,0 +1,83 @@
+"""What all specs share."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from runner.errors import UserError, unknown
+
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        serialize_by_alias=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            known = {field.alias or name for name, field in cls.model_fields.items()}
+            for key in data:
+                if key not in known:
+                    raise ValueError(unknown("key", str(key), known))
+        return data
+
+    def plain(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
+
+
+SpecT = TypeVar("SpecT", bound=BaseModel)
+
+
+def validate(kind: type[SpecT], data: Any, source: str, prefix: str = "") -> SpecT:
+    """Build a spec, or say which key of `source` is wrong."""
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        # Of a union's complaints, the deepest is about the form that the user meant.
+        problem = max(error.errors(), key=lambda each: (each["type"] == "value_error", len(each["loc"])))
+        steps = [str(step) for step in problem["loc"] if not re.search(r"\[|^(str|int|float|bool)$", str(step))]
+        key = ".".join(filter(None, [prefix, *steps]))
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing":
+            message = "this key is required."
+        elif problem["type"] in ("model_type", "dict_type"):
+            message = "write this as keys and values."
+        elif problem["type"] != "value_error":
+            message = f"{message}, not {str(problem['input'])[:60]!r}."
+        raise UserError(": ".join(filter(None, [source, key, message]))) from error
+
+
+def digest(value: Any) -> str:
+    """A content hash of JSON data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    part = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|$)\s*"
+    if not re.fullmatch(f"(?:{part})+", value):
+        raise ValueError(f"'{value}' is not a duration. Write seconds, or 90s, 30m, 2h.")
+    return sum(float(number) * _UNIT_SECONDS[unit or "s"] for number, unit in re.findall(part, value))
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+# Workspace path -> `SHA256`, `SHA256:x` for a program, `link:TARGET` or `dir` for an empty folder.
+Manifest = dict[str, str]

@@ -1,0 +1,133 @@
+"""Everything that decides one run, frozen, with files named by their content."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+
+from runner.limits import JOBS
+from runner.spec.agent import Agent, Sandbox
+from runner.spec.base import Duration, Manifest, Names, Spec
+from runner.spec.pipeline import Pipeline
+from runner.spec.script import Script
+
+FORMAT = 1
+
+
+class Limits(Spec):
+    tokens: PositiveInt | None = None
+    usd: PositiveFloat | None = None
+    time: Duration | None = None
+
+
+class Budget(Limits):
+    sweep: Limits = Field(default_factory=Limits)
+
+
+class Mlflow(Spec):
+    enabled: bool = True
+    uri: str | None = None
+    experiment: str | None = None
+    log_inputs: bool = False
+
+    @field_validator("uri")
+    @classmethod
+    def _holds_no_password(cls, uri: str | None) -> str | None:
+        if uri and urlsplit(uri).password:
+            raise ValueError(
+                "config is stored with each run, so put an address with a password in MLFLOW_TRACKING_URI."
+            )
+        return uri
+
+
+class Settings(Spec):
+    """Top-level keys. They say how a run is carried out, and never what a task sees."""
+
+    skill_paths: Names = ()
+    repeats: int = Field(1, ge=1, le=JOBS)
+    concurrency: int = Field(64, ge=1, le=2048)
+    cache: Literal["sweep", "always", "never"] = "sweep"
+    cache_ttl: Duration = 7 * 86400
+    budget: Budget = Field(default_factory=Budget)
+    mlflow: Mlflow = Field(default_factory=Mlflow)
+
+
+class Source(Spec):
+    """A file or folder of the user's, as it was when the run was set up."""
+
+    path: str
+    files: Manifest
+
+
+class RunSpec(Spec):
+    format: int = FORMAT
+    name: str
+    pipeline: Pipeline
+    inputs: dict[str, Any]
+    settings: Settings
+    # Group -> option, and what was typed to get them.
+    choices: dict[str, str]
+    overrides: tuple[str, ...] = ()
+    # The swept values that tell this job from its siblings.
+    arm: dict[str, str] = {}
+    repeat: int = 0
+    # Counts sibling jobs that no task can tell apart, so that they stay separate samples.
+    sample: int = 0
+    # `TASK` or `judge:AGENT` -> key in `agents`. Most tasks share one agent.
+    seats: dict[str, str]
+    agents: dict[str, Agent]
+    # For tasks that run commands without an agent.
+    sandboxes: dict[str, Sandbox] = {}
+    # Workspace name -> source, for `files`; the path as written -> source, for `for_each` and `context`.
+    files: dict[str, Source] = {}
+    data: dict[str, Source] = {}
+    workspace: Source | None = None
+    # Module -> hash of its code and of the project's modules that it imports.
+    code: dict[str, str] = {}
+    script: Script = {}
+    # Whether the pipeline came from code, as it does for `ask`, and not from a file.
+    inline: bool = False
+    # The run that this one repeats or replays. Such a run is not composed again on resume.
+    rerun_of: str | None = None
+    replay_of: str | None = None
+
+    def agent(self, seat: str) -> Agent:
+        return self.agents[self.seats[seat]]
+
+    def sandbox(self, task: str) -> Sandbox:
+        return self.sandboxes.get(task) or self.agent(task).sandbox
+
+    @property
+    def in_place(self) -> str | None:
+        """The user's folder, if the run works in it."""
+        shared = self.pipeline.workspace
+        return self.workspace.path if self.workspace and shared and shared.path is not None else None
+
+    @property
+    def scripted(self) -> bool:
+        return any(agent.model.provider == "demo" for agent in self.agents.values())
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*self.files.values(), *self.data.values(), *([self.workspace] if self.workspace else [])]
+
+    @property
+    def agent_files(self) -> list[Manifest]:
+        """Skills and local plugins: files that are config, not input."""
+        agents = self.agents.values()
+        return [
+            *(skill.files for agent in agents for skill in agent.skills.values()),
+            *(a.plugin_files for a in agents),
+        ]
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: RunSpec
+    # The resolved tree, for .hydra/config.yaml. A run that continues from its frozen spec has none.
+    config: dict[str, Any] | None
+
+
+def judge_seat(agent: str) -> str:
+    return f"judge:{agent}"

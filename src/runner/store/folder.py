@@ -1,0 +1,177 @@
+"""A run's folder, which every other view of the run is read from."""
+
+import errno
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UserError
+from runner.project import Project
+from runner.spec.run import FORMAT, Job, RunSpec
+from runner.store.files import is_locked, json_line, locked, read_lines, write_atomically
+from runner.store.journal import Event, State, check_format
+from runner.store.records import RunRecord
+from runner.yamlfile import dump_yaml
+
+Listener = Callable[["RunFolder", Event], None]
+SAVE_EVERY_SECONDS = 2.0
+
+
+class RunFolder:
+    def __init__(self, project: Project, path: Path) -> None:
+        self.project = project
+        self.path = path
+        self.id = path.name
+        self.journal = path / "events.jsonl"
+        self.artifacts = path / "artifacts"
+        self.sessions = project.sessions / self.id
+        # Which MLflow run this is, and what has been uploaded. Only `tracking` writes it.
+        self.tracking = path / "mlflow.json"
+        self.listeners: list[Listener] = []
+        self._next_save = 0.0
+
+    def create(self, **record: Any) -> None:
+        self.append("created", format=FORMAT, record=record)
+
+    def freeze(self, job: Job) -> None:
+        """Keep what the run is about to do."""
+        spec, config = job.spec, job.config
+        self.write("spec.json", json.dumps({"format": FORMAT, **spec.plain()}, ensure_ascii=False))
+        if config is not None:
+            self.write(".hydra/config.yaml", dump_yaml(config))
+            self.write(".hydra/overrides.yaml", dump_yaml(list(spec.overrides)))
+
+    def write(self, name: str, text: str) -> None:
+        write_atomically(self.path / name, self.project.redact(text))
+
+    def spec(self) -> RunSpec:
+        return read_spec(self.path / "spec.json")
+
+    def events(self) -> list[Event]:
+        try:
+            return read_lines(self.journal)
+        except (OSError, ValueError) as error:
+            raise UserError(f"cannot read the journal of run {self.id}: {error}") from error
+
+    @cached_property
+    def state(self) -> State:
+        state = State(self.id, str(self.path))
+        for event in self.events() if self.journal.exists() else []:
+            state.apply(event)
+        return state
+
+    def forget(self) -> None:
+        """Drop what is in memory. The next look at `state` reads the journal again."""
+        self.__dict__.pop("state", None)
+
+    def append(self, kind: str, /, **fields: Any) -> None:
+        """Journal an event, then act on it. Only the holder of the run may."""
+        line = self.project.redact(json_line({"type": kind, "time": round(time.time(), 3), **fields}))
+        data, state = line.encode(errors="replace"), self.state
+        with self.journal.open("ab", buffering=0) as journal:
+            written = journal.write(data)
+            if written != len(data):
+                journal.truncate(journal.tell() - written)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.journal))
+        event = json.loads(data)
+        state.apply(event)
+        if kind in ("created", "started", "finished", "abandoned") or time.monotonic() > self._next_save:
+            self.save()
+        self.announce(event)
+
+    def announce(self, event: Event) -> None:
+        """Tell listeners, without the journal: for what matters only while it is happening."""
+        for listener in self.listeners:
+            listener(self, event)
+
+    def save(self) -> None:
+        began = time.monotonic()
+        with locked(self.path / ".save.lock"):
+            self._write_record(self.state.record)
+        # A big run takes longer to write, so it is written less often.
+        self._next_save = time.monotonic() + max(SAVE_EVERY_SECONDS, 50 * (time.monotonic() - began))
+
+    def refresh(self, ended: RunRecord) -> bool:
+        """Put the MLflow ids into an ended run's run.json. False if the run has been resumed meanwhile."""
+        with locked(self.path / ".save.lock"):
+            record = self.read()
+            if record.ended == ended.ended:
+                self._write_record(record)
+            return record.ended == ended.ended
+
+    def _write_record(self, record: RunRecord) -> None:
+        write_atomically(self.path / "run.json", self._with_tracking(record).model_dump_json(indent=1))
+
+    def read(self) -> RunRecord:
+        """The run as it is now, for anyone who does not hold it."""
+        try:
+            record = RunRecord.model_validate_json((self.path / "run.json").read_bytes())
+            check_format(record.format, self.path)
+            record.dir = str(self.path)
+            current = not record.is_open
+        except (OSError, ValueError):
+            current = False
+        if not current:
+            state = RunFolder(self.project, self.path).state
+            if state.record.is_open and not self.is_live:
+                state.apply({"type": "abandoned", "time": self.journal.stat().st_mtime})
+            record = state.record
+        return self._with_tracking(record)
+
+    def _with_tracking(self, record: RunRecord) -> RunRecord:
+        if self.tracking.exists():
+            tracked = json.loads(self.tracking.read_text(encoding="utf-8"))
+            record.mlflow_run_id = tracked.get("run_id")
+            record.mlflow_experiment_id = tracked.get("experiment_id")
+            record.mlflow_uri = tracked.get("shown_uri")
+        return record
+
+    @property
+    def parent(self) -> "RunFolder | None":
+        """The sweep. A job's id is its sweep's and a number."""
+        sweep, _, number = self.id.rpartition(".")
+        return RunFolder(self.project, self.path.with_name(sweep)) if sweep and number.isdigit() else None
+
+    def child(self, run_id: str) -> "RunFolder":
+        return RunFolder(self.project, self.path.with_name(run_id))
+
+    def runs(self) -> list["RunFolder"]:
+        """A sweep's runs, or this one."""
+        ids = self.read().runs
+        return [self] if ids is None else [self.child(run_id) for run_id in ids]
+
+    @property
+    def is_live(self) -> bool:
+        return is_locked(self.journal) or (self.parent is not None and self.parent.is_live)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Be the one process that may change this run. A job is held by holding its sweep."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.journal, patience=0.5))
+            except BlockingIOError:
+                raise UserError(f"run {self.id} is in progress in another process. Wait for it, or stop it.") from None
+            self.reopen()
+            yield
+
+    def reopen(self) -> None:
+        """Get ready to append: a killed writer may have left half a line."""
+        content = self.journal.read_bytes()
+        if content and not content.endswith(b"\n"):
+            os.truncate(self.journal, content.rfind(b"\n") + 1)
+        self.forget()
+
+
+def read_spec(path: Path) -> RunSpec:
+    try:
+        stored = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read {path}: {error}") from error
+    check_format(stored["format"], path)
+    return RunSpec.model_validate(stored)

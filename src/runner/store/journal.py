@@ -1,0 +1,115 @@
+"""Folds a run's events into its record."""
+
+from collections import Counter, defaultdict
+from statistics import fmean
+from typing import Any
+
+from runner.errors import UserError
+from runner.spec.run import FORMAT
+from runner.store.records import Result, RunRecord, TaskRecord, Usage, unit_name
+
+Event = dict[str, Any]
+
+
+def check_format(found: int, source: object) -> None:
+    if found > FORMAT:
+        raise UserError(f"{source} has format {found}, and this dsh-runner reads up to {FORMAT}. Upgrade dsh-runner.")
+
+
+class State:
+    """A run as its events tell it. Events of other types belong to features, which read them themselves."""
+
+    def __init__(self, run_id: str, directory: str) -> None:
+        self.record = RunRecord(id=run_id, dir=directory)
+        # By unit name: the last result, in the order of finishing; attempts begun; a person's answer.
+        self.results: dict[str, Result] = {}
+        self.attempts: Counter[str] = Counter()
+        self.decisions: dict[str, Event] = {}
+        self._last_time = 0.0
+
+    def apply(self, event: Event) -> None:
+        record = self.record
+        if record.status == "running" and event["type"] not in ("started", "decided", "abandoned"):
+            record.seconds = round(record.seconds + max(0, event["time"] - self._last_time), 3)
+        self._last_time = event["time"]
+        if handler := getattr(self, f"_on_{event['type']}", None):
+            handler(event)
+
+    def _on_created(self, event: Event) -> None:
+        check_format(event["format"], self.record.dir)
+        self.record = RunRecord(id=self.record.id, dir=self.record.dir, created=event["time"], **event["record"])
+
+    def _on_started(self, event: Event) -> None:
+        record = self.record
+        record.status, record.error, record.ended, record.result = "running", None, None, ""
+        record.manifest = event.get("manifest", record.manifest)
+        record.tasks = {name: _pending_again(record.tasks.get(name)) for name in event.get("tasks", [])}
+
+    def _on_attempt(self, event: Event) -> None:
+        self.attempts[unit_name(event["task"], event["key"])] += 1
+        self.record.tasks[event["task"]].status = "running"
+
+    def _on_spent(self, event: Event) -> None:
+        usage = Usage.model_validate(event["usage"])
+        if event["judge"]:
+            self.record.judge.add(usage)
+        else:
+            self.record.add(usage)
+            self.record.tasks[event["task"]].add(usage)
+
+    def _on_result(self, event: Event) -> None:
+        result = Result.model_validate(event["result"])
+        self.results.pop(result.unit, None)
+        self.results[result.unit] = result
+
+    def _on_dropped(self, event: Event) -> None:
+        for unit in event["units"]:
+            del self.results[unit]
+
+    def _on_task(self, event: Event) -> None:
+        task = self.record.tasks[event["task"]]
+        task.status, task.error = event["status"], event.get("error")
+        task.results = [self.results[unit_name(event["task"], key)] for key in event.get("keys", [])]
+        task.scores = mean_scores(task.results)
+        if ran := [result for result in task.results if result.started]:
+            task.seconds = round(max(r.started + r.seconds for r in ran) - min(r.started for r in ran), 3)
+        if event.get("keys") == [None]:
+            task.text, task.data = task.results[0].text, task.results[0].data
+        elif "keys" in event:
+            task.text = "\n\n".join(result.text for result in task.results if result.status == "succeeded")
+            task.data = [result.data for result in task.results]
+
+    def _on_decided(self, event: Event) -> None:
+        self.decisions[event["task"]] = event
+
+    def _on_finished(self, event: Event) -> None:
+        record = self.record
+        record.status, record.error, record.ended = event["status"], event.get("error"), event["time"]
+        for task in record.tasks.values():
+            if task.status == "running":
+                task.status = "interrupted"
+        results = [result for task in record.tasks.values() for result in task.results]
+        record.scores = mean_scores(results)
+        record.reused = Usage.sum(result.cached.usage for result in results if result.cached)
+        last = [record.tasks[name] for name in event.get("last", [])]
+        record.result = "\n\n".join(task.text for task in last if task.status == "succeeded" and task.text)
+        if "totals" in event:  # a sweep's are those of its runs
+            self.record = RunRecord.model_validate({**record.model_dump(), **event["totals"]})
+
+    def _on_abandoned(self, event: Event) -> None:
+        self._on_finished({**event, "status": "interrupted", "error": "its process was killed"})
+
+
+def _pending_again(task: TaskRecord | None) -> TaskRecord:
+    """What a task has spent still counts after a resume."""
+    again = TaskRecord()
+    again.add(task or Usage())
+    return again
+
+
+def mean_scores(results: list[Result]) -> dict[str, float | None]:
+    found: dict[str, list[float]] = defaultdict(list)
+    for result in results:
+        for name, verdict in result.scores.items():
+            found[name] += [] if verdict.score is None else [verdict.score]
+    return {name: fmean(scores) if scores else None for name, scores in found.items()}

@@ -1,0 +1,177 @@
+"""What is known about a run: the contents of run.json."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from runner.spec.base import Manifest
+from runner.spec.run import FORMAT
+
+Status = Literal["pending", "running", "succeeded", "failed", "skipped", "waiting", "interrupted"]
+BUCKETS = ("input", "cache_read", "cache_write", "output")
+MAIN_ROLE = "agent"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Tokens(Record):
+    """The buckets do not overlap."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+    @classmethod
+    def reported(cls, usage: dict[str, int]) -> "Tokens":
+        """From the harness's own form."""
+        return cls(
+            input=usage.get("inputTokens", 0),
+            cache_read=usage.get("cacheReadTokens", 0),
+            cache_write=usage.get("cacheWriteTokens", 0),
+            output=usage.get("outputTokens", 0),
+        )
+
+    @property
+    def total(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.output
+
+
+class Usage(Record):
+    tokens: Tokens = Field(default_factory=Tokens)
+    # What was billed, and the same at full price whatever the hour. Null when a price is unknown.
+    cost_usd: float | None = 0.0
+    list_usd: float | None = 0.0
+    calls: int = 0
+
+    def add(self, other: "Usage") -> None:
+        self.tokens = Tokens(**{name: getattr(self.tokens, name) + getattr(other.tokens, name) for name in BUCKETS})
+        self.cost_usd = _plus(self.cost_usd, other.cost_usd)
+        self.list_usd = _plus(self.list_usd, other.list_usd)
+        self.calls += other.calls
+
+    @staticmethod
+    def sum(usages: Iterable["Usage"]) -> "Usage":
+        total = Usage()
+        for usage in usages:
+            total.add(usage)
+        return total
+
+
+def _plus(left: float | None, right: float | None) -> float | None:
+    return None if left is None or right is None else round(left + right, 12)
+
+
+class Verdict(Record):
+    """What a check or score found. With no `score` it could not be carried out."""
+
+    score: float | None
+    passed: bool
+    reason: str = ""
+
+
+class Origin(Record):
+    """The run that did the work which a cache hit reuses."""
+
+    run: str
+    usage: Usage
+    seconds: float
+
+
+class Result(Record):
+    """The outcome of one attempt at a task, or at one item of it. It never changes."""
+
+    model_config = ConfigDict(frozen=True)
+
+    task: str
+    # The item of a fan-out, and its name.
+    item: Any = None
+    key: str | None = None
+    attempt: int = 0
+    status: Status
+    text: str = ""
+    data: Any = None
+    error: str | None = None
+    # The hash of all that decided this result.
+    fingerprint: str = ""
+    prompt: str = ""
+    # What it changed in its workspace; null for a path that it removed.
+    files: dict[str, str | None] = {}
+    outputs: Manifest = {}
+    checks: dict[str, Verdict] = {}
+    scores: dict[str, Verdict] = {}
+    skills_loaded: list[str] = []
+    # Role -> session log, from the project's root.
+    sessions: dict[str, str] = {}
+    usage: Usage = Field(default_factory=Usage)
+    started: float = 0
+    seconds: float = 0
+    cached: Origin | None = None
+
+    @property
+    def unit(self) -> str:
+        return unit_name(self.task, self.key)
+
+    @property
+    def contents(self) -> Manifest:
+        """The stored files that this result depends on."""
+        return {**{name: entry for name, entry in self.files.items() if entry}, **self.outputs}
+
+
+def unit_name(task: str, key: str | None) -> str:
+    return task if key is None else f"{task}/{key}"
+
+
+class TaskRecord(Usage):
+    status: Status = "pending"
+    text: str = ""
+    data: Any = None
+    error: str | None = None
+    seconds: float = 0
+    # The mean over items.
+    scores: dict[str, float | None] = {}
+    # One result, or for a fan-out one per item in input order.
+    results: list[Result] = []
+
+
+class RunRecord(Usage):
+    """A run, or a sweep, which has `runs` in place of tasks."""
+
+    format: int = FORMAT
+    id: str
+    dir: str
+    name: str = ""
+    pipeline: str = ""
+    status: Status = "pending"
+    error: str | None = None
+    scripted: bool = False
+    sweep: str | None = None
+    runs: list[str] | None = None
+    arm: dict[str, str] = {}
+    repeat: int = 0
+    created: float = 0
+    ended: float | None = None
+    # Time spent running, over all resumes.
+    seconds: float = 0
+    # Judges' spending is not in the totals above. Neither is what cache hits first cost.
+    judge: Usage = Field(default_factory=Usage)
+    reused: Usage = Field(default_factory=Usage)
+    scores: dict[str, float | None] = {}
+    # The text of the tasks that nothing else needs.
+    result: str = ""
+    tasks: dict[str, TaskRecord] = {}
+    manifest: dict[str, Any] = {}
+    mlflow_run_id: str | None = None
+    mlflow_experiment_id: str | None = None
+    mlflow_uri: str | None = None
+
+    @property
+    def spent(self) -> Usage:
+        return Usage.sum([self, self.judge])
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("pending", "running")

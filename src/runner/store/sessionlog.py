@@ -1,0 +1,145 @@
+"""Session logs in the harness's own format: a header line, then one event a line."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runner.redaction import Redactor
+from runner.store.files import json_line, read_lines
+from runner.store.records import Tokens
+
+Entry = dict[str, Any]
+
+
+def append_entries(path: Path, entries: list[Entry], redact: Redactor) -> None:
+    with path.open("a", encoding="utf-8", errors="replace") as log:
+        log.write("".join(_line(entry, redact) for entry in entries))
+
+
+def _line(entry: Entry, redact: Redactor) -> str:
+    # A reply is logged twice, and its streamed copy may hold a secret in pieces.
+    stream = entry.get("data", {}).get("stream") or []
+    streamed = "".join(piece for part in stream for piece in part.get("texts") or part.get("args") or [])
+    if redact(streamed) != streamed:
+        entry = {**entry, "data": {**entry["data"], "stream": []}}
+    return redact(json_line(entry))
+
+
+def text_of(message: Entry, kind: str = "text") -> str:
+    return "".join(block["text"] for block in message["content"] if block["type"] == kind)
+
+
+@dataclass
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    started: float = 0
+    ended: float = 0
+    result: str | None = None
+    failed: bool = False
+
+
+@dataclass
+class ModelCall:
+    """One call of the model, with what was said to it since the last one. Times are epoch seconds."""
+
+    heard: list[tuple[str, str]]
+    started: float
+    ended: float
+    model: str = ""
+    text: str = ""
+    thinking: str = ""
+    tools: list[ToolCall] = field(default_factory=list)
+    tokens: Tokens = field(default_factory=Tokens)
+    error: str | None = None
+    cut_off: bool = False
+    compaction: bool = False
+
+
+@dataclass
+class Conversation:
+    """A log in the shape that people and traces want. What a fork inherited is left out."""
+
+    id: str
+    cwd: str
+    calls: list[ModelCall]
+
+    @classmethod
+    def read(cls, path: Path) -> "Conversation":
+        header, *events = read_lines(path)
+        seeds = [index for index, event in enumerate(events) if event["type"] == "session/end-seed"]
+        return cls(header["id"], header.get("cwd", ""), _model_calls(events[seeds[-1] + 1 if seeds else 0 :]))
+
+    def transcript(self) -> str:
+        parts = []
+        for call in self.calls:
+            parts += [f"### {who}\n\n{_fenced(text)}" for who, text in call.heard]
+            facts = f"{call.model}, {call.tokens.total} tokens, {call.ended - call.started:.1f} s"
+            parts.append(f"### {'compaction' if call.compaction else 'assistant'} ({facts})")
+            for label, text in (("Thinking:\n\n", call.thinking), ("", call.text), ("Failed:\n\n", call.error)):
+                parts += [label + _fenced(text)] if text else []
+            for tool in call.tools:
+                parts.append(f"Tool call:\n\n{_fenced(f'{tool.name} {tool.arguments}')}")
+                parts.append(f"Result ({tool.ended - tool.started:.1f} s):\n\n{_fenced(tool.result or '')}")
+        return "\n\n".join(parts) + "\n"
+
+
+def _fenced(text: str) -> str:
+    """An indented block, so that a model's Markdown or HTML stays text."""
+    return "\n".join(f"    {line}" for line in text.splitlines() or [""])
+
+
+def _model_calls(events: list[Entry]) -> list[ModelCall]:
+    calls: list[ModelCall] = []
+    tools: dict[str, ToolCall] = {}
+    heard: list[tuple[str, str]] = []
+    model, started = "", 0.0
+    for event in events:
+        kind, data, now = event["type"], event["data"], event["time"] / 1000
+        if kind in ("step/start", "compaction/start"):
+            started = now
+        elif kind == "request/header":
+            model = data["header"]["config"]["model"]
+        elif kind == "system/message":
+            heard.append(("system", text_of(data["message"])))
+        elif kind == "user/message":
+            heard.append(("user" if data["source"]["kind"] == "user" else "context", text_of(data)))
+        elif kind in ("assistant/message", "assistant/attempt"):
+            calls.append(_reply(ModelCall(heard, started, now, model), data))
+            tools |= {tool.id: tool for tool in calls[-1].tools}
+            heard, started = [], now
+        elif kind == "compaction/summary":
+            summary = data["summary"] if isinstance(data["summary"], str) else text_of({"content": data["summary"]})
+            tokens = Tokens.reported(data.get("usage", {}))
+            calls.append(ModelCall([], started or now, now, model, summary, tokens=tokens, compaction=True))
+        elif kind == "tool/call" and data["callId"] in tools:
+            tools[data["callId"]].started = tools[data["callId"]].ended = now
+        elif kind == "tool/result" and (tool := tools.pop(data["message"]["toolCallId"], None)):
+            tool.result, tool.failed, tool.ended = text_of(data["message"]), bool(data["message"].get("isError")), now
+    return calls
+
+
+def _reply(call: ModelCall, data: Entry) -> ModelCall:
+    chunks = {part["chunk"]["type"]: part["chunk"] for part in data.get("stream", []) if "chunk" in part}
+    finish = chunks.get("finish", {}).get("reason", {})
+    call.tokens = Tokens.reported(data.get("usage") or chunks.get("usage", {}).get("usage", {}))
+    call.cut_off = finish.get("kind") == "max-tokens"
+    if message := data.get("message"):
+        call.text, call.thinking = text_of(message), text_of(message, "reasoning")
+        for block in message["content"]:
+            if block["type"] == "tool-call":
+                call.tools.append(
+                    ToolCall(block["id"], block["name"], _readable(block["arguments"]), call.ended, call.ended)
+                )
+    else:
+        call.error = finish.get("failure", {}).get("message", "stopped")
+    return call
+
+
+def _readable(arguments: str) -> str:
+    try:
+        return json.dumps(json.loads(arguments), ensure_ascii=False)
+    except ValueError:
+        return arguments

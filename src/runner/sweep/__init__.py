@@ -1,0 +1,1 @@
+"""Takes jobs, one or many, from specs to tracked results."""

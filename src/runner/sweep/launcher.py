@@ -1,0 +1,142 @@
+"""Takes jobs from specs to tracked results: one run, or a sweep of them under one parent."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from runner.engine.batch import INTERRUPTED, Batch
+from runner.engine.preflight import preflight
+from runner.engine.scheduler import execute
+from runner.engine.services import Approver, Services
+from runner.project import Project
+from runner.spec.run import Job, RunSpec
+from runner.store.folder import Listener, RunFolder
+from runner.store.index import new_folder, new_job_folder
+from runner.store.records import RunRecord, Status, Usage
+from runner.tracking.target import Target
+from runner.tracking.tracker import Tracker
+
+# The first of these that any of its runs has is a sweep's status.
+WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What one command runs. `top` is the sweep, or the one run."""
+
+    top: RunFolder
+    jobs: list[tuple[RunFolder, Job]]
+    resuming: bool = False
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.top.state.record.runs is not None
+
+
+class Launcher:
+    """Keeps runtimes and the upload process warm for as many launches as it is given."""
+
+    def __init__(self, project: Project, listeners: Sequence[Listener] = (), approver: Approver | None = None) -> None:
+        self.project = project
+        self.services = Services(project, approver)
+        self.tracker = Tracker(project)
+        self._listeners = listeners
+
+    async def __aenter__(self) -> Self:
+        self.tracker.close_abandoned()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await asyncio.gather(self.services.close(), asyncio.to_thread(self.tracker.wait))
+        finally:
+            self.tracker.close()
+
+    async def check(self, jobs: Sequence[Job]) -> None:
+        """Raises UserError for whatever would stop these jobs. It leaves no run behind."""
+        if jobs and self._target(jobs[0].spec):
+            self.tracker.start()
+        await preflight(self.services, (job.spec for job in jobs))
+
+    def create(self, jobs: Sequence[Job], *, sweep: bool) -> Launch:
+        """Every job gets its folder now, so that a resume finds those that never started."""
+        top = new_folder(self.project)
+        folders = [new_job_folder(top, number) for number in range(len(jobs))] if sweep else [top]
+        for folder, job in zip(folders, jobs, strict=True):
+            folder.freeze(job)
+            folder.create(**_description(job.spec), sweep=top.id if sweep else None)
+            folder.forget()
+        if sweep:
+            first = {**_description(jobs[0].spec), "arm": {}, "repeat": 0, "name": f"{jobs[0].spec.name} sweep"}
+            top.create(**first, runs=[folder.id for folder in folders])
+        return Launch(top, list(zip(folders, jobs, strict=True)))
+
+    async def run(self, launch: Launch) -> None:
+        """The caller holds `launch.top`. Cancelling this interrupts the runs, and waits for them to wind up."""
+        top, settings = launch.top, launch.jobs[0][1].spec.settings
+        spent = Usage.sum(run.spent for run in runs_of(top)) if launch.resuming else Usage()
+        batch = Batch(settings, spent, top.state.record.seconds)
+        work = asyncio.create_task(self._sweep(launch, batch) if launch.is_sweep else self._jobs(launch, batch))
+        try:
+            await asyncio.shield(work)
+        except asyncio.CancelledError:
+            batch.stop(INTERRUPTED)
+            await work
+            raise
+
+    async def _sweep(self, launch: Launch, batch: Batch) -> None:
+        self._watch(launch.top, launch.jobs[0][1].spec)
+        launch.top.append("started", jobs=len(launch.jobs))
+        await self._jobs(launch, batch)
+        runs = runs_of(launch.top)
+        counts = Counter(run.status for run in runs)
+        status = next((status for status in WORST_FIRST if counts[status]), "interrupted")
+        error = f"{counts['failed']} of {len(runs)} runs failed" if counts["failed"] else None
+        if batch.stopped and counts["succeeded"] < len(runs):
+            status, error = batch.stopped.status, batch.stopped.reason
+        totals = {key: Usage.sum(getattr(run, key) for run in runs).model_dump() for key in ("judge", "reused")}
+        launch.top.append("finished", status=status, error=error, totals={**Usage.sum(runs).model_dump(), **totals})
+
+    async def _jobs(self, launch: Launch, batch: Batch) -> None:
+        waiting = iter(launch.jobs)
+
+        async def work_through() -> None:
+            for folder, job in waiting:
+                if batch.stopped and launch.is_sweep:
+                    return
+                self._watch(folder, job.spec)
+                await execute(self.services, batch, folder, job, resuming=launch.resuming)
+                if launch.is_sweep:
+                    folder.forget()
+
+        with batch.timed():
+            workers = [work_through() for _ in launch.jobs[: launch.jobs[0][1].spec.settings.concurrency]]
+            for outcome in await asyncio.gather(*workers, return_exceptions=True):
+                if outcome is not None:
+                    raise outcome
+
+    def _watch(self, folder: RunFolder, spec: RunSpec) -> None:
+        folder.listeners[:] = self._listeners
+        if target := self._target(spec):
+            self.tracker.follow(folder, target)
+
+    def _target(self, spec: RunSpec) -> Target | None:
+        return Target.of(self.project, spec.settings.mlflow) if spec.settings.mlflow.enabled else None
+
+
+def runs_of(top: RunFolder) -> list[RunRecord]:
+    return [folder.read() for folder in top.runs()]
+
+
+def _description(spec: RunSpec) -> dict[str, Any]:
+    """MLflow cuts names short, so a job is called by its swept values alone."""
+    name = " ".join([*spec.arm.values(), *([f"#{spec.repeat + 1}"] if spec.settings.repeats > 1 else [])])
+    return {
+        "name": name or spec.name,
+        "pipeline": spec.name,
+        "scripted": spec.scripted,
+        "arm": spec.arm,
+        "repeat": spec.repeat,
+    }

@@ -1,0 +1,68 @@
+"""Starts and resumes runs from start to finish, for the command line and the Python API alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from runner.config import again
+from runner.config.build import Builder
+from runner.engine.services import Approver
+from runner.errors import UserError, unknown
+from runner.project import Project
+from runner.spec.run import Job
+from runner.store.folder import Listener, RunFolder
+from runner.sweep.launcher import Launch, Launcher
+
+
+@dataclass
+class Sitting:
+    """One command's work. Its fields tell what happened, also when it was interrupted."""
+
+    project: Project
+    listeners: Sequence[Listener] = ()
+    approver: Approver | None = None
+    top: RunFolder | None = None
+    # Run id -> why it is not in MLflow.
+    unsynced: dict[str, str] = field(default_factory=dict)
+
+    async def start(self, jobs: Sequence[Job], *, sweep: bool) -> RunFolder:
+        async with self._launcher() as launcher:
+            await launcher.check(jobs)
+            launch = launcher.create(jobs, sweep=sweep)
+            self.top = launch.top
+            with launch.top.held():
+                await launcher.run(launch)
+        return launch.top
+
+    async def resume(
+        self, folder: RunFolder, overrides: Sequence[str], first: Callable[[], None] | None = None
+    ) -> RunFolder:
+        """A run, a sweep, or one job of a sweep. `first` is called once the run is held."""
+        top = folder.parent or folder
+        async with self._launcher() as launcher:
+            with top.held():
+                builder, jobs = Builder(self.project), []
+                for each in folder.runs():
+                    each.reopen()
+                    jobs.append((each, again.resumed(builder, each.spec(), overrides)))
+                await launcher.check([job for _, job in jobs])
+                if first:
+                    first()
+                self.top = top
+                await launcher.run(Launch(top, jobs, resuming=True))
+        return top
+
+    def _launcher(self) -> Launcher:
+        launcher = Launcher(self.project, self.listeners, self.approver)
+        self.unsynced = launcher.tracker.failures
+        return launcher
+
+
+def decide(folder: RunFolder, task: str, *, approved: bool, comment: str) -> None:
+    """Journal a person's answer to the question that a task has asked. The caller holds the run."""
+    if folder.state.record.runs is not None:
+        raise UserError(f"{folder.id} is a sweep. Answer for one of its runs, such as {folder.id}.0.")
+    tasks, results = folder.spec().pipeline.tasks, folder.state.results
+    asked = [name for name in tasks if tasks[name].approve and name in results and results[name].status != "succeeded"]
+    if task not in asked:
+        raise UserError(f"run {folder.id}: {unknown('waiting task', task, asked)}")
+    folder.append("decided", task=task, fingerprint=results[task].fingerprint, approved=approved, comment=comment)

@@ -1,0 +1,86 @@
+"""A run's record as MLflow's params, metrics and tags."""
+
+import json
+import re
+
+from runner.graph.templates import as_text
+from runner.spec.run import RunSpec
+from runner.store.records import BUCKETS, RunRecord, Usage
+
+RUN_TAG = "runner.id"
+TABLE = "results.json"
+LONGEST_PARAM = 6000
+# Past this, per-task metrics would swamp the UI. run.json and the results table have every task.
+MOST_TASKS_WITH_METRICS = 200
+
+
+def key(name: str) -> str:
+    """One bad key would make MLflow refuse the whole batch."""
+    return re.sub(r"[^\w\-. :/]", "_", name)[:250]
+
+
+def params(record: RunRecord, spec: RunSpec | None) -> dict[str, str]:
+    if spec is None:
+        return {"pipeline": record.pipeline}
+    typed = dict(override.lstrip("+").partition("=")[::2] for override in spec.overrides)
+    found = {
+        **{name: value for name, value in typed.items() if not name.startswith(("hydra", "mlflow.", "~"))},
+        **record.arm,
+        **spec.choices,
+        **{f"inputs.{name}": as_text(value) for name, value in spec.inputs.items()},
+        **({"repeat": str(spec.repeat)} if spec.settings.repeats > 1 else {}),
+    }
+    return {key(name): value[:LONGEST_PARAM] for name, value in found.items()}
+
+
+def tags(record: RunRecord) -> dict[str, str]:
+    found = {
+        RUN_TAG: record.id,
+        "runner.status": record.status,
+        "runner.scripted": str(record.scripted).lower(),
+        "runner.error": (record.error or "")[:5000],
+        "mlflow.source.name": "dsh-runner",
+        "mlflow.source.git.commit": record.manifest.get("git_commit"),
+        "mlflow.note.content": "Scripted replies: no model was called." if record.scripted else None,
+        "mlflow.loggedArtifacts": json.dumps([{"path": TABLE, "type": "table"}]) if record.tasks else None,
+    }
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _spending(usage: Usage, prefix: str) -> dict[str, float | None]:
+    tokens: dict[str, float | None] = {f"{prefix}tokens/{name}": getattr(usage.tokens, name) for name in BUCKETS}
+    return {**tokens, f"{prefix}cost/usd": usage.cost_usd}
+
+
+def metrics(record: RunRecord) -> dict[str, float]:
+    found = {
+        **_spending(record, ""),
+        "cost/list_usd": Usage.sum([record, record.reused]).list_usd,
+        "time/seconds": record.seconds,
+        **(_spending(record.judge, "judge/") if record.judge.calls else {}),
+        **{f"score/{name}": score for name, score in record.scores.items()},
+    }
+    for name, task in list(record.tasks.items())[:MOST_TASKS_WITH_METRICS]:
+        found |= {
+            f"task/{name}/tokens": task.tokens.total,
+            f"task/{name}/cost_usd": task.cost_usd,
+            f"task/{name}/seconds": task.seconds,
+            **{f"task/{name}/score/{score}": value for score, value in task.scores.items()},
+        }
+    return {key(name): value for name, value in found.items() if value is not None}
+
+
+def results_table(record: RunRecord) -> str:
+    """In the layout of `log_table`, which the UI shows side by side across runs."""
+    scores = sorted(record.scores)
+    rows = []
+    for name, task in record.tasks.items():
+        for result in task.results:
+            marks = [result.scores[score].score if score in result.scores else None for score in scores]
+            rows.append(
+                [result.unit, result.status, result.text, result.error or "", result.usage.tokens.total, *marks]
+            )
+        if not task.results:
+            rows.append([name, task.status, "", task.error or "", 0, *[None] * len(scores)])
+    columns = ["task", "status", "text", "error", "tokens", *(f"score/{score}" for score in scores)]
+    return json.dumps({"columns": columns, "data": rows}, ensure_ascii=False)

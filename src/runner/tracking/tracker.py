@@ -1,0 +1,133 @@
+"""Uploads beside the run, in a process of its own: MLflow is slow to import, and a server may hang."""
+
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict
+
+from runner.errors import UserError
+from runner.project import Project
+from runner.store.folder import RunFolder
+from runner.store.journal import Event
+from runner.tracking import pending
+from runner.tracking.target import QUIET, Target
+
+# How long a server may be silent once the run is over. An embedded store is only ever busy.
+SERVER_PATIENCE, EMBEDDED_PATIENCE = 4.0, 300.0
+UPLOAD_EVERY_SECONDS = 1.0
+
+
+class Tracker:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._worker: subprocess.Popen[str] | None = None
+        self._requests: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._changed = threading.Condition()
+        self._heard = 0.0
+        self._sent = 0
+        # Run id -> the number of its latest request, until that is answered.
+        self._open: dict[str, int] = {}
+        self._patience = SERVER_PATIENCE
+        # Run id -> why its last upload failed.
+        self.failures: dict[str, str] = {}
+
+    def start(self) -> None:
+        """Let the worker import MLflow while there is nothing to upload yet."""
+        if self._worker is None:
+            self._heard = time.monotonic()
+            self._worker = subprocess.Popen(
+                [sys.executable, "-P", "-m", "runner.tracking.worker", str(self._project.root)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**QUIET, **os.environ},
+                text=True,
+                start_new_session=True,  # it must outlive Ctrl-C, to close the run as killed
+            )
+            threading.Thread(target=self._write, args=[self._worker], daemon=True).start()
+            threading.Thread(target=self._read, args=[self._worker], daemon=True).start()
+
+    def follow(self, folder: RunFolder, target: Target) -> None:
+        """Upload the run when it starts and ends, and its tasks' traces in between."""
+        next_upload = 0.0
+
+        def upload_on(_: RunFolder, event: Event) -> None:
+            nonlocal next_upload
+            if event["type"] == "started":
+                pending.mark(folder, target)
+            if event["type"] in ("started", "finished") or (
+                event["type"] == "result" and time.monotonic() > next_upload
+            ):
+                next_upload = time.monotonic() + UPLOAD_EVERY_SECONDS
+                self.upload(folder, target)
+
+        folder.listeners.append(upload_on)
+
+    def upload(self, folder: RunFolder, target: Target) -> None:
+        self.start()
+        with self._changed:
+            self._sent += 1
+            self._open[folder.id] = self._sent
+            self._patience = EMBEDDED_PATIENCE if target.database else SERVER_PATIENCE
+        self._requests.put(json.dumps({"number": self._sent, "folder": str(folder.path), "target": asdict(target)}))
+
+    def close_abandoned(self) -> None:
+        """End the runs whose process was killed outright, here and in MLflow."""
+        for folder, target in pending.pending(self._project):
+            if not folder.is_live and folder.state.record.is_open:
+                with suppress(UserError), folder.held():
+                    folder.append("abandoned")
+                self.upload(folder, target)
+
+    def wait(self, patience: float | None = None) -> None:
+        """Until all is uploaded, or the worker has made no progress for too long."""
+        began = time.monotonic()
+        with self._changed:
+            while (
+                self._open and (left := max(began, self._heard) + (patience or self._patience) - time.monotonic()) > 0
+            ):
+                self._changed.wait(left)
+            self.failures |= dict.fromkeys(self._open, "the server did not answer in time")
+            self._open.clear()
+
+    def close(self) -> None:
+        self._requests.put(None)
+        if self._worker:
+            self._worker.kill()
+            self._worker.wait()
+
+    def _write(self, worker: subprocess.Popen[str]) -> None:
+        assert worker.stdin
+        with suppress(OSError), worker.stdin:
+            for request in iter(self._requests.get, None):
+                print(request, file=worker.stdin, flush=True)
+
+    def _read(self, worker: subprocess.Popen[str]) -> None:
+        assert worker.stdout
+        for reply in map(json.loads, worker.stdout):
+            with self._changed:
+                if not reply.get("error"):
+                    self._heard = time.monotonic()
+                if "run" in reply and self._open.get(reply["run"]) == reply["number"]:
+                    del self._open[reply["run"]]
+                    self.failures.pop(reply["run"], None)
+                    self.failures |= {reply["run"]: reply["error"]} if reply["error"] else {}
+                self._changed.notify_all()
+        with self._changed:
+            self._worker = None
+            self.failures |= dict.fromkeys(self._open, "the upload process ended")
+            self._open.clear()
+            self._changed.notify_all()
+
+
+def close_abandoned(project: Project) -> None:
+    """For a command that uploads nothing else. It costs nothing when no run was killed."""
+    tracker = Tracker(project)
+    tracker.close_abandoned()
+    tracker.wait()
+    tracker.close()

@@ -1,0 +1,37 @@
+"""A lean MLflow UI on loopback."""
+
+import os
+import socket
+import sys
+from typing import NoReturn
+
+from runner.errors import UserError
+from runner.tracking.target import QUIET, Target
+
+# With its default four workers and its job runner, the server takes five times the memory.
+LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+
+def become_ui(target: Target, port: int) -> NoReturn:
+    if target.database and not target.database.exists():
+        raise UserError(f"there is no {target.database} yet. Run a pipeline first, or go to the project's folder.")
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError) as error:
+        raise UserError(f"cannot listen on port {port}: {error}. Use --port.") from error
+    environment = {**QUIET, **LEAN, **os.environ, "MLFLOW_BACKEND_STORE_URI": target.uri}
+    environment.pop("MLFLOW_TRACKING_URI", None)
+    argv = [
+        sys.executable,
+        "-P",
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    os.execve(sys.executable, argv, environment)

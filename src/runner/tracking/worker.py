@@ -1,0 +1,58 @@
+"""The upload process: a request per line on stdin, and a reply or a sign of progress per line on stdout."""
+
+import gc
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from runner.project import Project
+from runner.store.folder import RunFolder
+from runner.tracking.target import Target
+
+
+class Backlog:
+    """Requests by folder. An upload sends all that is new, so only a run's latest request matters."""
+
+    def __init__(self) -> None:
+        self._requests: dict[str, dict[str, Any]] = {}
+        self._changed = threading.Condition()
+
+    def fill(self) -> None:
+        for request in map(json.loads, sys.stdin):
+            with self._changed:
+                self._requests[request["folder"]] = request
+                self._changed.notify()
+        os._exit(0)  # the runner is gone, and its markers say what is left to do
+
+    def take(self) -> dict[str, Any]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._requests)
+            return self._requests.pop(next(iter(self._requests)))
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # MLflow prints
+    backlog = Backlog()
+    threading.Thread(target=backlog.fill, daemon=True).start()
+    gc.disable()  # collecting during the import finds nothing, and takes a fifth of its time
+    from runner.tracking.upload import upload
+
+    gc.freeze()
+    gc.enable()
+    project = Project.open(sys.argv[1])
+    while True:
+        request = backlog.take()
+        folder, error = RunFolder(project, Path(request["folder"])), None
+        try:
+            upload(folder, Target(**request["target"]), lambda: print("{}", file=replies))
+        except Exception as failure:  # whatever it is, the run folder still has everything
+            error = project.redact(f"{type(failure).__name__}: {failure}")[:300]
+        print(json.dumps({"run": folder.id, "number": request["number"], "error": error}), file=replies)
+
+
+if __name__ == "__main__":
+    main()

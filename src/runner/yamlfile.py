@@ -1,0 +1,102 @@
+"""YAML with the 1.2 rules for plain values, so `off`, `21:00`, `007` and dates stay text."""
+
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from runner.errors import UserError
+from runner.limits import YAML_DEPTH, YAML_NODES
+from runner.text import read_text
+
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)
+        return {str(key.value): self.construct_object(value, deep=deep) for key, value in node.value}
+
+
+for _tag, _pattern, _first in [
+    ("bool", r"true|True|TRUE|false|False|FALSE", "tTfF"),
+    ("null", r"~|null|Null|NULL|", ["~", "n", "N", ""]),
+    ("int", r"[-+]?(0|[1-9][0-9_]*)", "-+0123456789"),
+    ("float", r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?", "-+.0123456789"),
+    ("merge", r"<<", "<"),
+]:
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_first))
+# Cordis writes JavaScript expressions with this tag, and reads them back in this form.
+_Loader.add_constructor("tag:yaml.org,2002:js", lambda _, node: {"__jsExpr": node.value})
+
+
+def read_yaml(path: Path) -> Any:
+    return parse_yaml(read_text(path), path)
+
+
+def parse_yaml(text: str, source: object) -> Any:
+    try:
+        _check_depth(text, source)
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _check_nodes(root, source)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        hint = _hint("".join(text.split("\n")[line : line + 1]))
+        raise UserError(f"{source}, line {line + 1}: not valid YAML ({error.problem}). {hint}") from error
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{source}: not valid YAML ({error}).") from error
+
+
+def dump_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=yaml.CSafeDumper, allow_unicode=True, sort_keys=False)
+
+
+def _hint(line: str) -> str:
+    if re.match(r" *[\t\u00a0\u3000]", line):
+        return "Indent with plain spaces, not tabs or wide spaces."
+    if "：" in line:
+        return "Write ': ' after a key, not '：'."
+    return "Check the indentation, and quote values that hold ': ' or start with '{{'."
+
+
+def _check_depth(text: str, source: object) -> None:
+    """Before composing, which recurses in C and would crash on very deep input."""
+    depth = 0
+    for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > YAML_DEPTH:
+            raise UserError(f"{source} is nested deeper than the limit of {YAML_DEPTH} levels.")
+
+
+def _check_nodes(root: yaml.Node, source: object) -> None:
+    pending, count = [root], 1
+    while pending:
+        node = pending.pop()
+        children: list[yaml.Node] = node.value if isinstance(node, yaml.SequenceNode) else []
+        if isinstance(node, yaml.MappingNode):
+            _check_keys([key for key, _ in node.value], source)
+            children = [value for _, value in node.value]
+        count += len(children)
+        if count > YAML_NODES:
+            raise UserError(f"{source} has over {YAML_NODES:,} values once aliases are expanded, which is the limit.")
+        pending += children
+
+
+def _check_keys(keys: list[yaml.Node], source: object) -> None:
+    lines: dict[str, int] = {}
+    for key in keys:
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise UserError(f"{source}, line {line}: put quotes around a value that starts with '{{{{'.")
+        if key.value in lines and key.tag != _MERGE:
+            raise UserError(
+                f"{source}, line {line}: the key '{key.value}' is also on line {lines[key.value]}. Keep one."
+            )
+        lines[key.value] = line
