@@ -6,6 +6,7 @@ defaults:
   - plugins: standard
   - sandbox: workspace-write
   - agent: null
+  - project: null
   - _self_
   - config
 

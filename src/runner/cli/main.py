@@ -15,12 +15,20 @@ VERBS = {
     "replay": "repeat a run offline from its recorded model replies",
     "approve": "answer a waiting task, and continue its run",
     "runs": "list runs and sweeps",
+    "compare": "say which arm of a sweep is better, and at what cost",
     "sync": "upload the runs that MLflow lacks",
     "cache": "prune the task cache",
     "ui": "start the MLflow UI",
     "doctor": "check this machine and project",
     "init": "start a project in this folder",
     "skills": "list the skills that tasks can load",
+    "ask": "give one agent a task, or continue a conversation",
+    "sessions": "list, show, search and remove conversations",
+    "serve": "start the HTTP bridge",
+    "team": "look at a team, talk to it, reset it or dissolve it",
+    "kb": "sync and search knowledge bases",
+    "todo": "keep a project's todos",
+    "schedule": "list and run scheduled work",
 }
 FAILED, BAD_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 

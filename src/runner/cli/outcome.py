@@ -26,6 +26,8 @@ def report(sitting: Sitting, *, as_json: bool) -> int:
         _print_runs(runs)
     elif record.result:
         print(printable(record.result) if sys.stdout.isatty() else record.result)
+    if record.sources and not as_json:
+        print(printable("\n".join(["", "Sources:", *(f"- {source}" for source in record.sources)])))
     sys.stdout.flush()
     say(f"\n{_headline(record)}")
     _say_files(top, record)

@@ -22,13 +22,13 @@ def resumed(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> Job:
     job = builder.job([*past.overrides, *overrides])
     if job.spec.agents and past.agents and job.spec.scripted != past.scripted:
         raise UserError("scripted and live results never mix, so a resume cannot switch between them. Start a new run.")
-    place = {"arm": past.arm, "repeat": past.repeat, "sample": past.sample}
+    place = {"arm": past.arm, "repeat": past.repeat, "sample": past.sample, "history": past.history}
     return Job(job.spec.model_copy(update=place), job.config)
 
 
 def rerun(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]) -> RunSpec:
     spec = _frozen(builder, past, ["cache=never" if past.settings.cache == "never" else "cache=sweep", *overrides])
-    return spec.model_copy(update={"rerun_of": run_id})
+    return spec.model_copy(update={"rerun_of": run_id, "session": None})
 
 
 def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]) -> RunSpec:

@@ -1,6 +1,7 @@
 """A config tree in, a RunSpec out. Every mistake that can be found without running is found here."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from runner.config.code import Code
 from runner.config.compose import Composer, Config
 from runner.config.files import PipelineFiles
 from runner.config.inputs import bind_inputs
+from runner.config.interpolation import escape
 from runner.config.scripts import load_script
 from runner.config.skills import find_skills
 from runner.errors import UserError, located, unknown
@@ -18,6 +20,7 @@ from runner.graph.templates import is_template
 from runner.project import Project
 from runner.spec.agent import Agent, Sandbox, harness_name
 from runner.spec.base import digest, validate
+from runner.spec.knowledge import KnowledgeBase
 from runner.spec.pipeline import Pipeline, Task
 from runner.spec.run import Job, RunSpec, Settings, judge_seat
 from runner.store.blobs import Blobs
@@ -25,21 +28,29 @@ from runner.store.snapshots import Snapshots
 from runner.text import read_text
 
 
+@dataclass(frozen=True)
+class Inline:
+    """A pipeline that has no file. Its inputs are text, whatever they hold."""
+
+    name: str
+    pipeline: dict[str, Any]
+    inputs: dict[str, Any]
+
+
 class Builder:
     """Builds the jobs of one command. It reads each file once, so that they all see the same."""
 
-    def __init__(self, project: Project, *, dry: bool = False) -> None:
+    def __init__(self, project: Project, composer: Composer | None = None, *, dry: bool = False) -> None:
         self.project = project
-        self.composer = Composer(project)
+        self.composer = composer or Composer(project)
         self.snapshots = Snapshots(project, Blobs(project.state, dry=dry))
         self.code = Code(project)
         self._skills = cache(partial(find_skills, project))
 
-    def job(self, overrides: Sequence[str], inline: tuple[str, dict[str, Any]] | None = None) -> Job:
-        """`inline` is the name and content of a pipeline that has no file."""
-        config = self.composer.compose(overrides, inline[1] if inline else None)
+    def job(self, overrides: Sequence[str], inline: Inline | None = None) -> Job:
+        config = self.composer.compose(overrides, inline.pipeline if inline else None)
         if inline:
-            config.choices["pipeline"] = inline[0]
+            config.choices["pipeline"], config.tree["inputs"] = inline.name, escape(inline.inputs)
         if not isinstance(config.tree.get("pipeline"), dict):
             raise UserError("no pipeline is chosen. Add pipeline=NAME.")
         file = config.label("pipeline")
@@ -70,6 +81,7 @@ class Builder:
             workspace=parts.files.workspace,
             code=parts.code,
             script=load_script(config, demo, pipeline) if demo else {},
+            knowledge=_knowledge(config, settings, pipeline),
             inline=inline is not None,
         )
         return Job(spec, config.get())
@@ -125,6 +137,12 @@ class _Parts:
                 raise UserError(
                     f"skill_loaded: the task has no such skill: {unknown('skill', check.skill_loaded, skills)}"
                 )
+
+
+def _knowledge(config: Config, settings: Settings, pipeline: Pipeline) -> dict[str, KnowledgeBase]:
+    names = [each.knowledge for task in pipeline.tasks.values() for each in task.context if each.knowledge]
+    names += settings.project.knowledge if settings.project else ()
+    return {name: validate(KnowledgeBase, *config.mount("knowledge", name)) for name in names}
 
 
 def _check_priced(settings: Settings, seated: dict[str, Agent]) -> None:

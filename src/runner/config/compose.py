@@ -34,7 +34,11 @@ MOUNTS = {
     "plugins": "plugin_sets",
     "sandbox": "sandboxes",
     "mcp": "mcp_servers",
+    "team": "teams",
+    "knowledge": "knowledge",
 }
+# Groups even in a project that has no options for them yet.
+GROUPS = {"pipeline", "agent", "project", "executor", "experiment", *AGENT_GROUPS}
 TOP_KEYS = {"pipeline", "inputs", "agent", *AGENT_GROUPS, *MOUNTS.values(), *Settings.model_fields}
 
 
@@ -88,7 +92,7 @@ class Composer:
 
     def is_group(self, key: str) -> bool:
         group = key.partition("@")[0]
-        return any(source.location(root, group).is_dir() for root in self.project.roots)
+        return group in GROUPS or any(source.location(root, group).is_dir() for root in self.project.roots)
 
     def option(self, group: str, name: str) -> dict[str, Any]:
         if (group, name) not in self._options:

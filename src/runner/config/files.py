@@ -58,7 +58,7 @@ class PipelineFiles:
                 if len(read_rows(self._project.locate(path), path)) > ITEMS:
                     raise UserError(f"{path} has over {ITEMS:,} items, which is the limit. Split it.")
         for attachment in task.context:
-            if all(reference[0] == "inputs" for reference in references(attachment.file)):
+            if attachment.file and all(reference[0] == "inputs" for reference in references(attachment.file)):
                 with located("context"):
                     self._add_attachment(name, self._path(attachment.file))
 

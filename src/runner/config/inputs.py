@@ -39,7 +39,7 @@ def bind_inputs(config: Config) -> dict[str, Any]:
             if kinds[name] is list and not isinstance(value, list):
                 value = [part.strip() for part in override.as_text.split(",") if part.strip()]
             values[name] = escape(value)
-        if values[name] == REQUIRED:
+        if values[name] == REQUIRED and name not in (*typed, *given):
             raise UserError(f"{file}: inputs.{name} is required. Add inputs.{name}=VALUE to the command.")
     config.tree["inputs"] = values
     return {name: _convert(value, kinds[name], f"inputs.{name}") for name, value in config.get("inputs").items()}

@@ -10,8 +10,8 @@ from runner.store.snapshots import ITSELF
 from runner.text import read_text
 
 
-def attached(attempt: Attempt) -> list[str]:
-    return [_file(attempt, render(each.file, attempt.unit.variables)) for each in attempt.unit.task.context]
+async def attached(attempt: Attempt) -> list[str]:
+    return [_file(attempt, render(each.file or "", attempt.unit.variables)) for each in attempt.unit.task.context]
 
 
 def _file(attempt: Attempt, name: str) -> str:

@@ -42,7 +42,7 @@ async def attempt_unit(unit: Unit, fingerprint: str) -> tuple[Result, bool]:
                     ending["outputs"] = workspace.outputs(unit.outputs)
         known = {
             name: getattr(attempt, name)
-            for name in ("prompt", "usage", "sessions", "skills_loaded", "checks", "scores")
+            for name in ("prompt", "usage", "sessions", "skills_loaded", "sources", "checks", "scores")
         }
         known |= {"text": attempt.answer.text, "data": attempt.answer.data, "fingerprint": fingerprint}
         result = unit.record(

@@ -1,12 +1,15 @@
 """What the runs of one command share: a concurrency limit, a budget, results and a way to stop."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from runner.engine.budget import Meter
+from runner.engine.workspaces.turns import Turns
 from runner.spec.run import Settings
 from runner.store.records import Status, Usage
 
@@ -58,6 +61,8 @@ class Batch(Scope):
         self.slots = asyncio.Semaphore(settings.concurrency)
         # The cache keys that this batch has produced. Their results are on disk.
         self.produced: set[str] = set()
+        # Runs that work in one place take turns, as tasks do.
+        self.turns: dict[Path, Turns] = defaultdict(Turns)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, key: str) -> asyncio.Lock:

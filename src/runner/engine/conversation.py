@@ -45,6 +45,8 @@ class Recorder:
         self._role = role
         self._is_judge = role.startswith("judge")
         self._roles: dict[str, str] = {}
+        # When each log began. Older events are inherited.
+        self._born: dict[str, int] = {}
         self._skill_calls: dict[str, str] = {}
 
     def _role_of(self, session_id: str) -> str:
@@ -64,7 +66,9 @@ class Recorder:
 
     def log(self, session_id: str, entries: list[Entry]) -> None:
         append_entries(self._log_path(self._role_of(session_id)), entries, self._run.services.project.redact)
-        for entry in entries:
+        if entries[0]["type"] == "session":
+            self._born[session_id] = entries[0]["createdAt"]
+        for entry in (entry for entry in entries if entry.get("time", 0) >= self._born.get(session_id, 0)):
             if entry["type"] == "tool/call":
                 self._tool_called(entry["data"])
             elif entry["type"] == "tool/result":

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+from runner.engine.knowledge import outside_state
 from runner.engine.unit import Unit
 from runner.graph.references import task_references, templates_in
 from runner.graph.templates import Reference, Variables, references
@@ -34,11 +35,12 @@ def fingerprint(unit: Unit) -> str:
                 "reads": {".".join(ref): _value(unit.variables, ref) for ref in read if ref[0] in ("inputs", "tasks")},
                 "files": run.workspaces.fingerprint(unit.name),
                 "forks": forked and forked.sessions,
+                "outside": outside_state(unit),
                 "script": script,
                 "sample": [run.spec.repeat, run.spec.sample],
             }
         )
-    return digest([run.task_hashes[unit.name], unit.key, unit.item])
+    return digest([run.task_hashes[unit.name], unit.key, unit.item, run.spec.history.get(unit.label)])
 
 
 def definition(spec: RunSpec, name: str) -> str:
@@ -67,7 +69,7 @@ def agents_of(spec: RunSpec, name: str) -> list[Agent]:
 
 
 def _attached(spec: RunSpec, task: Task) -> list[Any]:
-    paths = [attachment.file for attachment in task.context]
+    paths = [attachment.file for attachment in task.context if attachment.file]
     uses_any = any(references(path) for path in paths)
     return [source.files for path, source in spec.data.items() if uses_any or path in paths]
 

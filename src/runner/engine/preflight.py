@@ -4,29 +4,16 @@ import asyncio
 from collections.abc import Iterable
 
 from runner.engine.services import Services
-from runner.errors import TaskError, UserError, located
+from runner.errors import UserError, located
 from runner.harness.access import refuse_project
 from runner.harness.providers import api_key
 from runner.harness.sandbox import backend
-from runner.harness.session import Session
+from runner.harness.session import Idle, Session
 from runner.spec.agent import Agent, Sandbox
 from runner.spec.base import digest
 from runner.spec.run import RunSpec
-from runner.store.records import Tokens
-from runner.store.sessionlog import Entry
 
 OPEN_SECONDS = 180
-
-
-class _Silent:
-    def log(self, session_id: str, entries: list[Entry]) -> None:
-        """A trial session says nothing worth keeping."""
-
-    def admit(self, session_id: str) -> None:
-        raise TaskError("a trial session makes no model call")
-
-    def spent(self, session_id: str, tokens: Tokens) -> None:
-        """It is never admitted."""
 
 
 async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
@@ -39,11 +26,13 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
             with located(_place(seat)):
                 api_key(agent.model, agent.names["model"])
             parts = agent.plain(exclude={"names", "persona", "skills", "preload_skills"})
-            trials.setdefault(digest(parts), agent)
+            if digest(parts) not in services.tried:
+                trials.setdefault(digest(parts), agent)
     outcomes = await asyncio.gather(*(try_agent(services, agent) for agent in trials.values()), return_exceptions=True)
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
             raise outcome
+    services.tried.update(trials)
 
 
 def _place(seat: str) -> str:
@@ -70,7 +59,7 @@ def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_s
 
 async def try_agent(services: Services, agent: Agent) -> list[str]:
     """Open a session and close it. Returns the tools that it really has."""
-    session = Session(services.pool, services.connected(agent), services.scratch.folder("trial"), _Silent())
+    session = Session(services.pool, services.connected(agent), services.scratch.folder("trial"), Idle())
     with located(f"plugins={agent.names['plugins']}, model={agent.names['model']}"):
         try:
             await asyncio.wait_for(session.open(), OPEN_SECONDS)

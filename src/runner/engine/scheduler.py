@@ -37,7 +37,7 @@ async def execute(services: Services, batch: Batch, folder: RunFolder, job: Job,
     scope = Scope(Meter(spec.settings.budget, "budget", record.spent, record.seconds))
     recording = find(services.project, spec.replay_of).state if spec.replay_of else None
     run = RunContext(
-        services, batch, scope, folder, spec, graph, _workspaces(services, spec, graph, kept), kept, recording
+        services, batch, scope, folder, spec, graph, _workspaces(services, batch, spec, graph, kept), kept, recording
     )
     folder.append("started", tasks=list(graph.needs), manifest=manifest(spec, services.commit))
     with scope.timed():
@@ -48,9 +48,9 @@ async def execute(services: Services, batch: Batch, folder: RunFolder, job: Job,
     folder.append("finished", status=status, error=error, last=graph.last_tasks)
 
 
-def _workspaces(services: Services, spec: RunSpec, graph: Graph, kept: dict[str, Result]) -> Workspaces:
+def _workspaces(services: Services, batch: Batch, spec: RunSpec, graph: Graph, kept: dict[str, Result]) -> Workspaces:
     if spec.in_place is not None:
-        return InPlaceWorkspace(services, spec, spec.in_place)
+        return InPlaceWorkspace(services, spec, spec.in_place, batch)
     return (
         GitWorkspace(services, spec, list(kept.values()))
         if spec.workspace

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 
 from runner.engine.manifest import git_commit
+from runner.engine.warm import WarmSessions
 from runner.errors import TaskError
 from runner.harness.pool import Pool
 from runner.harness.scratch import Scratch
@@ -27,6 +28,9 @@ class Services:
         self.cache = Cache(project, self.blobs)
         self.scratch = Scratch()
         self.pool = Pool(project, self.blobs, self.scratch)
+        self.warm = WarmSessions()
+        # The agents that have passed the preflight.
+        self.tried: set[str] = set()
         # Session id -> who answers its model calls, in a scripted or replayed run.
         self.responders: dict[str, Responder] = {}
 
@@ -51,6 +55,7 @@ class Services:
         return agent.model_copy(update={"model": model})
 
     async def close(self) -> None:
+        await self.warm.close()
         await self.pool.close()
         if "_standin" in self.__dict__:
             await asyncio.to_thread(self._standin.close)

@@ -79,6 +79,7 @@ class Attempt:
     usage: Usage = field(default_factory=Usage)
     sessions: dict[str, str] = field(default_factory=dict)
     skills_loaded: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
     checks: dict[str, Verdict] = field(default_factory=dict)
     scores: dict[str, Verdict] = field(default_factory=dict)
 

@@ -50,6 +50,19 @@ class Observer(Protocol):
     def spent(self, session_id: str, tokens: Tokens) -> None: ...
 
 
+class Idle:
+    """The observer of a session that no task is using."""
+
+    def log(self, session_id: str, entries: list[Entry]) -> None:
+        """Nothing is said."""
+
+    def admit(self, session_id: str) -> None:
+        raise TaskError("no task is using this session")
+
+    def spent(self, session_id: str, tokens: Tokens) -> None:
+        """No call is admitted."""
+
+
 class Session:
     def __init__(
         self, pool: Pool, agent: Agent, workspace: Path, observer: Observer, tools: Sequence[Tool] = ()
@@ -90,6 +103,10 @@ class Session:
         ]
         settings = opening(self._pool, self.agent, self._confinement)
         self.tool_names = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
+
+    def hand_over(self, observer: Observer, tools: Sequence[Tool]) -> None:
+        """Between turns. The tools must be those that it was opened with, for new handlers."""
+        self.observer, self._tools = observer, {tool.name: tool for tool in tools}
 
     async def turn(self, prompt: str, max_steps: int) -> str:
         """Say something, and wait until the agent and its subagents are done. Returns its last words."""

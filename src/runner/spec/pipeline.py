@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Pos
 
 from runner.limits import TASKS
 from runner.spec.agent import Seat
+from runner.spec.attachment import Attachment
 from runner.spec.base import Duration, Names, Spec, as_list
 
 KINDS = ("prompt", "prompt_file", "run", "call", "approve")
@@ -106,10 +107,6 @@ class Check(Spec):
 
 
 class ItemFile(Spec):
-    file: str
-
-
-class Attachment(Spec):
     file: str
 
 

@@ -9,8 +9,12 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from runner.limits import JOBS
 from runner.spec.agent import Agent, Sandbox
 from runner.spec.base import Duration, Manifest, Names, Spec
+from runner.spec.knowledge import KnowledgeBase
 from runner.spec.pipeline import Pipeline
+from runner.spec.project import NamedProject
 from runner.spec.script import Script
+from runner.spec.serve import Serve
+from runner.spec.sweep import SweepSettings
 
 FORMAT = 1
 
@@ -41,7 +45,7 @@ class Mlflow(Spec):
         return uri
 
 
-class Settings(Spec):
+class Settings(SweepSettings):
     """Top-level keys. They say how a run is carried out, and never what a task sees."""
 
     skill_paths: Names = ()
@@ -51,6 +55,8 @@ class Settings(Spec):
     cache_ttl: Duration = 7 * 86400
     budget: Budget = Field(default_factory=Budget)
     mlflow: Mlflow = Field(default_factory=Mlflow)
+    project: NamedProject | None = None
+    serve: Serve = Field(default_factory=Serve)
 
 
 class Source(Spec):
@@ -86,6 +92,11 @@ class RunSpec(Spec):
     # Module -> hash of its code and of the project's modules that it imports.
     code: dict[str, str] = {}
     script: Script = {}
+    # The named project's bases, and those that a `context` names.
+    knowledge: dict[str, KnowledgeBase] = {}
+    # Unit -> the log of the conversation that it continues. `session` names the lasting session that it is a turn of.
+    history: dict[str, str] = {}
+    session: str | None = None
     # Whether the pipeline came from code, as it does for `ask`, and not from a file.
     inline: bool = False
     # The run that this one repeats or replays. Such a run is not composed again on resume.

@@ -104,6 +104,8 @@ class Result(Record):
     checks: dict[str, Verdict] = {}
     scores: dict[str, Verdict] = {}
     skills_loaded: list[str] = []
+    # The places in knowledge bases that the agent was shown.
+    sources: list[str] = []
     # Role -> session log, from the project's root.
     sessions: dict[str, str] = {}
     usage: Usage = Field(default_factory=Usage)
@@ -148,6 +150,9 @@ class RunRecord(Usage):
     status: Status = "pending"
     error: str | None = None
     scripted: bool = False
+    # The named project and the lasting session that it belongs to.
+    project: str | None = None
+    session: str | None = None
     sweep: str | None = None
     runs: list[str] | None = None
     arm: dict[str, str] = {}
@@ -171,6 +176,11 @@ class RunRecord(Usage):
     @property
     def spent(self) -> Usage:
         return Usage.sum([self, self.judge])
+
+    @property
+    def sources(self) -> list[str]:
+        results = (result for task in self.tasks.values() for result in task.results)
+        return list(dict.fromkeys(source for result in results for source in result.sources))
 
     @property
     def is_open(self) -> bool:

@@ -60,7 +60,7 @@ class ModelCall:
 
 @dataclass
 class Conversation:
-    """A log in the shape that people and traces want. What a fork inherited is left out."""
+    """A log in the shape that people and traces want. What it inherited from a fork or earlier turns is left out."""
 
     id: str
     cwd: str
@@ -70,7 +70,9 @@ class Conversation:
     def read(cls, path: Path) -> "Conversation":
         header, *events = read_lines(path)
         seeds = [index for index, event in enumerate(events) if event["type"] == "session/end-seed"]
-        return cls(header["id"], header.get("cwd", ""), _model_calls(events[seeds[-1] + 1 if seeds else 0 :]))
+        own = [event for event in events[seeds[-1] + 1 if seeds else 0 :] if event["time"] >= header["createdAt"]]
+        models = [e["data"]["header"]["config"]["model"] for e in events if e["type"] == "request/header"]
+        return cls(header["id"], header.get("cwd", ""), _model_calls(own, models[-1] if models else ""))
 
     def transcript(self) -> str:
         parts = []
@@ -91,17 +93,15 @@ def _fenced(text: str) -> str:
     return "\n".join(f"    {line}" for line in text.splitlines() or [""])
 
 
-def _model_calls(events: list[Entry]) -> list[ModelCall]:
+def _model_calls(events: list[Entry], model: str) -> list[ModelCall]:
     calls: list[ModelCall] = []
     tools: dict[str, ToolCall] = {}
     heard: list[tuple[str, str]] = []
-    model, started = "", 0.0
+    started = 0.0
     for event in events:
         kind, data, now = event["type"], event["data"], event["time"] / 1000
         if kind in ("step/start", "compaction/start"):
             started = now
-        elif kind == "request/header":
-            model = data["header"]["config"]["model"]
         elif kind == "system/message":
             heard.append(("system", text_of(data["message"])))
         elif kind == "user/message":

@@ -136,6 +136,8 @@ def _description(spec: RunSpec) -> dict[str, Any]:
     return {
         "name": name or spec.name,
         "pipeline": spec.name,
+        "project": spec.choices.get("project"),
+        "session": spec.session,
         "scripted": spec.scripted,
         "arm": spec.arm,
         "repeat": spec.repeat,

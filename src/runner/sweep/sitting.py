@@ -25,7 +25,7 @@ class Sitting:
     unsynced: dict[str, str] = field(default_factory=dict)
 
     async def start(self, jobs: Sequence[Job], *, sweep: bool) -> RunFolder:
-        async with self._launcher() as launcher:
+        async with self.launcher() as launcher:
             await launcher.check(jobs)
             launch = launcher.create(jobs, sweep=sweep)
             self.top = launch.top
@@ -38,7 +38,7 @@ class Sitting:
     ) -> RunFolder:
         """A run, a sweep, or one job of a sweep. `first` is called once the run is held."""
         top = folder.parent or folder
-        async with self._launcher() as launcher:
+        async with self.launcher() as launcher:
             with top.held():
                 builder, jobs = Builder(self.project), []
                 for each in folder.runs():
@@ -51,7 +51,7 @@ class Sitting:
                 await launcher.run(Launch(top, jobs, resuming=True))
         return top
 
-    def _launcher(self) -> Launcher:
+    def launcher(self) -> Launcher:
         launcher = Launcher(self.project, self.listeners, self.approver)
         self.unsynced = launcher.tracker.failures
         return launcher

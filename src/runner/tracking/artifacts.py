@@ -44,6 +44,8 @@ def log_artifacts(
             generated[f"transcripts/{name.removeprefix('sessions/').removesuffix('.jsonl')}.md"] = Conversation.read(
                 path
             ).transcript()
+    if record.sources:
+        generated["sources.txt"] = "".join(f"{source}\n" for source in record.sources)
     if spec:
         generated[TABLE] = results_table(record)
         manifests = [*spec.agent_files, *(source.files for source in spec.sources if inputs)]

@@ -38,6 +38,8 @@ def tags(record: RunRecord) -> dict[str, str]:
         RUN_TAG: record.id,
         "runner.status": record.status,
         "runner.scripted": str(record.scripted).lower(),
+        "runner.project": record.project,
+        "runner.session": record.session,
         "runner.error": (record.error or "")[:5000],
         "mlflow.source.name": "dsh-runner",
         "mlflow.source.git.commit": record.manifest.get("git_commit"),

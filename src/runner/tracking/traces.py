@@ -32,7 +32,7 @@ class Trace:
         # Equal inputs pair traces across runs, so nothing that a sweep varies may be in them.
         self._inputs = {"task": result.task, **({} if result.key is None else {"item": result.item})}
         self._outputs = {"text": result.text, **({} if result.data is None else {"data": result.data})}
-        attributes = {"prompt": result.prompt, "skills_loaded": result.skills_loaded}
+        attributes = {"prompt": result.prompt, "skills_loaded": result.skills_loaded, "sources": result.sources}
         whole = (self._start, self._end)
         root = self._span(result.unit, "AGENT", None, whole, self._inputs, self._outputs, result.error, attributes)
         for role, conversation in conversations.items():

@@ -99,7 +99,7 @@ class _Upload:
                 tags["mlflow.parentRunId"] = sweep._done.run_id or sweep._create()
             done.experiment_id = sweep._done.experiment_id
         else:
-            default = f"{record.pipeline} (scripted)" if record.scripted else record.pipeline
+            default = (record.project or record.pipeline) + (" (scripted)" if record.scripted else "")
             done.experiment_id = experiment_id(self._target.uri, self._target.experiment or default)
         assert done.experiment_id
         query = f"tags.`{summary.RUN_TAG}` = '{record.id}'"

@@ -53,5 +53,5 @@ def _ask_hydra(project: Project, flags: list[str], overrides: list[str]) -> int:
         composer.compose(overrides)  # for errors in our own words
     verbs = "\n".join(f"  {verb:<9} {what}" for verb, what in VERBS.items())
     extra = [f"hydra.help.footer={quote(verbs)}"] if "--help" in flags else []
-    run_hydra(composer, [*(hydra_argument(composer, each) for each in overrides), *extra, *flags], print)
+    run_hydra(composer, [*(hydra_argument(composer, each) for each in overrides), *extra, *flags], lambda _: None)
     return 0

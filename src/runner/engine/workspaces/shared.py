@@ -4,56 +4,26 @@ import asyncio
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
-from weakref import WeakValueDictionary
 
+from runner.engine.batch import Batch
 from runner.engine.services import Services
 from runner.engine.workspaces.base import Workspaces
 from runner.engine.workspaces.folder import Folder, TrackedFolder, changed
 from runner.engine.workspaces.git import give_history, patch
+from runner.engine.workspaces.turns import Turns
 from runner.spec.run import RunSpec
 from runner.store.files import replacing
 from runner.store.folder import RunFolder
 from runner.store.records import Result
 
 
-class Turns:
-    """Many readers, or one writer."""
-
-    def __init__(self) -> None:
-        self._door = asyncio.Lock()
-        self._readers = 0
-        self._empty = asyncio.Event()
-        self._empty.set()
-
-    @asynccontextmanager
-    async def take(self, *, writes: bool) -> AsyncIterator[None]:
-        async with self._door:
-            if writes:
-                await self._empty.wait()
-                yield
-                return
-            self._readers += 1
-            self._empty.clear()
-        try:
-            yield
-        finally:
-            self._readers -= 1
-            if not self._readers:
-                self._empty.set()
-
-
-# The runs of a sweep that work in one place take turns too.
-_TURNS: WeakValueDictionary[Path, Turns] = WeakValueDictionary()
-
-
 class InPlaceWorkspace(Workspaces):
     cacheable = False
 
-    def __init__(self, services: Services, spec: RunSpec, written: str) -> None:
+    def __init__(self, services: Services, spec: RunSpec, written: str, batch: Batch) -> None:
         super().__init__(services, spec)
         self._folder = Folder(services.project.locate(written).resolve(), services.blobs, services.project.redact)
-        self._turns = _TURNS.setdefault(self._folder.path, Turns())
+        self._turns = batch.turns[self._folder.path]
 
     def fingerprint(self, task: str) -> str:
         return self.spec.in_place or ""

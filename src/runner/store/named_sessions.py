@@ -1,0 +1,76 @@
+"""Lasting sessions. Each is a name and a list of turns, and each turn is a run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from runner.errors import UserError
+from runner.project import Project
+from runner.spec.base import digest
+from runner.spec.run import FORMAT
+from runner.store.files import write_atomically
+from runner.store.folder import RunFolder
+from runner.store.journal import check_format
+from runner.store.records import MAIN_ROLE, Record
+
+# The one task of a turn's run.
+TASK = "ask"
+LONGEST_NAME = 200
+
+
+class NamedSession(Record):
+    format: int = FORMAT
+    name: str
+    # The named project that it belongs to.
+    project: str | None = None
+    # What earlier turns were given. It holds until a later turn says otherwise.
+    overrides: list[str] = []
+    workspace: str | None = None
+    # For a follow-up of a past task: that task's log, and the folder with its outputs.
+    origin_log: str | None = None
+    origin_outputs: str | None = None
+    # DATE/RUN_ID, oldest first.
+    turns: list[str] = []
+
+    def folders(self, project: Project) -> list[RunFolder]:
+        return [RunFolder(project, project.outputs / turn) for turn in self.turns]
+
+    def history(self, project: Project) -> str | None:
+        """The log that holds the conversation so far. A failed turn is no part of it, so it can be asked again."""
+        for turn in reversed(self.turns):
+            folder = RunFolder(project, project.outputs / turn)
+            if not folder.journal.exists():
+                raise UserError(f"the session '{self.name}' has lost its run {turn}. Remove it with `sessions rm`.")
+            result = folder.state.results.get(TASK)
+            if result and result.status in ("succeeded", "interrupted") and MAIN_ROLE in result.sessions:
+                return result.sessions[MAIN_ROLE]
+        return self.origin_log
+
+    def save(self, project: Project) -> None:
+        write_atomically(session_file(project, self.name), project.redact(self.model_dump_json(indent=1)))
+
+
+def session_file(project: Project, name: str) -> Path:
+    """By hash, so that a name is never a path."""
+    if not name.strip() or len(name) > LONGEST_NAME or not name.isprintable():
+        raise UserError(f"a session id is 1 to {LONGEST_NAME} printable characters.")
+    return project.sessions / "named" / f"{digest(name)[:32]}.json"
+
+
+def load_session(project: Project, name: str) -> NamedSession | None:
+    path = session_file(project, name)
+    return _read(path) if path.exists() else None
+
+
+def all_sessions(project: Project) -> Iterator[NamedSession]:
+    return map(_read, (project.sessions / "named").glob("*.json"))
+
+
+def _read(path: Path) -> NamedSession:
+    try:
+        session = NamedSession.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise UserError(f"{path} is damaged. Restore it, or remove it.") from error
+    check_format(session.format, path)
+    return session
