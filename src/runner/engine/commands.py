@@ -104,7 +104,13 @@ async def call_function(attempt: Attempt, target: str, arguments: Any, offered: 
     """The project's own code, unconfined. Of `offered` it gets what its signature names."""
     roots = [str(root) for root in attempt.run.services.project.roots]
     request = json.dumps({"target": target, "roots": roots, "arguments": arguments, "offered": offered or {}})
-    done = await _spawn(attempt, [sys.executable, "-B", "-P", str(CALL_WORKER)], dict(os.environ), request.encode())
+    about_run = {
+        "RUNNER_PROJECT_ROOT": roots[0],
+        "RUNNER_PROJECT": attempt.run.spec.choices.get("project", ""),
+        "RUNNER_RUN_ID": attempt.run.folder.id,
+    }
+    argv = [sys.executable, "-B", "-P", str(CALL_WORKER)]
+    done = await _spawn(attempt, argv, {**os.environ, **about_run}, request.encode())
     reply = done.data
     if not isinstance(reply, dict):
         raise TaskError(f"{target} ended its process with {done.complaint}")

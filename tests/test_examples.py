@@ -1,0 +1,53 @@
+"""The shipped pipelines, with model=demo."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from support import artifact, statuses
+
+from runner.project import SHIPPED
+
+
+def example(project, name, *args, code=0):
+    return project.cli(f"pipeline={name}", "model=demo", *args, "--json", code=code).json
+
+
+def test_report_writes_a_report_from_computed_figures(project):
+    record = example(project, "report", "inputs.topic=三月评测")
+    report = artifact(record, "write/report.md")
+    assert report.startswith("# 三月评测") and "| atlas-large | 24 | 0 |" in report
+    assert record["scripted"] and record["tasks"]["write"]["results"][0]["skills_loaded"] == ["report-style"]
+    assert (project.root / "sessions" / record["id"] / "write/1.jsonl").is_file()
+    assert (Path(record["dir"]) / ".hydra/config.yaml").is_file()
+    assert "succeeded" in (Path(record["dir"]) / "graph.svg").read_text()
+
+
+def test_review_fans_out_and_joins(project):
+    record = example(project, "review")
+    assert [result["key"] for result in record["tasks"]["review"]["results"]] == ["billing", "mailer", "search"]
+    assert "1. billing. Scripted review, quoting the notes: Charges cards" in artifact(record, "rank/risks.md")
+
+
+def test_explain_is_revised_until_the_judge_passes_it(project):
+    record = example(project, "explain")
+    assert "For example" in artifact(record, "write/explanation.md")
+    assert record["scores"] == {"clarity": 0.9} and record["judge"]["calls"] == 3
+
+
+def test_evaluate_scores_a_dataset(project):
+    assert example(project, "evaluate")["scores"] == {"correct": 5 / 6}
+
+
+def test_fix_leaves_a_patch_that_applies_and_passes(project, tmp_path):
+    record = example(project, "fix")
+    copy = shutil.copytree(SHIPPED / "pipelines/data/shop", tmp_path / "shop")
+    subprocess.run(["git", "apply", f"{record['dir']}/artifacts/changes.patch"], cwd=copy, check=True)
+    tested = subprocess.run([sys.executable, "-m", "unittest"], cwd=copy, capture_output=True, text=True, check=True)
+    assert "Ran 2 tests" in tested.stderr
+
+
+def test_announce_waits_for_approval(project):
+    assert statuses(example(project, "announce", code=3))["sign-off"] == "waiting"
+    assert "Scripted" in artifact(project.cli("approve", "last", "sign-off", "--json").json, "publish/notice.txt")

@@ -1,0 +1,71 @@
+"""What a person sees and answers, on a real pseudo-terminal and without one."""
+
+import os
+import pty
+import re
+import select
+
+from support import bash, statuses
+
+ASKING = {
+    "draft": {"run": ["echo", "v1"]},
+    "gate": {"approve": "Ship {{ tasks.draft.text }}?"},
+    "ship": {"run": ["echo", "shipped: {{ tasks.gate.text }}"]},
+}
+
+
+def on_terminal(project, *args, answers=None):
+    ours, theirs = pty.openpty()
+    process = project.start(*args, stdin=theirs, stdout=theirs, stderr=theirs, env={"TERM": "xterm", "COLUMNS": "120"})
+    os.close(theirs)
+    screen, answers = b"", dict(answers or {})
+    try:
+        while select.select([ours], [], [], 120)[0]:
+            screen += os.read(ours, 65536)
+            for question in [question for question in answers if question.encode() in screen]:
+                os.write(ours, answers.pop(question).encode())
+    except OSError:  # the other end has closed
+        pass
+    os.close(ours)
+    return process.wait(), screen.decode()
+
+
+def test_a_terminal_shows_each_tasks_state_and_tool(project):
+    project.pipeline({"work": {"prompt": "go"}}, {"work": [bash("sleep 1.5"), {"text": "[bold]Done\x1b]0;title\x07"}]})
+    code, screen = on_terminal(project, "pipeline=p", "model=demo")
+    plain = re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", screen)
+    assert code == 0 and re.search(r"work +running +bash +[\d,]+ +\$0.00", plain)
+    assert "[bold]Done" in plain and "\x1b]0;" not in screen
+
+
+def test_piped_output_is_the_result_alone_with_plain_progress(project):
+    project.pipeline({"work": {"prompt": "go"}}, {"work": [{"text": "The answer."}]})
+    done = project.cli("pipeline=p", "model=demo")
+    assert (
+        done.out == "The answer.\n"
+        and "work succeeded" in done.err
+        and "scripted" in done.err
+        and "\x1b" not in done.err
+    )
+
+
+def test_approval_is_asked_on_a_terminal(project):
+    project.pipeline(ASKING)
+    code, screen = on_terminal(project, "pipeline=p", answers={"Approve?": "maybe\ny 可以\n"})
+    assert code == 0 and "Ship v1?" in screen and "shipped: 可以" in screen
+
+
+def test_without_a_terminal_the_run_waits_and_can_be_rejected_or_approved(project):
+    project.pipeline(ASKING)
+    assert "approve" in project.cli("pipeline=p", code=3).err
+    assert "Did you mean 'gate'" in project.cli("approve", "last", "gat", code=2).err
+    rejected = project.cli("approve", "last", "gate", "--reject", "--comment", "not yet", "--json", code=1).json
+    assert statuses(rejected)["ship"] == "skipped" and rejected["tasks"]["gate"]["error"] == "rejected: not yet"
+    assert project.cli("approve", "last", "gate", "--comment", "now").out == "shipped: now\n"
+
+
+def test_an_approval_does_not_cover_work_that_has_changed_since(project):
+    project.pipeline(ASKING)
+    project.cli("pipeline=p", code=3)
+    project.pipeline({**ASKING, "draft": {"run": ["echo", "v2"]}})
+    assert "Ship v2?" in project.cli("approve", "last", "gate", code=3).err

@@ -1,0 +1,105 @@
+"""Which files a task starts with, and what is kept of those that it leaves."""
+
+import subprocess
+from pathlib import Path
+
+from support import artifact
+
+
+def sh(command, **keys):
+    return {"run": ["sh", "-c", command], **keys}
+
+
+def git(folder, *args):
+    command = ["git", "-c", "user.name=n", "-c", "user.email=e@x", *args]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def test_a_task_has_the_files_and_what_its_ancestors_left(project):
+    project.write("data/in.txt", "0")
+    project.write("data/gone.txt", "0")
+    project.pipeline(
+        {
+            "a": sh("echo a >> d/in.txt; rm d/gone.txt; echo a > a.txt; chmod +x a.txt"),
+            "left": sh("echo left >> d/in.txt", needs=["a"]),
+            "right": sh("mkdir 空; cat d/in.txt", needs=["a"]),
+            "stranger": sh("ls"),
+            "join": sh(
+                "test -x a.txt && test -d 空 && ls d && cat d/in.txt",
+                needs=["left", "right", "a"],
+                outputs=["d", "*.txt"],
+            ),
+        },
+        files={"d": "data"},
+    )
+    record = project.run()
+    assert [record["tasks"][name]["text"] for name in ("right", "stranger", "join")] == ["0a", "d", "in.txt\n0a\nleft"]
+    assert artifact(record, "join/a.txt") == "a\n" and (project.root / "data/in.txt").read_text() == "0"
+
+
+def test_branches_that_disagree_on_a_file_cannot_join(project):
+    branches = {"left": sh("echo 1 > f; echo s > same"), "right": sh("echo 2 > f; echo s > same")}
+    project.pipeline({**branches, "join": sh("true", needs=["left", "right"])})
+    assert "'left' and 'right' left different versions of f." in project.run(code=1)["tasks"]["join"]["error"]
+
+
+def test_files_leave_out_secrets_records_and_environments(project):
+    for name in (".env", "sub/.env.local", ".env.example", "venv/pyvenv.cfg", "sessions/x", "outputs/x", "keep.txt"):
+        project.write(name, "A=1")
+    (project.root / "sneaky").symlink_to(".env")
+    project.pipeline({"a": sh("find . -type f -o -type l | sort")}, files={".": "."})
+    assert project.run()["result"].split() == [
+        "./.env.example",
+        "./conf/config.yaml",
+        "./keep.txt",
+        "./pipelines/p.yaml",
+    ]
+    project.pipeline({"a": sh("true")}, files={"x": "sneaky"})
+    assert "never given to a task" in project.cli("pipeline=p", code=2).err
+
+
+def test_a_git_run_leaves_the_checkout_alone_and_a_patch_that_applies(project, tmp_path):
+    repo = tmp_path / "repo"
+    for name, content in {"a.txt": b"one\r\n", "old.txt": b"old\n", ".gitignore": b"*.log\n"}.items():
+        project.write(f"../repo/{name}", content)
+    git(repo, "init", "-q")
+    git(repo, "add", ".")
+    git(repo, "commit", "-qm", "first")
+    (repo / "old.txt").write_text("uncommitted\n")
+    before = {path: path.read_bytes() for path in repo.rglob("*") if path.is_file()}
+    edit = "printf 'two\\r\\n' >> a.txt; cat old.txt; rm old.txt; printf '\\0\\1' > 新.bin; echo x > junk.log"
+    tamper = f"git log --format=%s; git commit -qam mine; git config core.fsmonitor 'touch {tmp_path}/ran'"
+    project.pipeline(
+        {
+            "edit": sh(f"{edit}; {tamper}"),
+            "flaky": sh("echo half > half.txt; false"),
+            **{f"count-{n}": sh("n=$(cat n 2>/dev/null || echo 0); sleep 0.1; echo $((n + 1)) > n") for n in range(3)},
+        },
+        workspace={"git": str(repo)},
+    )
+    record = project.run(code=1)
+
+    assert record["tasks"]["edit"]["text"] == "uncommitted\nfirst" and not (tmp_path / "ran").exists()
+    assert before == {path: path.read_bytes() for path in repo.rglob("*") if path.is_file()}
+    git(repo, "apply", str(Path(record["dir"], "artifacts/changes.patch")))
+    files = {path.name: path.read_bytes() for path in repo.iterdir() if path.is_file()}
+    assert files == {"a.txt": b"one\r\ntwo\r\n", "新.bin": b"\0\1", "n": b"3\n", ".gitignore": b"*.log\n"}
+
+
+def test_a_resumed_git_run_keeps_finished_changes_and_redoes_edited_ones(project):
+    project.write("repo/f", "0\n")
+    tasks = {"a": sh("echo a >> f"), "b": sh("echo b >> f", needs=["a"]), "c": sh("echo bad >> f; false", needs=["b"])}
+    project.pipeline(tasks, workspace={"git": "repo"})
+    project.run(code=1)
+    project.pipeline(
+        {**tasks, "b": sh("echo B >> f", needs=["a"]), "c": sh("cat f", needs=["b"])}, workspace={"git": "repo"}
+    )
+    assert project.cli("resume", "last").out == "0\na\nB\n"
+    assert [e["task"] for e in project.events() if e["type"] == "attempt"] == ["a", "b", "c", "b", "c"]
+
+
+def test_a_path_workspace_works_in_place(project):
+    project.write("notes/n.txt", "1\n")
+    project.pipeline({"a": sh("echo 2 >> n.txt", outputs=["n.txt"], cache=True)}, workspace={"path": "notes"})
+    project.run("cache=always")
+    assert artifact(project.run("cache=always"), "a/n.txt") == (project.root / "notes/n.txt").read_text() == "1\n2\n2\n"
