@@ -1,73 +1,126 @@
 """Statistics for the `report` pipeline: every measure, for each group and each breakdown."""
 
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from math import sqrt
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from pipelines.figures import read_column
+from pipelines.figures import decimal_mark, read_column
 from runner.errors import UserError, unknown
 from runner.limits import DATA_BYTES
-from runner.tables import parse_csv
+from runner.tables import parse_csv, summary_label
 from runner.text import read_text
 
-GROUP = re.compile(r"model|system|variant|method|agent|persona|模型|系统|方案|方法", re.IGNORECASE)
-IDENTIFIER = re.compile(r"(^|[_\s])(id|no|index|seed|year)$|^#$|编号|序号|年份", re.IGNORECASE)
-TOTAL = re.compile(r"(grand )?total|average|mean|合计|总计|平均值?", re.IGNORECASE)
+# What a column's title says that it holds.
+GROUP = re.compile(r"(?i)(model|system|variant|method|agent|persona|模型|系统|方案|方法)[_ ]?(name|id|version|名称?|版本)?")
+METRIC = re.compile(r"(?i)(metric|measure|variable|指标)[_ ]?(name|名称?)?")
+IDENTIFIER = re.compile(
+    r"[a-z]I[dD]$|(?i:(^|[_ ])(id|no|idx|index|seed|year|date|timestamp)$|^(#|run|repeat|trial)$|编号|序号|年份|日期)"
+)
+WORDING = re.compile(
+    r"(?i)(\w+[_ ])?(question|answer|expected|prediction|response|reference|gold|target)|.*(问题|题目|答案|回答)"
+)
 MOST_GROUPS, MOST_LEVELS, MOST_BREAKDOWNS, MOST_MEASURES = 200, 12, 3, 40
 # Student's t for a 95% interval, for 1 to 9 degrees of freedom.
 SMALL_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
 
-Column = list[float | None]
+Columns = dict[str, list[str]]
+# Row -> its value, for the rows that a measure applies to.
+Measure = dict[int, float | None]
 
 
 def summarise(workspace: Path, file: str, group_by: str = "", name: str = "") -> dict[str, Any]:
     name = name or file
-    if Path(name).suffix.lower() in (".xlsx", ".xls", ".json", ".jsonl"):
-        raise UserError(f"{name} is not a CSV file. Save it as CSV.")
-    rows = parse_csv(read_text(workspace / file, DATA_BYTES, name), name)
-    if rows and TOTAL.fullmatch(next(cell for cell in rows[-1].values() if cell).rstrip(":：")):
-        rows.pop()
-    if not rows:
-        raise UserError(f"{name} has a header and no data.")
-    columns = {title: [row[title] for row in rows] for title in rows[0]}
+    columns, left_out = _read(workspace / file, name)
     if group_by and group_by not in columns:
         raise UserError(f"inputs.group_by: {unknown('column', group_by, columns)}")
+    rows = len(next(iter(columns.values())))
+    group_by = group_by or next(filter(GROUP.fullmatch, columns), "")
     candidates = [title for title in columns if title != group_by and not IDENTIFIER.search(title)]
-    measures = {title: values for title in candidates if (values := read_column(columns[title], title, name))}
-    if not 0 < len(measures) <= MOST_MEASURES:
-        raise UserError(f"{name} has {len(measures)} columns of numbers or pass/fail. It needs 1 to {MOST_MEASURES}.")
-    labels = [title for title in columns if title not in measures and any(columns[title])]
-    group_by = group_by or _group_column(labels, columns)
-    groups = columns[group_by] if group_by else ["all"] * len(rows)
+    measures, used = _measures({title: columns[title] for title in candidates}, name)
+    labels = {title: _spelled_alike(columns[title]) for title in columns if title not in used}
+    few = [title for title in candidates if title in labels and not WORDING.fullmatch(title)]
+    few = [title for title in few if 1 < len(set(labels[title])) <= (MOST_GROUPS if title == "name" else MOST_LEVELS)]
+    group_by = group_by or next(iter([*filter(GROUP.search, few), *few]), "")
+    groups = labels[group_by] if group_by else ["all"] * rows
     if len(set(groups)) > MOST_GROUPS:
         raise UserError(f"{name}: '{group_by}' has over {MOST_GROUPS} values. Name another column in inputs.group_by.")
-    breakdowns = [t for t in labels if t != group_by and t in candidates and 1 < len(set(columns[t])) <= MOST_LEVELS]
+    breakdowns = [t for t in few if t != group_by and len(set(labels[t])) <= MOST_LEVELS][:MOST_BREAKDOWNS]
+    left_out += [f"the column '{title}'" for title in labels if title not in (group_by, *breakdowns)]
     overall = {title: _by(groups, values) for title, values in measures.items()}
-    tables = [f"{len(rows)} rows, grouped by {group_by or 'nothing'}.\n"]
+    unused = f" Not used: {', '.join(left_out)}." if left_out else ""
+    tables = [f"{rows} rows, grouped by {group_by or 'nothing'}.{unused}\n"]
     tables += [_overall_table(title, group_by, stats) for title, stats in overall.items()]
-    for label in breakdowns[:MOST_BREAKDOWNS]:
-        tables += [_breakdown_table(title, label, groups, columns[label], values) for title, values in measures.items()]
+    for label in breakdowns:
+        tables += [_breakdown_table(title, label, groups, labels[label], values) for title, values in measures.items()]
     (workspace / "stats.md").write_text("\n".join(tables), encoding="utf-8")
-    return {"rows": len(rows), "group_by": group_by, "measures": overall, "tables": "\n".join(tables)}
+    return {"rows": rows, "group_by": group_by, "measures": overall, "tables": "\n".join(tables)}
 
 
-def _group_column(labels: list[str], columns: dict[str, list[str]]) -> str:
-    named = [title for title in labels if GROUP.search(title)]
-    few = [title for title in labels if not IDENTIFIER.search(title) and len(set(columns[title])) <= MOST_LEVELS]
-    return next(iter(named + few), "")
+def _read(path: Path, name: str) -> tuple[Columns, list[str]]:
+    """The table's columns, and the rows at its foot that were left out."""
+    if Path(name).suffix.lower() in (".xlsx", ".xls", ".json", ".jsonl"):
+        raise UserError(f"{name} is not a CSV file. Save it as CSV.")
+    rows, left_out = parse_csv(read_text(path, DATA_BYTES, name), name), []
+    while label := summary_label(rows):
+        left_out.append(f"the row '{label}'")
+        rows.pop()
+    return {title: [row[title] for row in rows] for title in rows[0]}, left_out
 
 
-def _by(keys: list[Any], values: Column) -> dict[Any, dict[str, Any]]:
-    grouped: dict[Any, Column] = defaultdict(list)
-    for key, value in zip(keys, values, strict=True):
-        grouped[key].append(value)
+def _measures(columns: Columns, name: str) -> tuple[dict[str, Measure], list[str]]:
+    """The measures, and the columns that they come from. In long form, one column names each row's measure."""
+    metric = next(filter(METRIC.fullmatch, columns), None)
+    titles = [title for title in columns if title != metric and not _is_wording(title, columns[title])]
+    mark = decimal_mark(cell for title in titles for cell in columns[title])
+    parts: dict[str, list[int]] = defaultdict(list)
+    for row, part in enumerate(_spelled_alike(columns[metric]) if metric else ()):
+        parts[part].append(row)
+    found: dict[str, dict[str, Measure]] = defaultdict(dict)
+    for title in titles:
+        for part, rows in (parts or {"": list(range(len(columns[title])))}).items():
+            cells, where = [columns[title][row] for row in rows], f"{name}, among its '{part}' rows" if part else name
+            if values := read_column(cells, title, where, mark):
+                found[title][part] = dict(zip(rows, values, strict=True))
+    measures = {
+        part if part and len(found) == 1 else f"{part} {title}".strip(): values
+        for title in found
+        for part, values in found[title].items()
+    }
+    if not 0 < len(measures) <= MOST_MEASURES:
+        raise UserError(
+            f"{name} has {len(measures)} columns of numbers or pass/fail among {list(columns)[:20]}. "
+            f"It needs 1 to {MOST_MEASURES}, with commas, semicolons or tabs between the columns."
+        )
+    return measures, [*found, *([metric] if metric else [])]
+
+
+def _is_wording(title: str, cells: list[str]) -> bool:
+    """An answer is often a number, and its mean says nothing. `correct_answer` may also hold pass/fail."""
+    return bool(WORDING.fullmatch(title)) and not {cell.lower() for cell in cells} <= {"", "0", "1", "true", "false"}
+
+
+def _spelled_alike(cells: list[str]) -> list[str]:
+    """Labels that differ only in case, width, spacing or a full stop get their most common spelling."""
+    first: dict[str, str] = {}
+    usual = {
+        cell: first.setdefault(" ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(".。"), cell)
+        for cell, _ in Counter(cells).most_common()
+    }
+    return [usual[cell] for cell in cells]
+
+
+def _by(keys: list[Any], values: Measure) -> dict[Any, dict[str, Any]]:
+    grouped: dict[Any, list[float | None]] = defaultdict(list)
+    for row, value in values.items():
+        grouped[keys[row]].append(value)
     return {key: _describe(grouped[key]) for key in sorted(grouped)}
 
 
-def _describe(column: Column) -> dict[str, Any]:
+def _describe(column: list[float | None]) -> dict[str, Any]:
     values = [value for value in column if value is not None]
     n, mean = len(values), fmean(values) if values else 0.0
     stats = {"n": n, "missing": len(column) - n} | dict.fromkeys(["mean", "margin", "median", "min", "max"])
@@ -95,7 +148,7 @@ def _overall_table(title: str, group_by: str, stats: dict[str, dict[str, Any]]) 
     return _table(title, [header, *([group, *figures.values()] for group, figures in stats.items())])
 
 
-def _breakdown_table(title: str, label: str, groups: list[str], levels: list[str], values: Column) -> str:
+def _breakdown_table(title: str, label: str, groups: list[str], levels: list[str], values: Measure) -> str:
     stats, names = _by(list(zip(groups, levels, strict=True)), values), sorted(set(levels))
 
     def mean(group: str, level: str) -> str | None:

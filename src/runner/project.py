@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,7 +87,9 @@ def _read_dotenv(path: Path) -> dict[str, str]:
         return {}
     text = read_text(path)
     for line in parse_stream(io.StringIO(text)):
-        if line.error or (line.key and (line.value is None or not line.key.isascii())):
+        if line.error or (line.key and (line.value is None or not re.fullmatch(r"[\w.-]+", line.key, re.ASCII))):
             blank = len(line.original.string) - len(line.original.string.lstrip("\n"))
             raise UserError(f".env, line {line.original.line + blank}: write it as NAME=value, with plain quotes.")
-    return {name: value for name, value in dotenv_values(stream=io.StringIO(text)).items() if value}
+    values = dotenv_values(stream=io.StringIO(text))
+    # As UTF-8 whatever the locale, which in a container may be ASCII.
+    return {name: os.fsdecode(value.encode(errors="surrogateescape")) for name, value in values.items() if value}

@@ -15,14 +15,16 @@ from runner.text import read_text
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 200
+NOT_JSON = "JSON has double quotes, and no comments, trailing commas or Markdown fences."
+SUMMARY = re.compile(r"((grand )?total|sum|average|avg|mean|合计|总计|平均[值分]?)[:：]?", re.IGNORECASE)
 
 
 def read_rows(path: Path, name: str | None = None) -> list[Any]:
     """The file's rows. `name` gives the format by its ending, and stands for the file in errors."""
     name = name or path.name
     parsers = {
-        ".csv": parse_csv,
-        ".tsv": parse_csv,
+        ".csv": _csv_items,
+        ".tsv": _csv_items,
         ".json": _parse_json,
         ".jsonl": _parse_jsonl,
         ".ndjson": _parse_jsonl,
@@ -30,7 +32,26 @@ def read_rows(path: Path, name: str | None = None) -> list[Any]:
     parse = parsers.get(Path(name).suffix.lower())
     if parse is None:
         raise UserError(f"{name}: cannot read this kind of file as rows. Save it as {', '.join(parsers)}.")
-    return list(parse(read_text(path, DATA_BYTES, name), name))
+    text = read_text(path, DATA_BYTES, name)
+    if not text.strip():
+        raise UserError(f"{name} is empty. It needs at least one item.")
+    return list(parse(text, name))
+
+
+def summary_label(rows: list[dict[str, str]]) -> str | None:
+    """The word that opens the last row, if that row sums up the others: the word is new, and only figures follow."""
+    label, *rest = [cell for cell in rows[-1].values() if cell]
+    only_figures = rest and all(re.search(r"\d|^-$", cell) for cell in rest)
+    if len(rows) > 1 and SUMMARY.fullmatch(label) and only_figures:
+        return None if any(label in row.values() for row in rows[:-1]) else label
+    return None
+
+
+def _csv_items(text: str, name: str) -> list[dict[str, str]]:
+    rows = parse_csv(text, name)
+    if label := summary_label(rows):
+        raise UserError(f"{name}: the last row, '{label}', looks like a summary. Delete it, or move an item up.")
+    return rows
 
 
 def parse_csv(text: str, name: str) -> list[dict[str, str]]:
@@ -43,23 +64,30 @@ def parse_csv(text: str, name: str) -> list[dict[str, str]]:
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(cell.strip() for cell in row)]
     if not rows:
         raise UserError(f"{name} is empty. It needs a header row and data.")
+    if rows[0][1][0].startswith("```"):
+        raise UserError(f"{name}, line {rows[0][0]}: remove the Markdown fence (```) around the table.")
     _refuse_open_quote(text, delimiter, name)
     start = _header_index([row for _, row in rows[:SAMPLE_ROWS]])
-    header = rows[start][1]
+    header_line, header = rows[start]
     columns = [(index, title) for index, title in enumerate(header) if title]
+    # pandas and R write the index as an untitled first column. Row numbers say nothing, and names do.
+    if not header[0] and any(row[0] and not row[0].isdigit() for _, row in rows[start + 1 :]):
+        columns.insert(0, (0, "name"))
     if repeated := [title for title, count in Counter(title for _, title in columns).items() if count > 1]:
-        raise UserError(f"{name}, line {rows[start][0]}: the column '{repeated[0]}' appears twice. Rename one.")
+        raise UserError(f"{name}, line {header_line}: the column '{repeated[0]}' appears twice. Rename one.")
     records = []
     for line, row in rows[start + 1 :]:
-        # An untitled first column is the row number that pandas and R write.
         stray = any(cell and (index >= len(header) or not header[index]) for index, cell in enumerate(row) if index)
         if stray or len(row) <= columns[-1][0]:
             raise UserError(
-                f"{name}, line {line}: this row does not fit the header's {len(columns)} columns. "
-                f"Quote values that hold {delimiter!r}, give every column a title, and remove notes from the table."
+                f"{name}, line {line}: this row does not fit the {len(columns)} titles on line {header_line}. Use one "
+                f"header row that titles every column, quote values that hold {delimiter!r}, and remove notes."
             )
-        if row != header:
+        repeats_header = row == header and len(columns) > 1  # as in files that were joined
+        if not repeats_header and any(row[index] for index, _ in columns):
             records.append({title: row[index] for index, title in columns})
+    if not records:
+        raise UserError(f"{name} has a header and no data.")
     return records
 
 
@@ -73,6 +101,8 @@ def _fit(text: str, delimiter: str) -> tuple[int, int]:
 
 def _header_index(rows: list[list[str]]) -> int:
     """The first row that fills more than one cell: a title fills one."""
+    if len(rows[0]) == 2 and not rows[0][0]:  # one column beside an index
+        return 0
     filled = [sum(map(bool, row)) for row in rows]
     is_table = Counter(map(len, rows)).most_common(1)[0][0] > 1
     return next((index for index, count in enumerate(filled[:-1]) if count > 1), 0) if is_table else 0
@@ -90,11 +120,29 @@ def _refuse_open_quote(text: str, delimiter: str, name: str) -> None:
         ) from error
 
 
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' appears twice")
+    return found
+
+
+# Python and pandas write NaN for a missing number.
+_JSON = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=lambda _: None)
+
+
+def _loads(text: str) -> Any:
+    try:
+        return _JSON.decode(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def _parse_json(text: str, name: str) -> list[Any]:
     try:
-        rows = json.loads(text)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UserError(f"{name} is not valid JSON: {error}. For one value a line, name the file .jsonl.") from error
+        rows = _loads(text)
+    except ValueError as error:
+        hint = "For one value a line, name the file .jsonl." if "Extra data" in str(error) else NOT_JSON
+        raise UserError(f"{name} is not valid JSON: {error}. {hint}") from error
     if not isinstance(rows, list):
         raise UserError(f"{name} must hold a JSON list of items.")
     return rows
@@ -104,6 +152,11 @@ def _parse_jsonl(text: str, name: str) -> list[Any]:
     import jsonlines
 
     try:
-        return list(jsonlines.Reader(text.split("\n")).iter(skip_empty=True, allow_none=True))
+        rows = list(jsonlines.Reader(text.split("\n"), loads=_loads).iter(skip_empty=True, allow_none=True))
     except jsonlines.InvalidLineError as error:
-        raise UserError(f"{name}, line {error.lineno}: not valid JSON. Write one whole JSON value a line.") from error
+        cause = getattr(error.__cause__, "msg", error.__cause__)
+        hint = "For one list, name the file .json." if str(error.line).startswith("[") else NOT_JSON
+        raise UserError(f"{name}, line {error.lineno}: not one whole JSON value ({cause}). {hint}") from error
+    if len(rows) == 1 and isinstance(rows[0], list):
+        raise UserError(f"{name} holds one list, not an item a line. Name the file .json.")
+    return rows

@@ -7,10 +7,16 @@ from typing import Any, ClassVar
 import yaml
 
 from runner.errors import UserError
-from runner.limits import YAML_DEPTH, YAML_NODES
+from runner.limits import CONFIG_BYTES, MB, YAML_DEPTH, YAML_NODES
 from runner.text import read_text
 
 _MERGE = "tag:yaml.org,2002:merge"
+_HINTS = {
+    r" *[\t\u00a0\u3000]": "Indent with plain spaces, not tabs or wide spaces.",
+    r" *[\w-]+:[\u00a0\u3000]": "Put a plain space after the colon, not a no-break or wide one.",
+    r" *[\w-]+：": "Write ': ' after a key, not '：'.",
+    r"```": "Remove the Markdown fence (```) around it.",
+}
 
 
 class _Loader(yaml.CSafeLoader):
@@ -29,6 +35,9 @@ for _tag, _pattern, _first in [
     ("merge", r"<<", "<"),
 ]:
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_first))
+# Config is stored as JSON, which has none of these.
+for _tag in ("binary", "timestamp", "set", "omap", "pairs"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_undefined)
 # Cordis writes JavaScript expressions with this tag, and reads them back in this form.
 _Loader.add_constructor("tag:yaml.org,2002:js", lambda _, node: {"__jsExpr": node.value})
 
@@ -48,9 +57,12 @@ def parse_yaml(text: str, source: object) -> Any:
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        hint = _hint("".join(text.split("\n")[line : line + 1]))
+        hint = _hint(text.split("\n")[max(0, line - 2) : line + 1])
         raise UserError(f"{source}, line {line + 1}: not valid YAML ({error.problem}). {hint}") from error
-    except (yaml.YAMLError, ValueError) as error:
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n")
+        raise UserError(f"{source}, line {line + 1}: remove the control character U+{error.character:04X}.") from error
+    except (yaml.YAMLError, ValueError, KeyError) as error:
         raise UserError(f"{source}: not valid YAML ({error}).") from error
 
 
@@ -58,12 +70,10 @@ def dump_yaml(value: Any) -> str:
     return yaml.dump(value, Dumper=yaml.CSafeDumper, allow_unicode=True, sort_keys=False)
 
 
-def _hint(line: str) -> str:
-    if re.match(r" *[\t\u00a0\u3000]", line):
-        return "Indent with plain spaces, not tabs or wide spaces."
-    if "：" in line:
-        return "Write ': ' after a key, not '：'."
-    return "Check the indentation, and quote values that hold ': ' or start with '{{'."
+def _hint(lines: list[str]) -> str:
+    """The parser often notices a mistake a line or two after it."""
+    found = (hint for line in reversed(lines) for pattern, hint in _HINTS.items() if re.match(pattern, line))
+    return next(found, "Check the indentation, and quote values that hold ': ' or start with '{{'.")
 
 
 def _check_depth(text: str, source: object) -> None:
@@ -71,14 +81,23 @@ def _check_depth(text: str, source: object) -> None:
     depth = 0
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > YAML_DEPTH:
-            raise UserError(f"{source} is nested deeper than the limit of {YAML_DEPTH} levels.")
+        _refuse_depth(depth, source)
+
+
+def _refuse_depth(depth: int, source: object) -> None:
+    if depth > YAML_DEPTH:
+        raise UserError(f"{source} is nested deeper than the limit of {YAML_DEPTH} levels.")
 
 
 def _check_nodes(root: yaml.Node, source: object) -> None:
-    pending, count = [root], 1
+    """With aliases expanded."""
+    pending, count, size = [(root, 0)], 1, 0
     while pending:
-        node = pending.pop()
+        node, depth = pending.pop()
+        _refuse_depth(depth, source)
+        size += len(node.value)
+        if size > CONFIG_BYTES:
+            raise UserError(f"{source} is over the limit of {CONFIG_BYTES // MB} MB once aliases are expanded.")
         children: list[yaml.Node] = node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):
             _check_keys([key for key, _ in node.value], source)
@@ -86,7 +105,7 @@ def _check_nodes(root: yaml.Node, source: object) -> None:
         count += len(children)
         if count > YAML_NODES:
             raise UserError(f"{source} has over {YAML_NODES:,} values once aliases are expanded, which is the limit.")
-        pending += children
+        pending += [(child, depth + 1) for child in children]
 
 
 def _check_keys(keys: list[yaml.Node], source: object) -> None:

@@ -36,8 +36,8 @@ def bind_inputs(config: Config) -> dict[str, Any]:
         values[name] = {**default, **given[name]} if _both_dicts(default, given.get(name)) else given.get(name, default)
         if override := typed.get(name):
             value = override.as_text if kinds[name] is str else override.value
-            if kinds[name] is list and not isinstance(value, list):
-                value = [part.strip() for part in override.as_text.split(",") if part.strip()]
+            if kinds[name] is list and not isinstance(value, list | None):
+                value = override.as_list
             values[name] = escape(value)
         if values[name] == REQUIRED and name not in (*typed, *given):
             raise UserError(f"{file}: inputs.{name} is required. Add inputs.{name}=VALUE to the command.")

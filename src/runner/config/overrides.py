@@ -1,10 +1,13 @@
 """Command-line overrides as people type them. Hydra's lists, quotes and sweeps keep their meaning."""
 
+import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import islice
+from numbers import Number
 from typing import Any
 
 from hydra.core.override_parser import types as parsed
@@ -17,7 +20,9 @@ from runner.limits import JOBS
 _OVERRIDE = re.compile(r"(\+\+|\+|~|)([\w.@/:-]+)(?:=(.*))?", re.DOTALL)
 _QUOTED = r"""'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\""""
 _SWEEP_FUNCTION = re.compile(r"(range|choice|glob|interval|sort|shuffle|tag|int|float|str|bool)\(.*\)", re.DOTALL)
-_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?")
+# Only with a signed exponent: 12e3 may be the start of a hash.
+_SCIENTIFIC = re.compile(r"-?\d+(\.\d+)?[eE][-+]\d{1,2}")
 _WORDS = {"null": None, "true": True, "false": False}
 
 
@@ -55,9 +60,23 @@ class Override:
             return _WORDS[text.lower()]
         if _NUMBER.fullmatch(text) and str(number := float(text) if "." in text else int(text)) == text:
             return number
-        if text[:1] + text[-1:] in ("[]", "{}") and (collection := _hydra_value(text)) is not None:
+        if _SCIENTIFIC.fullmatch(text):
+            return float(text)
+        return self._collection(text) if text[:1] + text[-1:] in ("[]", "{}") else self.as_text
+
+    def _collection(self, text: str) -> Any:
+        """In Hydra's grammar, as JSON, or a list that neither takes, such as [it's,f(x)]."""
+        if (collection := _hydra_value(text)) is not None:
             return collection
-        return self.as_text
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+        is_list = text[0] == "[" and _protected_until(text, 0) == len(text)
+        return replace(self, text=text[1:-1]).as_list if is_list else self.as_text
+
+    @property
+    def as_list(self) -> list[Any]:
+        """The values between its commas."""
+        return [replace(self, text=piece.strip()).value for piece in _split(self.text or "") if piece.strip()]
 
     def for_hydra(self) -> str:
         """The same override in Hydra's strict grammar."""
@@ -89,15 +108,25 @@ class Override:
 
 def quote(value: Any) -> str:
     """Write a value so that Hydra, and `Override`, read it back."""
-    if isinstance(value, list):
+    if not _has_bare_keys(value):
+        return json.dumps(value, ensure_ascii=False, default=str)  # Hydra's grammar has no quoted keys
+    if isinstance(value, list | tuple):
         return f"[{','.join(map(quote, value))}]"
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{quote(each)}" for key, each in value.items()) + "}"
-    if not isinstance(value, str):
+    if value is None or isinstance(value, Number):
         return "null" if value is None else str(value).lower()
-    if re.fullmatch(r"[A-Za-z][\w./-]*", value, re.ASCII) and value.lower() not in (*_WORDS, "inf", "nan"):
-        return value
-    return parsed.QuotedString(value, parsed.Quote.single).with_quotes()
+    return str(value) if _is_bare(str(value)) else parsed.QuotedString(str(value), parsed.Quote.single).with_quotes()
+
+
+def _is_bare(text: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z][\w./-]*", text, re.ASCII)) and text.lower() not in (*_WORDS, "inf", "nan")
+
+
+def _has_bare_keys(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(_is_bare(str(key)) and _has_bare_keys(each) for key, each in value.items())
+    return not isinstance(value, list | tuple) or all(map(_has_bare_keys, value))
 
 
 def _split(text: str) -> list[str]:

@@ -11,6 +11,7 @@ from runner.text import read_text
 from runner.yamlfile import parse_yaml
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
+_PLAIN_VALUE = re.compile(r"^(description|argument-hint): +([^\s\"'>|].*)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,13 @@ def _read(path: Path) -> FoundSkill:
     body = (parts[2] if parts else text).strip()
     if not body:
         raise UserError(f"{path} has no instructions. Write them below the front matter.")
-    description = front.get("description") or body.splitlines()[0].lstrip("# ")
-    return FoundSkill(str(front.get("name") or path.parent.name), str(description).strip(), body, path.parent)
+    description = " ".join(str(front.get("description") or body.splitlines()[0].lstrip("# ")).split())
+    return FoundSkill(str(front.get("name") or path.parent.name), description, body, path.parent)
 
 
 def _front_matter(text: str, path: Path) -> dict[str, object]:
-    # Skill authors write `description: Use when: ...`, which other tools accept and YAML does not.
-    lenient = re.sub(r"^description: +([^\s\"'>|].*: .*)$", r"description: >-\n  \1", text, flags=re.MULTILINE)
+    # Skill authors write `description: Use when: ...` and `argument-hint: [a] [b]`, which other tools accept.
+    lenient = _PLAIN_VALUE.sub(r"\1: >-\n \2", text.replace("\u00a0", " "))
     front = parse_yaml(f"\n{lenient}", path) or {}
     if not isinstance(front, dict):
         raise UserError(f"{path}: the front matter must hold `name:` and `description:`.")
