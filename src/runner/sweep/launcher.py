@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from runner.engine.batch import INTERRUPTED, Batch
@@ -15,6 +15,7 @@ from runner.spec.run import Job, RunSpec
 from runner.store.folder import Listener, RunFolder
 from runner.store.index import new_folder, new_job_folder
 from runner.store.records import RunRecord, Status, Usage
+from runner.sweep.names import arm_name
 from runner.tracking.target import Target
 from runner.tracking.tracker import Tracker
 
@@ -29,6 +30,12 @@ class Launch:
     top: RunFolder
     jobs: list[tuple[RunFolder, Job]]
     resuming: bool = False
+    # For a sweeper that learns from results: given the round that has ended, the next one's jobs, or none.
+    next_round: Callable[["Launch", Batch], Awaitable[Sequence[Job]]] | None = None
+    # Runs a round's jobs in other processes, as a Hydra launcher does.
+    elsewhere: Callable[["Launch", Batch], Awaitable[None]] | None = None
+    # Leaves the sweep's comparison in its folder, in time for the last upload.
+    conclude: Callable[[RunFolder], None] | None = None
 
     @property
     def is_sweep(self) -> bool:
@@ -63,15 +70,12 @@ class Launcher:
     def create(self, jobs: Sequence[Job], *, sweep: bool) -> Launch:
         """Every job gets its folder now, so that a resume finds those that never started."""
         top = new_folder(self.project)
-        folders = [new_job_folder(top, number) for number in range(len(jobs))] if sweep else [top]
-        for folder, job in zip(folders, jobs, strict=True):
-            folder.freeze(job)
-            folder.create(**_description(job.spec), sweep=top.id if sweep else None)
-            folder.forget()
-        if sweep:
-            first = {**_description(jobs[0].spec), "arm": {}, "repeat": 0, "name": f"{jobs[0].spec.name} sweep"}
-            top.create(**first, runs=[folder.id for folder in folders])
-        return Launch(top, list(zip(folders, jobs, strict=True)))
+        if not sweep:
+            return Launch(top, [_set_up(top, jobs[0], None)])
+        placed = _place(top, jobs, 0)
+        first = {**_description(jobs[0].spec), "arm": {}, "repeat": 0, "name": f"{jobs[0].spec.name} sweep"}
+        top.create(**first, runs=[folder.id for folder, _ in placed])
+        return Launch(top, placed)
 
     async def run(self, launch: Launch) -> None:
         """The caller holds `launch.top`. Cancelling this interrupts the runs, and waits for them to wind up."""
@@ -80,7 +84,8 @@ class Launcher:
         batch = Batch(settings, spent, top.state.record.seconds)
         work = asyncio.create_task(self._sweep(launch, batch) if launch.is_sweep else self._jobs(launch, batch))
         try:
-            await asyncio.shield(work)
+            with batch.timed():
+                await asyncio.shield(work)
         except asyncio.CancelledError:
             batch.stop(INTERRUPTED)
             await work
@@ -90,16 +95,26 @@ class Launcher:
         self._watch(launch.top, launch.jobs[0][1].spec)
         launch.top.append("started", jobs=len(launch.jobs))
         await self._jobs(launch, batch)
+        while launch.next_round and (jobs := await launch.next_round(launch, batch)):
+            launch = replace(launch, jobs=_place(launch.top, jobs, len(launch.top.state.record.runs or ())))
+            launch.top.append("grown", runs=[folder.id for folder, _ in launch.jobs])
+            await self._jobs(launch, batch)
+        if launch.conclude:
+            await asyncio.to_thread(launch.conclude, launch.top)
         runs = runs_of(launch.top)
         counts = Counter(run.status for run in runs)
         status = next((status for status in WORST_FIRST if counts[status]), "interrupted")
         error = f"{counts['failed']} of {len(runs)} runs failed" if counts["failed"] else None
-        if batch.stopped and counts["succeeded"] < len(runs):
+        if batch.stopped and (counts["succeeded"] < len(runs) or launch.next_round):
             status, error = batch.stopped.status, batch.stopped.reason
         totals = {key: Usage.sum(getattr(run, key) for run in runs).model_dump() for key in ("judge", "reused")}
         launch.top.append("finished", status=status, error=error, totals={**Usage.sum(runs).model_dump(), **totals})
 
     async def _jobs(self, launch: Launch, batch: Batch) -> None:
+        if launch.elsewhere:
+            for folder, job in launch.jobs:
+                self._watch(folder, job.spec)
+            return await launch.elsewhere(launch, batch)
         waiting = iter(launch.jobs)
 
         async def work_through() -> None:
@@ -111,11 +126,11 @@ class Launcher:
                 if launch.is_sweep:
                     folder.forget()
 
-        with batch.timed():
-            workers = [work_through() for _ in launch.jobs[: launch.jobs[0][1].spec.settings.concurrency]]
-            for outcome in await asyncio.gather(*workers, return_exceptions=True):
-                if outcome is not None:
-                    raise outcome
+        workers = [work_through() for _ in launch.jobs[: launch.jobs[0][1].spec.settings.concurrency]]
+        for outcome in await asyncio.gather(*workers, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+        return None
 
     def _watch(self, folder: RunFolder, spec: RunSpec) -> None:
         folder.listeners[:] = self._listeners
@@ -130,9 +145,20 @@ def runs_of(top: RunFolder) -> list[RunRecord]:
     return [folder.read() for folder in top.runs()]
 
 
+def _place(sweep: RunFolder, jobs: Sequence[Job], first: int) -> list[tuple[RunFolder, Job]]:
+    return [_set_up(new_job_folder(sweep, number), job, sweep.id) for number, job in enumerate(jobs, first)]
+
+
+def _set_up(folder: RunFolder, job: Job, sweep: str | None) -> tuple[RunFolder, Job]:
+    folder.freeze(job)
+    folder.create(**_description(job.spec), sweep=sweep)
+    folder.forget()
+    return folder, job
+
+
 def _description(spec: RunSpec) -> dict[str, Any]:
     """MLflow cuts names short, so a job is called by its swept values alone."""
-    name = " ".join([*spec.arm.values(), *([f"#{spec.repeat + 1}"] if spec.settings.repeats > 1 else [])])
+    name = (arm_name(spec.arm) + (f" #{spec.repeat + 1}" if spec.settings.repeats > 1 else "")).strip()
     return {
         "name": name or spec.name,
         "pipeline": spec.name,
