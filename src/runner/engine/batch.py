@@ -2,16 +2,20 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from runner.engine.budget import Meter
 from runner.engine.workspaces.turns import Turns
 from runner.spec.run import Settings
-from runner.store.records import Status, Usage
+from runner.store.records import Result, Status, Usage
+
+if TYPE_CHECKING:
+    from runner.engine.unit import Unit
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Batch(Scope):
         self.produced: set[str] = set()
         # Runs that work in one place take turns, as tasks do.
         self.turns: dict[Path, Turns] = defaultdict(Turns)
+        # Takes the place of `attempt_unit`, to make attempts on other machines.
+        self.attempt: Callable[[Unit, str], Awaitable[tuple[Result, bool]]] | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, key: str) -> asyncio.Lock:
