@@ -1,0 +1,1 @@
+"""Times dsh-runner and its peers. Run `python -m benchmarks --help`."""
