@@ -1,9 +1,13 @@
 """Makes and finds run folders: outputs/DATE/RUN_ID."""
 
+import json
+import math
 import os
 import secrets
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 from runner.errors import UserError
 from runner.project import Project
@@ -27,10 +31,41 @@ def new_job_folder(sweep: RunFolder, number: int) -> RunFolder:
 
 def newest_first(project: Project, prefix: str = "", *, jobs: bool = False) -> Iterator[RunFolder]:
     """Runs and sweeps. With `jobs`, the runs inside sweeps too."""
-    for day in sorted(project.outputs.glob("[0-9]*-*-*/"), reverse=True):
+    return (RunFolder(project, Path(path)) for path in _paths(_days(project), prefix, jobs=jobs))
+
+
+def matching(
+    project: Project, wanted: Mapping[str, Any], span: tuple[float, float] | None = None
+) -> Iterator[RunFolder]:
+    """The runs and sweeps that were created with these values, such as a `project`, and within this span of time.
+
+    Only the first line of each journal is read, since a run.json may be megabytes.
+    """
+    days, (start, end) = _days(project), span or (0, math.inf)
+    if span:
+        # Folders are named by the date on the machine, whose zone may have been any.
+        first, last = (f"{datetime.fromtimestamp(each, UTC):%Y-%m-%d}" for each in (start - 86400, end + 86400))
+        days = [day for day in days if first <= day.name <= last]
+    for path in _paths(days):
+        try:
+            with open(f"{path}/events.jsonl", "rb") as journal:
+                created = json.loads(journal.readline())
+        except (OSError, ValueError):
+            continue  # a damaged run belongs to nothing
+        if start <= created["time"] < end and all(created["record"].get(key) == wanted[key] for key in wanted):
+            yield RunFolder(project, Path(path))
+
+
+def _days(project: Project) -> list[Path]:
+    return sorted(project.outputs.glob("[0-9]*-*-*/"), reverse=True)
+
+
+def _paths(days: list[Path], prefix: str = "", *, jobs: bool = False) -> Iterator[str]:
+    """As text: over thousands of runs, making Path objects costs more than reading the files."""
+    for day in days:
         for name in sorted(os.listdir(day), reverse=True):
-            if name.startswith(prefix) and (jobs or "." not in name) and (day / name / "run.json").is_file():
-                yield RunFolder(project, day / name)
+            if name.startswith(prefix) and (jobs or "." not in name) and os.path.isfile(f"{day}/{name}/run.json"):
+                yield f"{day}/{name}"
 
 
 def find(project: Project, wanted: str) -> RunFolder:

@@ -1,43 +1,80 @@
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 
-from runner.cli.options import refuse_overrides
 from runner.cli.words import dollars, print_table, say
+from runner.errors import UserError, unknown
 from runner.project import Project
-from runner.store.index import find, newest_first
+from runner.store.folder import RunFolder
+from runner.store.index import find, matching, newest_first
 from runner.store.records import RunRecord
 from runner.tracking.tracker import close_abandoned
+
+FILTERS = ("project", "pipeline", "session")
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("sweep", nargs="?", metavar="SWEEP", help="list the runs of this sweep")
     parser.add_argument("-n", "--limit", type=int, default=20, help="how many of the newest to show; 0 for all")
-    parser.epilog = "project=NAME lists only that project's runs."
     parser.add_argument("--json", action="store_true", help="print each run.json")
+    parser.epilog = "project=NAME, pipeline=NAME and session=NAME list only those runs. project=null lists the rest."
 
 
 def main(project: Project, options: Namespace) -> int:
     if options.sweep and "=" in options.sweep:
         options.sweep, options.overrides = None, [options.sweep, *options.overrides]
-    named = options.overrides.pop(0).partition("=")[2] if "".join(options.overrides).startswith("project=") else None
-    refuse_overrides(options)
+    wanted = dict(map(_filter, options.overrides))
     close_abandoned(project)
-    folders = find(project, options.sweep).runs() if options.sweep else newest_first(project)
-    matching = (record for folder in folders if named in (None, (record := folder.read()).project))
-    records = list(islice(matching, options.limit if options.limit > 0 and not options.sweep else None))
+    if options.sweep:
+        runs = _readable(find(project, options.sweep).runs())
+        records = [run for run in runs if all(getattr(run, key) == value for key, value in wanted.items())]
+    else:
+        folders = matching(project, wanted) if wanted else newest_first(project)
+        records = list(islice(_readable(folders), options.limit if options.limit > 0 else None))
+    if not records and (name := wanted.get("project")):
+        _check_known(project, name, wanted)
     if options.json:
         print(json.dumps([record.model_dump(mode="json") for record in records], ensure_ascii=False, indent=1))
     elif records:
-        print_table(["id", "started", "status", "tokens", "cost", "what"], [_row(record) for record in records])
+        _print(records)
     else:
-        say(f"There are no runs in {project.root} yet.")
+        which = f" with {' '.join(options.overrides)}" if wanted else ""
+        say(f"There are no runs{which} in {project.root} yet.")
     return 0
 
 
-def _row(record: RunRecord) -> list[str]:
-    what = record.name + (f" of {len(record.runs)}" if record.runs else "") + (" (scripted)" if record.scripted else "")
-    what = ": ".join(filter(None, [record.project, what, record.session]))
-    started = f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M}"
-    return [record.id, started, record.status, f"{record.spent.tokens.total:,}", dollars(record.spent.cost_usd), what]
+def _filter(word: str) -> tuple[str, str | None]:
+    key, _, value = word.partition("=")
+    if key not in FILTERS or not value:
+        raise UserError(f"'{word}' means nothing to this verb, which takes {', '.join(f'{f}=NAME' for f in FILTERS)}.")
+    return key, None if value == "null" else value
+
+
+def _readable(folders: Iterable[RunFolder]) -> Iterator[RunRecord]:
+    """One damaged run must not hide the others."""
+    for folder in folders:
+        try:
+            yield folder.read()
+        except (UserError, OSError) as error:
+            say(f"warning: run {folder.id} is left out: {error}")
+
+
+def _check_known(project: Project, name: str, wanted: dict[str, str | None]) -> None:
+    from runner.config.compose import Composer
+
+    names = Composer(project).options("project")
+    if name not in names and (len(wanted) == 1 or not any(matching(project, {"project": name}))):
+        raise UserError(unknown("project", name, names))
+
+
+def _print(records: list[RunRecord]) -> None:
+    named = any(record.project for record in records)
+    rows = []
+    for record in records:
+        what = record.name + (f" of {len(record.runs)}" if record.runs else "") + " (scripted)" * record.scripted
+        started, spent = f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M}", record.spent
+        row = [record.id, started, record.status, f"{spent.tokens.total:,}", dollars(spent.cost_usd)]
+        rows.append([*row, *[record.project or "-"] * named, ": ".join(filter(None, [what, record.session]))])
+    print_table(["id", "started", "status", "tokens", "cost", *["project"] * named, "what"], rows)

@@ -1,0 +1,179 @@
+import asyncio
+import json
+import signal
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Awaitable
+from datetime import datetime, tzinfo
+from typing import Any, TypeVar
+
+from runner.cli.main import BAD_USAGE, FAILED, INTERRUPTED, WAITING
+from runner.cli.options import refuse_overrides
+from runner.cli.words import command, print_table, say
+from runner.config.compose import Composer
+from runner.errors import UserError, located, unknown
+from runner.project import Project
+from runner.projects.history import History, Occurrence, schedules_with_history
+from runner.projects.scheduler import Scheduler
+from runner.projects.schedules import Schedule, load_schedule, load_schedules
+from runner.projects.times import day_span, parse_moment, shown, zone_of
+
+NONE_YET = "There are no schedules. Write one in conf/schedule/NAME.yaml, with `when: daily 21:00` and `overrides`."
+T = TypeVar("T")
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.usage = """dsh-runner schedule list                         check the schedules, and show when each runs next
+       dsh-runner schedule history [NAME] [-n N]        show what ran and what was missed
+       dsh-runner schedule run NAME [--at WHEN] [KEY=VALUE ...]   run one now
+       dsh-runner schedule tick                         run what is due and exit, for cron or systemd
+       dsh-runner schedule serve                        keep running what falls due"""
+    parser.add_argument("action", nargs="?", default="list", choices=["list", "history", "run", "tick", "serve"])
+    parser.add_argument("name", nargs="?", metavar="NAME")
+    parser.add_argument("--at", metavar="WHEN", help="run it as if it were due then, such as '2030-03-01 21:00'")
+    parser.add_argument("-n", "--limit", type=int, default=20, help="how much history to show; 0 for all")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def main(project: Project, options: Namespace) -> int:
+    if options.name and ("=" in options.name or options.action not in ("history", "run")):
+        options.name, options.overrides = None, [options.name, *options.overrides]
+    if options.action == "run":
+        return _run(project, options)
+    refuse_overrides(options)
+    if options.at is not None:
+        raise UserError("--at goes with: schedule run NAME")
+    return {"list": _list, "history": _history, "tick": _tick, "serve": _serve}[options.action](project, options)
+
+
+def _list(project: Project, options: Namespace) -> int:
+    composer, now, rows = Composer(project), time.time(), []
+    schedules, problems = load_schedules(composer)
+    for each in schedules:
+        history = History(project, each.name)
+        coming, last = history.upcoming(each, now), next(iter(history.latest(1)), None)
+        try:
+            with located(project.show(each.path)):
+                each.check(composer, coming or now)
+        except UserError as error:
+            problems[each.name] = str(error)
+        state = "paused" if not each.file.enabled else "over" if coming is None else "due" if coming <= now else "on"
+        rows.append(
+            {
+                "schedule": each.name,
+                "state": "broken" if each.name in problems else state,
+                "when": each.file.when,
+                "timezone": each.zone_name,
+                "next": coming and _time(coming, each.when.zone, options),
+                "last": last and last.status,
+                "project": each.project,
+                "what": " ".join((each.file.description or each.file.prompt or " ".join(each.overrides)).split())[:60],
+            }
+        )
+    _print(rows, options, "" if problems else NONE_YET)
+    for problem in problems.values():
+        say(f"error: {project.redact(problem)}")
+    return BAD_USAGE if problems else 0
+
+
+def _history(project: Project, options: Namespace) -> int:
+    composer, limit = Composer(project), options.limit if options.limit > 0 else None
+    zones = {each.name: each.when.zone for each in load_schedules(composer)[0]}
+    names = {*composer.options("schedule"), *schedules_with_history(project)}
+    if options.name and options.name not in names:
+        raise UserError(unknown("schedule", options.name, names))
+    found = [
+        (name, each) for name in names if options.name in (None, name) for each in History(project, name).latest(limit)
+    ]
+    rows = [
+        {
+            "schedule": name,
+            "due": _time(each.due, zones.get(name) or zone_of(None), options),
+            "status": each.status,
+            "by": each.origin,
+            "run": each.folder and each.folder.id,
+            "note": each.note if options.json else each.note[:200],
+        }
+        for name, each in sorted(found, key=lambda pair: -pair[1].id)[:limit]
+    ]
+    _print(rows, options, "Nothing has fallen due yet.")
+    return 0
+
+
+def _time(moment: float, zone: tzinfo, options: Namespace) -> str:
+    return datetime.fromtimestamp(moment, zone).isoformat("T", "seconds") if options.json else shown(moment, zone)
+
+
+def _print(rows: list[dict[str, Any]], options: Namespace, if_none: str) -> None:
+    if options.json:
+        print(json.dumps(rows, ensure_ascii=False, indent=1))
+    elif rows:
+        print_table(list(rows[0]), [[cell or "-" for cell in row.values()] for row in rows])
+    elif if_none:
+        say(if_none)
+
+
+def _run(project: Project, options: Namespace) -> int:
+    from runner.cli.attend import attend
+    from runner.cli.outcome import report
+    from runner.projects.occurrence import run_occurrence
+
+    if not options.name:
+        raise UserError("say which one: schedule run NAME")
+    schedule = load_schedule(Composer(project), options.name, options.overrides)
+    due, history = _moment(schedule, options.at), History(project, schedule.name)
+    with history.alone(patience=2) as alone:
+        if not alone:
+            raise UserError(f"{schedule.name} is running now, and never overlaps itself. Wait for it, or stop it.")
+        occurrence = history.by_hand(due, "trial" if options.overrides else "hand")
+        sitting = attend(project, lambda sitting: run_occurrence(sitting, schedule, occurrence))
+    return report(sitting, as_json=options.json)
+
+
+def _moment(schedule: Schedule, written: str | None) -> float:
+    """A day alone means the schedule's first time on that day, or else its start."""
+    now = datetime.now(schedule.when.zone)
+    moment = now if written is None else parse_moment(written, now)
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    start, end = day_span(moment, schedule.when.zone)
+    first = next(schedule.when.after(start - 1), end)
+    return first if first < end else start
+
+
+def _tick(project: Project, options: Namespace) -> int:
+    """Silent when nothing is due, since cron mails whatever is printed."""
+    scheduler = Scheduler(project, say)
+    ended = _until_signalled(scheduler.tick())
+    if ended is None:
+        return INTERRUPTED
+    if options.json:
+        print(json.dumps([each.folder.read().model_dump(mode="json") for each in ended if each.folder], indent=1))
+    return _outcome(ended) or (BAD_USAGE if scheduler.problems else 0)
+
+
+def _outcome(ended: list[Occurrence]) -> int:
+    for each in ended:
+        if each.folder and each.status in ("failed", "interrupted"):
+            say(f"Continue with: {command()} resume {each.folder.id}")
+    statuses = {each.status for each in ended} - {"succeeded"}
+    return 0 if not statuses else WAITING if statuses == {"waiting"} else FAILED
+
+
+def _serve(project: Project, _: Namespace) -> int:
+    names = Composer(project).options("schedule")
+    say(f"Serving {', '.join(names)}. Edits to conf/schedule/ apply as you save. Ctrl-C stops." if names else NONE_YET)
+    _until_signalled(Scheduler(project, lambda line: say(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")).serve())
+    return 0
+
+
+def _until_signalled(work: Awaitable[T]) -> T | None:
+    async def guarded() -> T | None:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    return asyncio.run(guarded())

@@ -1,0 +1,99 @@
+"""Runs one occurrence of a schedule, as an ordinary run or a turn of a lasting session."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runner.chat.turns import Chat
+from runner.config.build import Builder
+from runner.errors import UserError
+from runner.project import Project
+from runner.projects.day import is_summary
+from runner.projects.history import History, Occurrence
+from runner.projects.schedules import Schedule
+from runner.spec.run import Job, RunSpec
+from runner.store.folder import RunFolder
+from runner.store.journal import Event
+from runner.store.named_sessions import NamedSession
+from runner.store.records import MAIN_ROLE
+from runner.sweep.sitting import Sitting
+
+
+async def run_occurrence(sitting: Sitting, schedule: Schedule, occurrence: Occurrence) -> None:
+    """The caller has the schedule to itself. However this ends, the history says so."""
+    history = History(sitting.project, schedule.name)
+
+    def on_event(folder: RunFolder, event: Event) -> None:
+        if event["type"] == "started" and not folder.parent:
+            history.update(replace(occurrence, folder=folder))
+
+    sitting.listeners = [*sitting.listeners, on_event]
+    status, note = "interrupted", ""
+    try:
+        await (_ask if schedule.file.prompt else _run_pipeline)(sitting, schedule, occurrence)
+    except Exception as error:
+        status, note = "failed", str(error) if isinstance(error, UserError) else repr(error)
+        raise
+    finally:
+        status = sitting.top.read().status if sitting.top else status
+        history.update(replace(occurrence, status=status, folder=sitting.top, note=note))
+
+
+def _continues(schedule: Schedule, occurrence: Occurrence) -> bool:
+    return schedule.file.conversation == "continue" and occurrence.origin != "trial"
+
+
+async def _ask(sitting: Sitting, schedule: Schedule, occurrence: Occurrence) -> None:
+    message, overrides = schedule.message(occurrence.due), schedule.arguments(occurrence.due)
+    session = f"schedule/{schedule.name}" + ("" if _continues(schedule, occurrence) else f"/{occurrence.id}")
+    async with sitting.launcher() as launcher:
+        chat = Chat(launcher)
+        try:
+            await chat.turn(
+                message,
+                session=session,
+                overrides=overrides,
+                afresh=True,
+                on_start=lambda folder: setattr(sitting, "top", folder),
+            )
+        except UserError as error:
+            await _leave_run(
+                sitting, occurrence, [chat.job(message, NamedSession(name="", overrides=overrides))], error
+            )
+
+
+async def _run_pipeline(sitting: Sitting, schedule: Schedule, occurrence: Occurrence) -> None:
+    jobs = schedule.jobs(Builder(sitting.project), occurrence.due)
+    sweep = schedule.sweep or len(jobs) > 1
+    # A sweep's runs are separate samples, and a summary must not see earlier ones.
+    if _continues(schedule, occurrence) and not sweep and not is_summary(spec := jobs[0].spec):
+        logs = _conversations(sitting.project, schedule, spec)
+        jobs = [replace(jobs[0], spec=spec.model_copy(update={"history": logs}))]
+    try:
+        await sitting.start(jobs, sweep=sweep)
+    except UserError as error:
+        await _leave_run(sitting, occurrence, jobs, error)
+
+
+def _conversations(project: Project, schedule: Schedule, spec: RunSpec) -> dict[str, str]:
+    """Each unit's log from the last time that it succeeded."""
+    last = next(iter(History(project, schedule.name).latest(1, conversation=True)), None)
+    if not last or not last.folder or (record := last.folder.state.record).runs is not None:
+        return {}
+    if (record.pipeline, record.project, record.scripted) != (spec.name, spec.choices.get("project"), spec.scripted):
+        return {}
+    renewed = {name for name, task in record.tasks.items() if task.status == "succeeded"}
+    logs = {unit: log for unit, log in last.folder.spec().history.items() if unit.partition("/")[0] not in renewed}
+    for unit, result in last.folder.state.results.items():
+        if result.status == "succeeded" and MAIN_ROLE in result.sessions:
+            logs[unit] = result.sessions[MAIN_ROLE]
+    return {unit: log for unit, log in logs.items() if (project.root / log).is_file()}
+
+
+async def _leave_run(sitting: Sitting, occurrence: Occurrence, jobs: Sequence[Job], error: UserError) -> None:
+    """Nobody saw what kept it from starting, such as a key that cron lacks. So leave a run that says, to resume."""
+    if sitting.top or occurrence.origin != "clock":
+        raise error
+    async with sitting.launcher() as launcher:
+        sitting.top = launcher.create(jobs, sweep=len(jobs) > 1).top
+        with sitting.top.held():
+            sitting.top.append("finished", status="failed", error=str(error))

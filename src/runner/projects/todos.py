@@ -1,0 +1,117 @@
+"""A project's todos."""
+
+import re
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, replace
+from datetime import date, datetime, tzinfo
+
+from runner.errors import UserError
+from runner.projects.times import day_span, parse_moment, shown, tidy
+
+LONGEST_TEXT = 2000
+_COLUMNS = "text, due, created, done, run"
+
+
+@dataclass(frozen=True)
+class Todo:
+    id: int
+    text: str
+    # A day, or a time with its offset, in ISO form.
+    due: str | None
+    created: float
+    done: float | None
+    # The run that made it.
+    run: str | None
+
+    def deadline(self, zone: tzinfo) -> float:
+        """What is due on a day has until the end of it."""
+        if self.due is None:
+            return float("inf")
+        if "T" in self.due:
+            return datetime.fromisoformat(self.due).timestamp()
+        return day_span(date.fromisoformat(self.due), zone)[1]
+
+    def status(self, now: datetime) -> str:
+        assert now.tzinfo
+        return "done" if self.done else "overdue" if self.deadline(now.tzinfo) <= now.timestamp() else "open"
+
+    def due_in(self, zone: tzinfo) -> str:
+        return shown(self.deadline(zone), zone) if "T" in (self.due or "") else self.due or ""
+
+
+class Todos:
+    """One project's list, within a transaction. `now` is in the project's time zone."""
+
+    def __init__(self, database: sqlite3.Connection, project: str, now: datetime) -> None:
+        self._database = database
+        self._project = project
+        self.now = now
+
+    def listed(self, *, with_done: bool) -> list[Todo]:
+        """The most urgent first, and the done ones last."""
+        zone = self.now.tzinfo
+        assert zone
+        query = f"SELECT id, {_COLUMNS} FROM todos WHERE project = ? AND (? OR done IS NULL)"
+        todos = [Todo(*row) for row in self._database.execute(query, [self._project, with_done])]
+        return sorted(todos, key=lambda todo: (todo.done is not None, todo.deadline(zone), todo.id))
+
+    def get(self, number: int) -> Todo:
+        row = self._database.execute(f"SELECT project, id, {_COLUMNS} FROM todos WHERE id = ?", [number]).fetchone()
+        if row is None:
+            raise UserError(f"there is no todo {number}. `todo list --all` shows the numbers.")
+        if (owner := row[0]) != self._project:
+            where = f"the project {owner}" if owner else "no named project"
+            raise UserError(f"todo {number} belongs to {where}. Add project={owner or 'null'}.")
+        return Todo(*row[1:])
+
+    def add(self, text: str, due: str | None = None, run: str | None = None) -> Todo:
+        values = (_checked(text), self._due(due), self.now.timestamp(), None, run)
+        query = f"INSERT INTO todos (project, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"
+        return Todo(self._database.execute(query, [self._project, *values]).lastrowid or 0, *values)
+
+    def add_new(self, wanted: Iterable[tuple[str, str | None]], run: str) -> list[Todo]:
+        """Leave out what is open already, what was done for the same due time, and what this run has added before."""
+        known = self.listed(with_done=True)
+        standing = {_gist(todo.text) for todo in known if not todo.done or todo.run == run}
+        finished = {(_gist(todo.text), todo.due) for todo in known if todo.done and todo.due}
+        added = []
+        for text, due in wanted:
+            if (gist := _gist(text)) not in standing and (gist, self._due(due)) not in finished:
+                standing.add(gist)
+                added.append(self.add(text, due, run))
+        return added
+
+    def edit(self, number: int, *, text: str | None = None, due: str | None = None, done: bool | None = None) -> Todo:
+        """What is not given stays. The due time `none` removes it."""
+        old = self.get(number)
+        todo = replace(
+            old,
+            text=old.text if text is None else _checked(text),
+            due=old.due if due is None else self._due(due),
+            done=old.done if done is None else (old.done or self.now.timestamp()) if done else None,
+        )
+        query = f"UPDATE todos SET ({_COLUMNS}) = (?, ?, ?, ?, ?) WHERE id = ?"
+        self._database.execute(query, [*astuple(todo)[1:], number])
+        return todo
+
+    def remove(self, number: int) -> Todo:
+        todo = self.get(number)
+        self._database.execute("DELETE FROM todos WHERE id = ?", [number])
+        return todo
+
+    def _due(self, written: str | None) -> str | None:
+        return None if tidy(written or "") in ("", "none") else parse_moment(written or "", self.now).isoformat()
+
+
+def _checked(text: str) -> str:
+    if not 0 < len(text.strip()) <= LONGEST_TEXT:
+        raise UserError(f"a todo has 1 to {LONGEST_TEXT:,} characters, and this has {len(text.strip()):,}.")
+    if text != text.encode(errors="replace").decode():
+        raise UserError("the todo is not UTF-8. Set the terminal to UTF-8.")
+    return text.strip()
+
+
+def _gist(text: str) -> str:
+    """The same for two todos that differ only in case, spacing or the mark that ends them."""
+    return re.sub(r"\s", "", tidy(text)).rstrip(".!。")
