@@ -1,9 +1,92 @@
-"""What a question brings along as `context`."""
+"""What a question brings along as `context`: its project's knowledge, and what it names with @."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from runner.config.compose import Config
-from runner.spec.attachment import Attachment
+from runner.errors import UserError, unknown
+from runner.knowledge.readers import READERS, ending
+from runner.project import is_dotenv
+from runner.spec.attachment import Attachment, passages_each
+from runner.store.named_sessions import all_sessions, session_file
+
+MOST_MENTIONS = 20
+# Not in code, and not the @ of a mail address. Chinese needs no space before it, nor after the name.
+_MENTION = re.compile(
+    r"""```.*?```|`[^`\n]*`|(?<![A-Za-z0-9_.+/@\\-])[@＠](?:(?P<kind>file|kb|session)[:：])?"""
+    r"""(?:["“](?P<quoted>[^"”\n]{1,200})["”]|(?P<bare>[^\s@＠`]{1,200}))""",
+    re.DOTALL,
+)
+# What would make the text before it the start of a longer name.
+_GOES_ON = re.compile(r"[A-Za-z0-9_]|[./-]\w", re.ASCII)
+KINDS = {"file": "file", "kb": "knowledge", "session": "session"}
 
 
-def context_for(message: str, config: Config) -> list[Attachment]:
-    """In the pipeline of a turn, the question is `{{ inputs.message }}`."""
-    return []
+def context_for(message: str, config: Config, workspace: str | None = None) -> list[Attachment]:
+    """`workspace` is the folder that the agent works in, as the user wrote it."""
+    project = config.settings().project
+    named = list(dict.fromkeys(_Names(config, workspace).mentioned(message)))
+    if len(named) > MOST_MENTIONS:
+        raise UserError(f"a question can name {MOST_MENTIONS} things with @. Put the files in a knowledge base.")
+    bases = dict.fromkeys([*(name for kind, name in named if kind == "kb"), *(project.knowledge if project else ())])
+    return [
+        *(Attachment.model_validate({KINDS[kind]: _as_text(name)}) for kind, name in named if kind != "kb"),
+        *(Attachment(knowledge=name, passages=passages_each(len(bases))) for name in bases),
+    ]
+
+
+def _as_text(name: str) -> str:
+    """A name goes through Hydra and Jinja, and both give meaning to a brace."""
+    return "{{ " + json.dumps(name).replace("{", r"\u007b").replace("}", r"\u007d") + " }}" if "{" in name else name
+
+
+class _Names:
+    def __init__(self, config: Config, workspace: str | None) -> None:
+        self._project = config.composer.project
+        self._bases = {*config.composer.options("knowledge"), *config.tree.get("knowledge", {})}
+        self._folders = [*([self._project.locate(workspace).resolve()] if workspace else []), self._project.root]
+        self._exists: dict[str, Callable[[str], bool]] = {
+            "file": self._is_file,
+            "kb": self._bases.__contains__,
+            "session": lambda name: name.isprintable() and bool(name.strip()) and self._is_session(name),
+        }
+
+    def mentioned(self, message: str) -> Iterator[tuple[str, str]]:
+        """An @ that names nothing is plain text, unless it can only have been meant as a name."""
+        for kind, quoted, bare in dict.fromkeys(_MENTION.findall(message)):
+            names = [quoted] if quoted else [bare[:n] for n in range(len(bare), 0, -1) if not _GOES_ON.match(bare, n)]
+            kinds = [kind] if kind else list(KINDS)
+            found = next(((each, name) for name in names for each in kinds if self._exists[each](name)), None)
+            document = next((name for name in names if ending(name) in READERS), None)
+            if found and not (document and len(document) > len(found[1])):
+                yield found
+            elif kind or document:
+                raise UserError(self._missing(kind or "file", document or names[0]))
+
+    def _is_session(self, name: str) -> bool:
+        return session_file(self._project, name).exists()
+
+    def _is_file(self, name: str) -> bool:
+        """A question may be pasted or piped from anywhere, so it reaches only what the agent could read itself."""
+        path = next((folder / name for folder in self._folders if os.path.isfile(folder / name)), None)
+        if path is None:
+            return False
+        real = path.resolve()
+        is_private = is_dotenv(real.name) or any(map(real.is_relative_to, self._project.private_paths()))
+        return any(map(real.is_relative_to, self._folders)) and (not is_private or self._is_output(real))
+
+    def _is_output(self, path: Path) -> bool:
+        outputs = self._project.outputs.resolve()
+        return path.is_relative_to(outputs) and path.relative_to(outputs).parts[2:3] == ("artifacts",)
+
+    def _missing(self, kind: str, name: str) -> str:
+        if kind == "kb":
+            problem = unknown("knowledge base", name, self._bases)
+        elif kind == "session":
+            problem = unknown("session", name, (each.name for each in all_sessions(self._project)))
+        else:
+            problem = "the project and the workspace have no such file that an agent may read."
+        return f'@{name}: {problem} Write @"NAME" for a name with spaces, and put plain text in `backticks`.'

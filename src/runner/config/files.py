@@ -7,12 +7,13 @@ from runner.errors import UserError, located, unknown
 from runner.graph.order import Graph
 from runner.graph.references import check_template
 from runner.graph.templates import references, render
-from runner.limits import CONTEXT_BYTES, ITEMS
+from runner.knowledge.attachable import file_text
+from runner.knowledge.quoting import session_text
+from runner.limits import ITEMS
 from runner.spec.pipeline import ItemFile, Pipeline, Task
 from runner.spec.run import Source
 from runner.store.snapshots import ITSELF, Snapshots, placed
 from runner.tables import read_rows
-from runner.text import read_text
 
 
 class PipelineFiles:
@@ -61,6 +62,10 @@ class PipelineFiles:
             if attachment.file and all(reference[0] == "inputs" for reference in references(attachment.file)):
                 with located("context"):
                     self._add_attachment(name, self._path(attachment.file))
+            elif attachment.session:
+                with located("context"):
+                    check_template(self._pipeline, "a session can use only inputs", attachment.session, ["inputs"])
+                    session_text(self._project, render(attachment.session, {"inputs": self._inputs}))
 
     def _add_attachment(self, task: str, path: str) -> None:
         """A file is looked for in the workspace, then in the project."""
@@ -68,9 +73,13 @@ class PipelineFiles:
         promised = [output for each in earlier for output in each.outputs]
         if path in self._given or any(fnmatch(path, output) or path.startswith(f"{output}/") for output in promised):
             return
-        if self._project.locate(path).exists():
+        if (own := self._project.locate(path)).exists():
+            self._snapshots.check(path, own)
+            if not own.is_file():
+                raise UserError(f"{path} is not a file. For a folder, make a knowledge base of it.")
+            # Before it is copied, so that a file that is too large is refused at once.
+            file_text(own, path)
             self.data[path] = self._snapshots.take(path)
-            read_text(self._project.locate(path), CONTEXT_BYTES, path)
         elif not earlier and not self.workspace:
             beside = [self._project.show(each) for each in self._project.locate(path).parent.glob("*")]
             raise UserError(unknown("file", path, [*self._given, *beside]))

@@ -1,17 +1,34 @@
 """`context`: what is put before a prompt."""
 
+import asyncio
 from html import escape
 
+from runner.engine.knowledge import recorded_conversation, retrieved
 from runner.engine.unit import Attempt
 from runner.errors import TaskError
 from runner.graph.templates import render
-from runner.limits import CONTEXT_BYTES
+from runner.knowledge.attachable import file_text
+from runner.knowledge.quoting import defused, session_text
+from runner.spec.attachment import Attachment
 from runner.store.snapshots import ITSELF
-from runner.text import read_text
 
 
 async def attached(attempt: Attempt) -> list[str]:
-    return [_file(attempt, render(each.file or "", attempt.unit.variables)) for each in attempt.unit.task.context]
+    context = attempt.unit.task.context
+    if attempt.run.recording and not all(each.file for each in context):
+        return _as_recorded(attempt)
+    return [await _shown(attempt, each) for each in context]
+
+
+async def _shown(attempt: Attempt, attachment: Attachment) -> str:
+    variables = attempt.unit.variables
+    if attachment.knowledge:
+        query = attempt.prompt if attachment.query is None else render(attachment.query, variables)
+        return await retrieved(attempt, attachment.knowledge, query, attachment.passages)
+    if attachment.session:
+        name = render(attachment.session, variables)
+        return enclosed("session", name, await asyncio.to_thread(session_text, attempt.run.services.project, name))
+    return await asyncio.to_thread(_file, attempt, render(attachment.file or "", variables))
 
 
 def _file(attempt: Attempt, name: str) -> str:
@@ -20,9 +37,14 @@ def _file(attempt: Attempt, name: str) -> str:
     path = attempt.workspace.file(name) or (frozen and attempt.run.services.blobs.path(frozen.files[ITSELF]))
     if not path:
         raise TaskError(f"context: there is no file '{name}' in the workspace. List it under `files`.")
-    return enclosed("file", name, read_text(path, CONTEXT_BYTES, name))
+    return enclosed("file", name, file_text(path, name))
+
+
+def _as_recorded(attempt: Attempt) -> list[str]:
+    heard = (text for call in recorded_conversation(attempt).calls for who, text in call.heard if who == "user")
+    return [next(heard, "").rpartition(f"\n\n{attempt.prompt.rstrip()}")[0]]
 
 
 def enclosed(tag: str, name: str, text: str) -> str:
     """Text between tags that it cannot close."""
-    return f'<{tag} name="{escape(name)}">\n{text.rstrip().replace(f"</{tag}>", f"&lt;/{tag}>")}\n</{tag}>'
+    return f'<{tag} name="{escape(name)}">\n{defused(text.rstrip(), tag)}\n</{tag}>'

@@ -1,0 +1,1 @@
+"""Knowledge bases: documents in, passages with exact places out."""

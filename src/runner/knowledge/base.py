@@ -1,0 +1,183 @@
+"""One knowledge base: sync it, search it, and ask what is in it."""
+
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from runner.errors import UserError, located
+from runner.knowledge.index import FORMAT, SCHEMA, FileRecord, Index, opened
+from runner.knowledge.keywords import by_keywords
+from runner.knowledge.limits import QUERY_CHARS
+from runner.knowledge.sources import find_files
+from runner.knowledge.sync import Progress, sync_files
+from runner.project import Project
+from runner.spec.attachment import PASSAGES
+from runner.spec.base import digest
+from runner.spec.knowledge import KnowledgeBase
+from runner.store.files import locked, replacing
+
+if TYPE_CHECKING:
+    from runner.knowledge.embedding import Embedder
+
+# How far down each ranking is read, and the constant of reciprocal rank fusion.
+CANDIDATES = 100
+FUSION = 10
+UNUSED_SECONDS = 7 * 86400
+# Keys of `embedding` that change no vector.
+INCIDENTAL = {"api_key_env", "batch", "timeout"}
+
+
+@dataclass(frozen=True)
+class Hit:
+    base: str
+    path: str
+    place: str
+    heading: str
+    text: str
+
+    @property
+    def source(self) -> str:
+        return f"{self.path}, {self.place}"
+
+
+@dataclass(frozen=True)
+class Document:
+    path: str
+    text: str
+    changed: float
+
+
+@dataclass(frozen=True)
+class Status:
+    synced: float | None
+    files: list[FileRecord]
+    # Passages that still lack a vector.
+    unembedded: int = 0
+
+
+class Base:
+    def __init__(self, project: Project, name: str, spec: KnowledgeBase) -> None:
+        self.name = name
+        self.spec = spec
+        self._project = project
+        self._folder = project.state / "knowledge" / f"{quote(name, safe='')[:100]}-{digest(name)[:8]}"
+        # An index for each definition, so that the arms of a sweep over sources or models do not undo each other.
+        self._definition = [spec.sources, spec.exclude, spec.embedding and spec.embedding.plain(exclude=INCIDENTAL)]
+        self._file = self._folder / f"v{FORMAT}-{digest(self._definition)[:16]}.db"
+
+    @cached_property
+    def _embedder(self) -> "Embedder | None":
+        if self.spec.embedding is None:
+            return None
+        from runner.knowledge.embedding import Embedder
+
+        return Embedder(self._project, self.spec.embedding)
+
+    def sync(self, progress: Progress = lambda *_: None, *, rebuild: bool = False) -> Counter[str]:
+        """How many files are `new`, `changed` and `removed`, and how many passages were `embedded`."""
+        with self._synced(progress, rebuild) as (index, counts):
+            if self._embedder:
+                from runner.knowledge.vectors import sync_vectors
+
+                counts["embedded"] = sync_vectors(index, self._embedder, progress)
+            return counts
+
+    def documents(self, since: datetime, until: datetime) -> Iterator[Document]:
+        """Those that are new or changed in this time, oldest first. The embedding model is not called."""
+        with self._synced(lambda *_: None, False) as (index, _):
+            files = [file for file in index.files().values() if file.state == "ready"]
+        with self._reading() as index:
+            for file in sorted(files, key=lambda file: file.changed):
+                if since.timestamp() <= file.changed < until.timestamp():
+                    yield Document(file.path, index.text(file.path), file.changed)
+
+    def search(self, query: str, count: int = PASSAGES) -> list[Hit]:
+        """The best passages as of the last sync. Of equal passages, one is given."""
+        query = query.encode(errors="replace").decode().strip()
+        if len(query) > QUERY_CHARS:  # the question is at one end or the other
+            query = f"{query[: QUERY_CHARS // 2]}\n{query[-QUERY_CHARS // 2 :]}"
+        if not query:
+            return []
+        with self._reading() as index:
+            rankings = [by_keywords(index, query, CANDIDATES + count)]
+            if self._embedder:
+                from runner.knowledge.vectors import by_meaning
+
+                rankings.append(by_meaning(index, self._embedder.query(query), CANDIDATES + count))
+            scores: dict[int, float] = {}
+            for ranking in rankings:
+                for rank, key in enumerate(ranking, 1):
+                    scores[key] = scores.get(key, 0) + 1 / (FUSION + rank)
+            best = sorted(scores, key=lambda key: -scores[key])[:count]
+            first = "SELECT path, place, heading, text FROM passages WHERE key = ? ORDER BY path, id LIMIT 1"
+            return [Hit(self.name, *row) for key in best for row in index.db.execute(first, [key])]
+
+    def version(self) -> str:
+        """Changes whenever a search could give something else."""
+        with self._reading() as index:
+            model = self.spec.embedding and [index.fact("model"), self._definition[-1]]
+            return digest([self.name, self.spec.description, index.fact("contents"), model])
+
+    def status(self) -> Status:
+        if not self._file.exists():
+            return Status(None, [])
+        with self._reading() as index:
+            lacking = "SELECT count(*) FROM passages WHERE key NOT IN (SELECT key FROM vectors)"
+            unembedded = index.db.execute(lacking).fetchone()[0] if self.spec.embedding else 0
+            return Status(index.fact("synced"), list(index.files().values()), unembedded)
+
+    @contextmanager
+    def _reading(self) -> Iterator[Index]:
+        """One view of the index, whatever a sync commits meanwhile."""
+        with located(f"knowledge base '{self.name}'"):
+            if not self._file.exists():
+                raise UserError(f"it has no index yet. Make it with: kb sync {self.name}")
+            with opened(self._file, self.name) as index:
+                index.db.execute("BEGIN")
+                yield index
+
+    @contextmanager
+    def _synced(self, progress: Progress, rebuild: bool) -> Iterator[tuple[Index, Counter[str]]]:
+        """The index with its files up to date, and no other sync at work on it."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with located(f"knowledge base '{self.name}'"), ExitStack() as held:
+            while True:
+                try:
+                    held.enter_context(locked(self._folder / "lock", patience=0.2))
+                    break
+                except BlockingIOError:
+                    progress("waiting for another sync", 0, 0)
+            found = find_files(self._project, self.spec)
+            self._prepare(rebuild)
+            index = held.enter_context(opened(self._file, self.name))
+            yield index, sync_files(index, found, self._project.redact, progress)
+
+    def _prepare(self, rebuild: bool) -> None:
+        """A new definition starts from the latest index, so that only the difference is read and embedded."""
+        indexes = sorted(self._folder.glob(f"v{FORMAT}-*.db"), key=lambda path: path.stat().st_mtime)
+        for path in indexes if rebuild else ():
+            _delete(path)
+        if not self._file.exists():
+            with replacing(self._file) as temporary, closing(sqlite3.connect(temporary)) as db:
+                if indexes and not rebuild:
+                    with opened(indexes[-1], self.name) as latest:
+                        latest.db.backup(db)
+                else:
+                    db.executescript(SCHEMA)
+                db.execute("PRAGMA journal_mode = WAL")
+        for path in self._folder.glob("*.db"):
+            if path != self._file and time.time() - path.stat().st_mtime > UNUSED_SECONDS:
+                _delete(path)
+
+
+def _delete(index: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{index}{suffix}").unlink(missing_ok=True)

@@ -1,0 +1,76 @@
+"""Embeddings from Ollama, or from any server that speaks OpenAI's protocol."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from runner.errors import UserError
+from runner.spec.knowledge import Embedding
+
+OLLAMA = "http://127.0.0.1:11434"
+CONNECT_SECONDS = 10
+RETRY = Retry(
+    total=5,
+    connect=1,
+    read=1,
+    backoff_factor=0.5,
+    status_forcelist=(429, 502, 503, 504),
+    allowed_methods=None,
+    raise_on_status=False,
+    # It may name an hour, and nothing could interrupt the wait.
+    respect_retry_after_header=False,
+)
+
+
+class Server:
+    def __init__(self, spec: Embedding) -> None:
+        self._spec = spec
+        self._is_ollama = spec.provider == "ollama"
+        base = spec.base_url or OLLAMA
+        if self._is_ollama:
+            self._url = base.removesuffix("/api/embed").removesuffix("/v1") + "/api/embed"
+        else:
+            self._url = base.removesuffix("/embeddings") + "/embeddings"
+        self._http = requests.Session()
+        self._http.mount(urlsplit(base).scheme + "://", HTTPAdapter(max_retries=RETRY))
+        # A proxy that is set for the internet cannot reach this machine.
+        self._http.trust_env = urlsplit(base).hostname not in ("127.0.0.1", "localhost", "::1")
+        if spec.api_key_env:
+            key = os.environ.get(spec.api_key_env, "").strip()
+            if not (key and key.isascii() and key.isprintable()):
+                raise UserError(f"the embedding model needs a key. Put {spec.api_key_env}=... in .env.")
+            self._http.headers["Authorization"] = f"Bearer {key}"
+
+    def embed(self, texts: list[str]) -> Any:
+        request = {"model": self._spec.id, "input": texts, **({} if self._is_ollama else {"encoding_format": "float"})}
+        try:
+            reply = self._http.post(self._url, json=request, timeout=(CONNECT_SECONDS, self._spec.timeout))
+        except requests.RequestException as error:
+            slow = "timed out" in str(error).lower()
+            start = "Start it with `ollama serve`" if self._is_ollama else "Start it"
+            fix = "Raise embedding.timeout" if slow else start
+            raise UserError(
+                f"the embedding server at {self._url} does not answer ({type(error).__name__}). "
+                f"{fix}, or correct embedding.base_url."
+            ) from error
+        if not reply.ok:
+            said = " ".join(reply.content[:300].decode(errors="replace").split())
+            raise UserError(f"{self._url} answered {reply.status_code}: {said} {self._fix(reply.status_code)}")
+        try:
+            if self._is_ollama:
+                return reply.json()["embeddings"]
+            return [each["embedding"] for each in sorted(reply.json()["data"], key=lambda each: each.get("index", 0))]
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise UserError(f"{self._url} gave no embeddings. Check embedding.provider and base_url.") from error
+
+    def _fix(self, status: int) -> str:
+        if status in (401, 403):
+            return "Check the key that embedding.api_key_env names."
+        if status == 404 and self._is_ollama:
+            return f"Get the model with `ollama pull {self._spec.id}`."
+        if status == 404:
+            return "Check embedding.id, and base_url, which usually ends in /v1."
+        return "Try again later." if status in (RETRY.status_forcelist or ()) else "Check embedding.id and batch."

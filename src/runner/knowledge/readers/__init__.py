@@ -1,0 +1,78 @@
+"""A file in, sections out. A new kind of document is one module here and one line in READERS."""
+
+import mimetypes
+from importlib import import_module
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.knowledge.limits import FILE_BYTES, TEXT_CHARS
+from runner.knowledge.passages import Section
+from runner.limits import MB
+
+# Ending -> module and function, imported when first needed. Any other file is tried as text.
+READERS = {
+    **dict.fromkeys((".md", ".markdown", ".mdx"), "plain.read_markdown"),
+    **dict.fromkeys((".csv", ".tsv"), "plain.read_csv"),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), "html.read_html"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "sheets.read_sheets"),
+    ".txt": "plain.read_plain",
+    ".ipynb": "plain.read_notebook",
+    ".docx": "word.read_word",
+    ".pptx": "slides.read_slides",
+    ".pdf": "pdf.read_pdf",
+}
+SAVE_AS = {
+    **dict.fromkeys((".doc", ".wps", ".rtf", ".odt", ".pages", ".docm"), ".docx"),
+    **dict.fromkeys((".xls", ".xlsb", ".et", ".ods", ".numbers"), ".xlsx"),
+    **dict.fromkeys((".ppt", ".dps", ".odp"), ".pptx"),
+    **dict.fromkeys((".epub", ".caj", ".ofd"), ".pdf"),
+}
+# Files that a model cannot be shown as they are.
+PACKED = {".docx", ".pptx", ".xlsx", ".xlsm", ".pdf", ".ipynb"}
+KEYS = {".pem", ".key", ".p12", ".pfx"}
+
+
+class NoDocument(UserError):
+    """The file is not damaged. It is of no kind that is read, or holds nothing."""
+
+
+def ending(name: str) -> str:
+    return Path(name).suffix.lower()
+
+
+def check_kind(name: str, size: int) -> None:
+    """Refuses what the name and size alone rule out."""
+    suffix, base = ending(name), Path(name).name
+    if base.startswith(("~$", ".~")):
+        raise NoDocument("it is the lock file of a document that is open in Office.")
+    if suffix in SAVE_AS:
+        raise NoDocument(f"{suffix} files are not read. Save it as {SAVE_AS[suffix]}.")
+    if suffix in KEYS:
+        raise NoDocument("it may hold a private key.")
+    if (mimetypes.types_map.get(suffix) or "").startswith(("image/", "audio/", "video/")):
+        raise NoDocument("pictures, sound and video are not read.")
+    if not size:
+        raise NoDocument("it is empty.")
+    if size > FILE_BYTES:
+        refusal = UserError if suffix in READERS else NoDocument
+        raise refusal(f"it is over the limit of {FILE_BYTES // MB} MB. Split it.")
+
+
+def read_sections(path: Path, name: str) -> list[Section]:
+    """`name` gives the kind. A UserError says what is wrong with `it`, the file."""
+    suffix = ending(name)
+    check_kind(name, path.stat().st_size)
+    module, function = READERS.get(suffix, READERS[".txt"]).split(".")
+    reader = getattr(import_module(f"{__name__}.{module}"), function)
+    try:
+        sections: list[Section] = reader(path)
+    except UserError as error:
+        raise error if suffix in READERS else NoDocument("it is not text, nor a document of a known kind.") from None
+    except Exception as error:  # what a parser raises for a damaged file is not limited to any list
+        cause = " ".join(f"{type(error).__name__}: {error}".replace(str(path), name).split())[:120]
+        raise UserError(f"it is damaged, or is no {suffix} file ({cause}). Open it and save it again.") from error
+    if sum(len(text) for section in sections for _, text in section.pieces) > TEXT_CHARS:
+        raise UserError(f"its text is over the limit of {TEXT_CHARS:,} characters. Split it.")
+    if not any(text.strip() for section in sections for _, text in section.pieces):
+        raise NoDocument("it holds no text.")
+    return sections

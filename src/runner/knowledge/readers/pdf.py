@@ -1,0 +1,63 @@
+"""PDF files, by page."""
+
+import re
+import threading
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pypdfium2 as pdfium
+
+from runner.errors import UserError
+from runner.knowledge.limits import TEXT_CHARS
+from runner.knowledge.passages import Section, whole
+
+# PDFium must never run in two threads at once.
+_ONE_AT_A_TIME = threading.Lock()
+# What a font with no character map comes out as.
+_NO_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
+
+
+def read_pdf(path: Path) -> list[Section]:
+    """One section a page, which is empty if the page has no text."""
+    with _ONE_AT_A_TIME, closing(_open(path)) as document:
+        sections, heading, size = [], "", 0
+        bookmarks = _bookmarks(document)
+        for index in range(len(document)):
+            starting = bookmarks.get(index, [])
+            # Of several that start on one page, it is not known which a passage lies under.
+            title = " / ".join(starting) or heading
+            heading = starting[-1] if starting else heading
+            text = _text(document, index)
+            sections.append(Section(whole(f"page {index + 1}"), title, [(index, text)], printed=True))
+            if (size := size + len(text)) > TEXT_CHARS:
+                break
+    if not any(section.text for section in sections):
+        raise UserError("no page has text, so it is probably a scan. Run OCR on it, for example with ocrmypdf.")
+    return sections
+
+
+def _open(path: Path) -> Any:
+    try:
+        return pdfium.PdfDocument(path.read_bytes())
+    except pdfium.PdfiumError as error:
+        if error.err_code == pdfium.raw.FPDF_ERR_PASSWORD:
+            raise UserError("it has a password. Save an unprotected copy.") from error
+        raise
+
+
+def _bookmarks(document: Any) -> dict[int, list[str]]:
+    found: dict[int, list[str]] = {}
+    for bookmark in document.get_toc():
+        if target := bookmark.get_dest():
+            found.setdefault(target.get_index(), []).append(bookmark.get_title().strip())
+    return found
+
+
+def _text(document: Any, index: int) -> str:
+    with closing(document[index]) as page, closing(page.get_textpage()) as layer:
+        # PDFium marks where a word was hyphenated.
+        raw = re.sub("[\x02\ufffe]", "", layer.get_text_range()).replace("\r\n", "\n")
+    text = _NO_CHARACTER.sub("", raw).strip()
+    is_readable = len(text) * 2 > len(raw.strip()) and any(character.isalpha() for character in text)
+    return text if is_readable else ""

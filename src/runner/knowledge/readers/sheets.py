@@ -1,0 +1,112 @@
+"""Excel workbooks, by sheet and cells."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from datetime import datetime, time
+from itertools import repeat
+from pathlib import Path
+from typing import IO, Any
+
+from openpyxl import load_workbook
+from openpyxl.utils import get_column_letter, range_boundaries
+
+from runner.errors import UserError
+from runner.knowledge.limits import TEXT_CHARS
+from runner.knowledge.passages import Section
+from runner.knowledge.readers.office import check_archive
+from runner.knowledge.readers.outline import HEADER_WITHIN, filled, row_text, table
+
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+# A program that writes formulas seldom works them out.
+_UNCALCULATED = re.compile(rb"</f>(<v ?/>|<v></v>|</c>)")
+_LAST_ROW = 1_048_576
+
+warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which are not read
+
+
+def read_sheets(path: Path) -> list[Section]:
+    check_archive(path)
+    with path.open("rb") as file:
+        book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        budget = _Budget()
+        return [section for sheet in book.worksheets if (section := _section(sheet, file, budget))]
+
+
+class _Budget:
+    """Shared strings and far-off cells can make a small file into endless text."""
+
+    def __init__(self) -> None:
+        self._left = TEXT_CHARS
+
+    def take(self, cells: list[str]) -> None:
+        self._left -= len(cells) + sum(map(len, cells))
+        if self._left < 0:
+            raise UserError(f"its cells hold over the limit of {TEXT_CHARS:,} characters. Split it.")
+
+
+def _section(sheet: Any, file: IO[bytes], budget: _Budget) -> Section | None:
+    rows = {}
+    for number, cells in _rows(sheet, file):
+        while cells and not cells[-1]:
+            cells.pop()
+        budget.take(cells)
+        if cells:
+            rows[number] = cells
+    if not rows:
+        return None
+    left = min(next(index for index, cell in enumerate(cells) if cell) for cells in rows.values())
+
+    def place(first: int, last: int) -> str:
+        right = max(len(rows.get(number, ())) for number in range(first, last + 1))
+        return f'sheet "{sheet.title}", cells {get_column_letter(left + 1)}{first}:{get_column_letter(right)}{last}'
+
+    counts = [filled(cells) for cells in list(rows.values())[:HEADER_WITHIN]]
+    return table(place, [(number, row_text(cells[left:])) for number, cells in rows.items()], counts, sheet.title)
+
+
+def _rows(sheet: Any, file: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
+    """A cell that is merged downwards says its text in every row that has some of its own."""
+    # The streaming reader tells neither of merged cells nor of formulas.
+    with sheet._get_source() as source:
+        xml = source.read()
+    merged: dict[Any, Any] = {}
+    for reference in _MERGED.findall(xml):
+        column, top, _, bottom = range_boundaries(reference.decode())
+        merged.setdefault(top, []).append((column, bottom))
+    formulas: Iterator[Any] = repeat(())
+    if _UNCALCULATED.search(xml):
+        formulas = _all_rows(load_workbook(file, read_only=True, keep_links=False)[sheet.title])
+    running: dict[int, tuple[int, str]] = {}
+    for number, row, written in zip(range(1, _LAST_ROW + 1), _all_rows(sheet), formulas, strict=False):
+        cells = [_shown(cell) for cell in row]
+        for index, cell in enumerate(written):
+            if not cells[index] and row[index].data_type == "n" and isinstance(cell.value, str):
+                cells[index] = cell.value
+        running = {column: held for column, held in running.items() if held[0] >= number}
+        for column, (_, text) in running.items() if any(cells) else ():
+            cells += [""] * (column - len(cells))
+            cells[column - 1] = text
+        running |= {c: (bottom, cells[c - 1]) for c, bottom in merged.get(number, ()) if c <= len(cells)}
+        yield number, cells
+
+
+def _all_rows(sheet: Any) -> Iterator[Any]:
+    sheet.reset_dimensions()  # many programs declare a wrong size
+    yield from sheet.iter_rows()
+
+
+def _shown(cell: Any) -> str:
+    """The value as a reader knows it, with none of its digits lost."""
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        form = re.sub(r'"[^"]*"|\\.', "", cell.number_format or "")
+        if "%" in form:
+            return f"{value * 100:.13g}%"
+        digits = str(value) if isinstance(value, int) else f"{value:.15g}"
+        return digits.zfill(len(form)) if set(form) == {"0"} else digits
+    return str(value).strip()

@@ -1,0 +1,54 @@
+"""The terms of keyword search. Chinese has no spaces, so its terms are characters and pairs of them."""
+
+import re
+import unicodedata
+from operator import add
+
+# Han, kana and Hangul.
+_CJK = "\u3007\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3\U00020000-\U0003134f"
+_RUN = re.compile(f"[{_CJK}]+")
+# A line wraps in the middle of a word, and forms space their labels out.
+_WRAPPED_RUN = re.compile(f"[{_CJK}]+(?:[ \n]{{1,2}}[{_CJK}]+)*")
+_WORD = re.compile(f"[^\\W_{_CJK}]+")
+_HUMP = re.compile(r"[a-z][A-Z][a-z]")
+_CAMEL_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+_THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")
+# They say that something is asked, and not what.
+_ASKING = set(
+    """
+    a an and any are as at be by can could did do does for from get has have how i if in is it its many me much must my
+    of on or our please s should t tell that the their there this to us was we were what when where which who why will
+    with would you your
+    """.split()  # noqa: SIM905
+)
+_ASKING_IN_CHINESE = re.compile("为什么|是什么|什么|怎么样|怎么|怎样|如何|多少|哪些|哪个|哪里|请问|是否|[吗呢吧啊]")
+_TOO_COMMON_ALONE = set("的了是在和与有我你他她它们这那个不也就都要能可以为之及或吗请一")
+
+
+def _plain(text: str) -> str:
+    """Full-width forms, ligatures and the radicals that PDFs put in place of characters become ordinary ones."""
+    return _THOUSANDS.sub("", unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)))
+
+
+def _pieces(run: str) -> list[str]:
+    return [*map(add, run, run[1:]), *run]
+
+
+def indexed(text: str) -> str:
+    """Text that SQLite's tokenizer, which splits at spaces and stems English, makes the right terms of."""
+    text = _plain(text)
+    if not text.isascii():
+        text = _WRAPPED_RUN.sub(lambda run: f" {' '.join(_pieces(''.join(run[0].split())))} ", text)
+    if _HUMP.search(text):
+        text += " " + " ".join(" ".join(_CAMEL_PART.findall(word)) for word in text.split() if _HUMP.search(word))
+    return text
+
+
+def asked(query: str) -> list[str]:
+    """Each term once. They hold only letters and digits, so none is search syntax."""
+    text = _plain(query).lower()
+    words, runs = _WORD.findall(text), _RUN.findall(_ASKING_IN_CHINESE.sub(" ", text))
+    terms = [word for word in words if word not in _ASKING]
+    terms += [piece for run in runs for piece in _pieces(run) if piece not in _TOO_COMMON_ALONE]
+    return list(dict.fromkeys(terms or [*words, *(piece for run in _RUN.findall(text) for piece in _pieces(run))]))

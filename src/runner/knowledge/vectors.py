@@ -1,0 +1,90 @@
+"""Keeps a vector for every passage, and finds the nearest."""
+
+import threading
+import uuid
+from collections import OrderedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runner.errors import UserError
+from runner.knowledge.embedding import Embedder, Vectors
+from runner.knowledge.index import Index
+from runner.knowledge.sync import Progress
+from runner.spec.base import digest
+
+# A server can change its model and keep the name. What it makes of this text shows whether it has.
+PROBE = "Is this the same model? 还是同一个模型吗？"
+SAME_MODEL = 0.99
+MOST_LOADED = 8
+
+_loading = threading.Lock()
+_loaded: OrderedDict[str, tuple[str, NDArray[np.int64], Vectors]] = OrderedDict()
+
+
+def sync_vectors(index: Index, embedder: Embedder, progress: Progress) -> int:
+    """How many passages were embedded. Each batch is committed, since it may have been paid for."""
+    _follow_model(index, embedder)
+    db = index.db
+    if index.fact("embedded") == index.fact("contents"):
+        return 0
+    missing = db.execute(
+        "SELECT min(id) FROM passages WHERE key NOT IN (SELECT key FROM vectors) GROUP BY key ORDER BY 1"
+    ).fetchall()
+    for done in range(0, len(missing), embedder.batch):
+        progress("embedding", done, len(missing))
+        batch = missing[done : done + embedder.batch]
+        rows = [db.execute("SELECT key, heading, text FROM passages WHERE id = ?", each).fetchone() for each in batch]
+        vectors = embedder.passages([f"{heading}\n{text}".lstrip() for _, heading, text in rows])
+        _check_size(index, vectors[0])
+        db.executemany(
+            "INSERT INTO vectors VALUES (?, ?)",
+            [(row[0], vector.tobytes()) for row, vector in zip(rows, vectors, strict=True)],
+        )
+        db.commit()
+    db.execute("DELETE FROM vectors WHERE key NOT IN (SELECT key FROM passages)")
+    index.note(embedded=index.fact("contents"), vectors=uuid.uuid4().hex)
+    db.commit()
+    return len(missing)
+
+
+def _follow_model(index: Index, embedder: Embedder) -> None:
+    """The old vectors go only once the new model has answered."""
+    probe = embedder.passages([PROBE])[0]
+    past = np.frombuffer(index.fact("probe") or b"", np.float32)
+    if index.fact("embedder") != embedder.identity or past.shape != probe.shape or past @ probe < SAME_MODEL:
+        index.db.execute("DELETE FROM vectors")
+        index.note(embedder=embedder.identity, probe=probe.tobytes(), model=digest(probe.tolist()), embedded=None)
+        index.db.commit()
+
+
+def _check_size(index: Index, vector: Vectors) -> None:
+    if vector.nbytes != len(index.fact("probe") or b""):
+        raise UserError("the embedding model has changed since the sync began. Try again.")
+
+
+def by_meaning(index: Index, query: Vectors, count: int) -> list[int]:
+    """The keys of the nearest passages, nearest first."""
+    _check_size(index, query)
+    keys, matrix = _matrix(index, len(query))
+    scores = matrix @ query
+    best = np.argpartition(-scores, count)[:count] if len(scores) > count else np.arange(len(scores))
+    return [int(key) for key in keys[best[np.lexsort((best, -scores[best]))]]]
+
+
+def _matrix(index: Index, width: int) -> tuple[NDArray[np.int64], Vectors]:
+    """Read once for as long as the vectors stay the same."""
+    file = index.db.execute("PRAGMA database_list").fetchone()[2]
+    version = f"{index.fact('model')} {index.fact('vectors')}"
+    with _loading:
+        if file not in _loaded or _loaded[file][0] != version:
+            _loaded.pop(file, None)
+            (count,) = index.db.execute("SELECT count(*) FROM vectors").fetchone()
+            keys, matrix = np.empty(count, np.int64), np.empty((count, width), np.float32)
+            for row, (key, vector) in enumerate(index.db.execute("SELECT key, vector FROM vectors")):
+                keys[row], matrix[row] = key, np.frombuffer(vector, np.float32)
+            _loaded[file] = version, keys, matrix
+        _loaded.move_to_end(file)
+        if len(_loaded) > MOST_LOADED:
+            _loaded.popitem(last=False)
+        return _loaded[file][1:]
