@@ -1,7 +1,10 @@
 """A task's session when its conversation began before this run, or goes on after it."""
 
+import json
+import shutil
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from types import TracebackType
 
 from runner.engine.conversation import Recorder, open_session
@@ -15,12 +18,21 @@ from runner.store.records import MAIN_ROLE
 from runner.store.sessionlog import Entry
 
 
+class _Between(Idle):
+    """Keeps what a session logs between turns, as when a background job ends. A log with a gap cannot be forked."""
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[str, list[Entry]]] = []
+
+    def log(self, session_id: str, entries: list[Entry]) -> None:
+        self.entries.append((session_id, entries))
+
+
 async def task_session(attempt: Attempt, agent: Agent, tools: Sequence[Tool]) -> Session:
     run, log = attempt.run, _earlier_log(attempt)
-    header, *events = read_history(attempt, log) if log else [{}]
     name = run.spec.session
     if name is None or run.recording:
-        return await open_session(attempt, agent, tools=tools, seed=events or None)
+        return await open_session(attempt, agent, tools=tools, seed=_seed(attempt, log))
 
     def condition(last_log: str | None) -> str:
         return digest([last_log, agent.fingerprint, str(attempt.workspace.path), [tool.name for tool in tools]])
@@ -35,18 +47,33 @@ async def task_session(attempt: Attempt, agent: Agent, tools: Sequence[Tool]) ->
         if failure:
             await session.close()
         else:
-            session.hand_over(Idle(), [])
-            warm.park(name, session, condition(attempt.sessions[MAIN_ROLE]))
+            session.hand_over(_Between(), [])
+            warm.park(name, session, condition(attempt.sessions[MAIN_ROLE]), run.spec.settings.serve)
 
     attempt.resources.callback(recorder.close)
     attempt.resources.push_async_exit(leave)
-    if parked:
+    if parked and log:
+        _carry_over(attempt, parked, recorder, run.services.project.root / log)
         session.hand_over(recorder, tools)
-        # Every turn's log holds the whole conversation, as a fork's does.
-        recorder.log(session.id, [{**header, "createdAt": int(time.time() * 1000)}, *events])
     else:
-        await session.open(events or None)
+        await session.open(_seed(attempt, log))
     return session
+
+
+def _carry_over(attempt: Attempt, session: Session, recorder: Recorder, last_log: Path) -> None:
+    """Every turn's log holds the whole conversation, as a fork's does. Copying it unread keeps a long one quick."""
+    assert isinstance(session.observer, _Between)
+    with last_log.open("rb") as earlier:
+        recorder.log(session.id, [{**json.loads(earlier.readline()), "createdAt": int(time.time() * 1000)}])
+        with (attempt.run.services.project.root / attempt.sessions[MAIN_ROLE]).open("ab") as own:
+            shutil.copyfileobj(earlier, own)
+    for session_id, entries in session.observer.entries:
+        if session_id == session.id:
+            recorder.log(session_id, entries)
+
+
+def _seed(attempt: Attempt, log: str | None) -> list[Entry] | None:
+    return (read_history(attempt, log)[1:] or None) if log else None
 
 
 def _earlier_log(attempt: Attempt) -> str | None:

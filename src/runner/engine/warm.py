@@ -4,9 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from runner.harness.session import Session
-
-IDLE_SECONDS = 600.0
-MOST_OPEN = 64
+from runner.spec.serve import Serve
 
 
 @dataclass
@@ -19,18 +17,14 @@ class _Parked:
 
 class WarmSessions:
     def __init__(self) -> None:
-        self.idle_seconds = IDLE_SECONDS
         self._parked: dict[str, _Parked] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
-    def __len__(self) -> int:
-        return len(self._parked)
-
-    def park(self, name: str, session: Session, condition: str) -> None:
+    def park(self, name: str, session: Session, condition: str, limits: Serve) -> None:
         self.release(name)
-        timer = asyncio.get_running_loop().call_later(self.idle_seconds, self.release, name)
+        timer = asyncio.get_running_loop().call_later(limits.idle_timeout, self.release, name)
         self._parked[name] = _Parked(session, condition, timer)
-        if len(self._parked) > MOST_OPEN:
+        if len(self._parked) > limits.max_idle:
             self.release(next(iter(self._parked)))
 
     def take(self, name: str, condition: str) -> Session | None:

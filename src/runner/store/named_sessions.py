@@ -1,20 +1,22 @@
 """Lasting sessions. Each is a name and a list of turns, and each turn is a run."""
 
+import json
+import re
+import secrets
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from runner.errors import UserError
 from runner.project import Project
 from runner.spec.base import digest
 from runner.spec.run import FORMAT
-from runner.store.files import write_atomically
+from runner.store.files import locked, write_atomically
 from runner.store.folder import RunFolder
 from runner.store.journal import check_format
 from runner.store.records import MAIN_ROLE, Record
 
-# The one task of a turn's run.
+# The one task of a turn's run, and the name of its pipeline.
 TASK = "ask"
 LONGEST_NAME = 200
 
@@ -34,7 +36,9 @@ class NamedSession(Record):
     turns: list[str] = []
 
     def folders(self, project: Project) -> list[RunFolder]:
-        return [RunFolder(project, project.outputs / turn) for turn in self.turns]
+        """Its turns, but for any whose folder has been deleted."""
+        folders = (RunFolder(project, project.outputs / turn) for turn in self.turns)
+        return [folder for folder in folders if folder.journal.exists()]
 
     def history(self, project: Project) -> str | None:
         """The log that holds the conversation so far. A failed turn is no part of it, so it can be asked again."""
@@ -53,9 +57,26 @@ class NamedSession(Record):
 
 def session_file(project: Project, name: str) -> Path:
     """By hash, so that a name is never a path."""
-    if not name.strip() or len(name) > LONGEST_NAME or not name.isprintable():
+    return project.sessions / "named" / f"{digest(check_name(name))[:32]}.json"
+
+
+def check_name(name: str) -> str:
+    # Wide and no-break spaces are not printable to Python, and input methods type them.
+    if not name.strip() or len(name) > LONGEST_NAME or not re.sub("[\u3000\xa0]", " ", name).isprintable():
         raise UserError(f"a session id is 1 to {LONGEST_NAME} printable characters.")
-    return project.sessions / "named" / f"{digest(name)[:32]}.json"
+    return name
+
+
+def new_name() -> str:
+    """Hard to guess, because whoever knows a session's id can continue it."""
+    return f"s-{secrets.token_hex(8)}"
+
+
+def session_lock(project: Project, name: str) -> AbstractContextManager[None]:
+    """Held for a turn. Entering it raises BlockingIOError while another has it."""
+    path = session_file(project, name).with_suffix(".lock")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return locked(path, patience=0)
 
 
 def load_session(project: Project, name: str) -> NamedSession | None:
@@ -69,8 +90,8 @@ def all_sessions(project: Project) -> Iterator[NamedSession]:
 
 def _read(path: Path) -> NamedSession:
     try:
-        session = NamedSession.model_validate_json(path.read_bytes())
-    except ValidationError as error:
+        stored = json.loads(path.read_bytes())
+        check_format(stored["format"], path)
+        return NamedSession.model_validate(stored)
+    except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged. Restore it, or remove it.") from error
-    check_format(session.format, path)
-    return session

@@ -1,58 +1,72 @@
 import re
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 
 from runner.chat.turns import Chat
 from runner.cli.attend import attend
 from runner.cli.outcome import report
+from runner.cli.words import command, say
 from runner.config.compose import TOP_KEYS
 from runner.errors import UserError
 from runner.limits import CONTEXT_BYTES, MB
 from runner.project import Project
+from runner.store.folder import RunFolder
+from runner.store.named_sessions import TASK
 from runner.sweep.sitting import Sitting
 from runner.text import decode
 
-_OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@-]*=.*", re.DOTALL | re.ASCII)
-_PAST_TASK = re.compile(r"(last|\d{1,6}(-[0-9a-f]*)?)(\.\d+)?:.+")
+_OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w./@-]*)=.*|~([A-Za-z_][\w./@-]*)(=.*)?", re.DOTALL | re.ASCII)
+SHELL_STATE = "The shell's folder and variables last only while one process lives, so each `ask` starts a new shell."
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.usage = "dsh-runner ask [TASK] [--session-id NAME] [--workspace DIR] [--json] [KEY=VALUE ...]"
-    parser.epilog = "With no TASK, or with -, the task is read from stdin."
+    parser.usage = "dsh-runner ask [TASK] [-] [--session-id NAME] [--workspace DIR] [--json] [KEY=VALUE ...]"
+    parser.epilog = f"With no TASK, stdin is the task. With TASK and -, stdin is added to it. {SHELL_STATE}"
     parser.add_argument("--session-id", metavar="NAME", help="continue this conversation, or a past task's as RUN:TASK")
     parser.add_argument("--workspace", metavar="DIR", help="the folder that the agent writes in (workspace/)")
     parser.add_argument("--json", action="store_true", help="print run.json instead of the reply")
 
 
 def main(project: Project, options: Namespace) -> int:
-    words = [word for word in options.overrides if not _is_override(word)]
-    overrides = [word for word in options.overrides if word not in words]
+    overrides = [word for word in options.overrides if _is_override(word)]
+    words = [word for word in options.overrides if word != "-" and word not in overrides]
     if len(words) > 1:
         raise UserError(f"'{words[1]}' is neither the task nor a known KEY=VALUE. Put the whole task in quotes.")
-    message = words[0] if words and words != ["-"] else _from_stdin()
+    if "-" in options.overrides or not words:
+        words.append(_from_stdin())
 
     async def ask(sitting: Sitting) -> None:
+        def started(folder: RunFolder) -> None:
+            sitting.top, spec = folder, folder.spec()
+            if spec.history and "persistent-bash" in spec.agent(TASK).plugins.rows:
+                say(SHELL_STATE)
+
         async with sitting.launcher() as launcher:
             await Chat(launcher).turn(
-                message,
+                "\n\n".join(words),
                 session=options.session_id,
                 overrides=overrides,
                 workspace=options.workspace,
-                follow_up=bool(_PAST_TASK.fullmatch(options.session_id or "")),
-                on_start=lambda folder: setattr(sitting, "top", folder),
+                on_start=started,
             )
 
-    return report(attend(project, ask), as_json=options.json)
+    sitting = attend(project, ask)
+    code = report(sitting, as_json=options.json)
+    if sitting.top and (name := sitting.top.state.record.session) != options.session_id:
+        say(f'Reply with: {command()} ask --session-id {shlex.quote(name or "")} "..."')
+    return code
 
 
 def _is_override(word: str) -> bool:
-    """A task may well begin `x=3, so`. An override's key is known, or marked with + or ~."""
-    key = word.partition("=")[0]
-    return bool(_OVERRIDE.fullmatch(word)) and (key[0] in "+~" or key.partition(".")[0] in TOP_KEYS)
+    """A task may well begin `x=3, so`. A mistyped key is no task, and must not be paid for as one."""
+    match = _OVERRIDE.fullmatch(word)
+    is_one_word = word.isascii() and len(word.split()) == 1
+    return bool(match and (word[0] in "+~" or match[1].partition(".")[0] in TOP_KEYS or is_one_word))
 
 
 def _from_stdin() -> str:
-    if sys.stdin.isatty():
+    if not sys.stdin or sys.stdin.isatty():
         raise UserError('give the task, as in: ask "Summarise README.md", or pipe it in.')
     data = sys.stdin.buffer.read(CONTEXT_BYTES + 1)
     if len(data) > CONTEXT_BYTES:

@@ -1,0 +1,99 @@
+"""Finds, searches and removes what has been said."""
+
+import re
+import shutil
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from runner.errors import UserError, unknown
+from runner.project import Project
+from runner.store.folder import RunFolder
+from runner.store.index import find, newest_first
+from runner.store.named_sessions import TASK, NamedSession, all_sessions, load_session, session_file, session_lock
+from runner.store.records import MAIN_ROLE, Result, RunRecord
+
+# RUN:TASK as a user types it, and as the session that follows it up is called.
+PAST_TASK = re.compile(r"(last|\d{1,6}(-[0-9a-f]*)?)(\.\d+)?:\D.*")
+FOLLOW_UP = re.compile(r"\d{6}-[0-9a-f]{9}(\.\d+)?:.+")
+SNIPPET = 40
+
+
+def past_task(project: Project, name: str) -> tuple[RunFolder, Result]:
+    run, _, unit = name.partition(":")
+    if run.startswith("last") and unit != TASK:  # a follow-up is a run too, and must not become the last one
+        latest = next((each for each in newest_first(project) if each.read().pipeline != TASK), None)
+        run = run.replace("last", latest.id if latest else "last")
+    folder = find(project, run)
+    if folder.state.record.runs is not None:
+        raise UserError(f"{folder.id} is a sweep. Name one of its runs, such as {folder.id}.0:{unit}.")
+    talked = {label: result for label, result in folder.state.results.items() if MAIN_ROLE in result.sessions}
+    if unit not in talked:
+        raise UserError(f"run {folder.id}: {unknown('agent task', unit, talked)}")
+    return folder, talked[unit]
+
+
+def newest_sessions(project: Project, named: str | None = None) -> list[NamedSession]:
+    """By their last turn. With `named`, only that project's."""
+    sessions = (session for session in all_sessions(project) if named in (None, session.project))
+    return sorted(sessions, key=lambda session: session.turns[-1:], reverse=True)
+
+
+def find_session(project: Project, name: str, named: str | None = None) -> NamedSession:
+    """By its name, or `last`."""
+    if (session := load_session(project, name)) and named in (None, session.project):
+        return session
+    sessions = newest_sessions(project, named)
+    if name == "last" and sessions:
+        return sessions[0]
+    raise UserError(unknown("session", name, [each.name for each in sessions]))
+
+
+def message_of(record: RunRecord) -> str:
+    """What was asked, even if the turn ended before it was sent."""
+    return str(record.manifest.get("config", {}).get("inputs", {}).get("message", ""))
+
+
+@dataclass(frozen=True)
+class Hit:
+    session: str
+    turn: int
+    run: str
+    who: str
+    text: str
+
+
+def search(project: Project, sessions: Sequence[NamedSession], words: Sequence[str]) -> Iterator[Hit]:
+    """Messages and replies that hold all the words, whatever their case or width."""
+    patterns = [re.compile(re.escape(_plain(word)), re.IGNORECASE) for word in words]
+    for session in sessions:
+        for number, folder in enumerate(session.folders(project), 1):
+            record = folder.read()
+            for who, text in (("user", _plain(message_of(record))), ("assistant", _plain(record.result))):
+                matches = [match for pattern in patterns if (match := pattern.search(text))]
+                if len(matches) == len(patterns):
+                    start, end = max(0, matches[0].start() - SNIPPET), matches[0].end() + SNIPPET
+                    snippet = "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+                    yield Hit(session.name, number, record.id, who, snippet)
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)
+
+
+def remove(project: Project, session: NamedSession, *, keep_runs: bool) -> int:
+    """Returns how many runs went with it. A task that it followed up is not one of its turns, and stays."""
+    try:
+        with session_lock(project, session.name):
+            folders = [] if keep_runs else (load_session(project, session.name) or session).folders(project)
+            if any(folder.is_live for folder in folders):  # as under `resume`
+                raise BlockingIOError
+            path = session_file(project, session.name)
+            path.unlink(missing_ok=True)
+            for folder in folders:
+                shutil.rmtree(folder.sessions, ignore_errors=True)
+                shutil.rmtree(folder.path, ignore_errors=True)
+            path.with_suffix(".lock").unlink()
+    except BlockingIOError:
+        raise UserError(f"the session '{session.name}' is in the middle of a turn. Wait for it, or stop it.") from None
+    return len(folders)

@@ -1,0 +1,95 @@
+"""A message and its session, as the job of a one-task pipeline."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from runner.chat.mentions import context_for
+from runner.config.build import Builder, Inline
+from runner.config.compose import Composer, Config
+from runner.config.overrides import Override, quote
+from runner.errors import UserError
+from runner.spec.run import Job, Settings
+from runner.store.named_sessions import TASK, NamedSession
+
+WORKSPACE = "workspace"
+# The keys of its task that a question may set, as `pipeline.tasks.ask.KEY`.
+TASK_KEYS = ("timeout", "max_steps", "retries", "skills", "preload_skills", "mcp")
+# Group -> the shipped default, and the key that says which model or persona it is.
+SHIPPED_CHOICES = {"model": ("deepseek-chat", "id"), "persona": ("assistant", "prompt")}
+
+
+def compose(composer: Composer, overrides: Sequence[str]) -> Config:
+    """The config of a question, without its pipeline."""
+    allowed = [f"pipeline.tasks.{TASK}.{key}" for key in TASK_KEYS]
+    for each in map(Override.parse, overrides):
+        if each.key.partition(".")[0] in ("pipeline", "inputs", "repeats") and each.key not in allowed:
+            raise UserError(
+                f"{each}: a question has no pipeline, inputs or repeats. "
+                f"It does take pipeline.tasks.{TASK}.{{{','.join(TASK_KEYS)}}}."
+            )
+    return composer.compose(overrides, {"tasks": {TASK: {}}})
+
+
+def question(composer: Composer, message: str, session: NamedSession, *, remote: bool = False) -> Job:
+    """A `remote` message names no file outside the project."""
+    project, config = composer.project, compose(composer, session.overrides)
+    history, context = session.history(project), context_for(message, config)
+    for each in context:
+        if remote and each.file and not project.locate(each.file).resolve().is_relative_to(project.root):
+            raise UserError(f"{each.file} is outside the project.")
+    prompt = "{{ inputs.message }}"
+    inputs = {"message": "", "workspace": _workspace(config, config.settings(), session)}
+    readable = [*config.get("sandbox").get("read", []), "."]
+    if session.origin_outputs and (outputs := project.root / session.origin_outputs).exists():
+        readable.append(session.origin_outputs)
+        if history == session.origin_log:
+            prompt += "\n\n(You have a new workspace. The files that you handed in are in {{ inputs.outputs }}.)"
+            inputs["outputs"] = str(outputs)
+    pipeline = {
+        "inputs": dict.fromkeys(inputs, ""),
+        "workspace": {"path": "{{ inputs.workspace }}"},
+        "tasks": {TASK: {"prompt": prompt, "context": [each.plain() for each in context]}},
+    }
+    overrides = [*_from_environment(config), *session.overrides, f"sandbox.read={quote(list(dict.fromkeys(readable)))}"]
+    job = Builder(project, composer).job(overrides, Inline(TASK, pipeline, inputs))
+    # Only now, so that Hydra never parses the message and no setting can refer to it.
+    inputs["message"] = message
+    turn = {
+        "inputs": inputs,
+        "settings": job.spec.settings.model_copy(update={"repeats": 1}),
+        "session": session.name,
+        "history": {TASK: history} if history else {},
+    }
+    return Job(job.spec.model_copy(update=turn), {**(job.config or {}), "inputs": inputs})
+
+
+def _workspace(config: Config, settings: Settings, session: NamedSession) -> str:
+    given = session.workspace or (settings.project and settings.project.workspace)
+    written = given or str(Path(WORKSPACE, config.choices.get("project", "")))
+    path = config.composer.project.locate(written)
+    if not given and written != WORKSPACE and path.is_symlink():  # an agent in workspace/ could have made it
+        raise UserError(f"{written} is a link. Remove it, or name its target as the project's `workspace`.")
+    if not next(each for each in (path, *path.parents) if os.path.lexists(each)).is_dir():
+        raise UserError(f"the workspace {written} is not a folder. Move it away, or name another with --workspace.")
+    return written
+
+
+def _from_environment(config: Config) -> list[str]:
+    """The variables that scripts around the SDK use. They are defaults, so config and overrides beat them."""
+    defaults = []
+    if (model := os.environ.get("DSH_MODEL", "").strip()) and not _is_given(config, "model"):
+        is_option = model in config.composer.options("model")
+        defaults += [f"model={quote(model)}"] if is_option else ["model=deepseek-flash", f"model.id={quote(model)}"]
+    if (persona := os.environ.get("DSH_SYSTEM_PROMPT", "").strip()) and not _is_given(config, "persona"):
+        defaults.append(f"persona.prompt={quote(persona)}")
+    return defaults
+
+
+def _is_given(config: Config, group: str) -> bool:
+    default, key = SHIPPED_CHOICES[group]
+    return (
+        any(each.key in (group, f"{group}.{key}") for each in config.overrides)
+        or config.choices.get(group) != default
+        or config.tree[group].get(key) != config.composer.option(group, default).get(key)
+    )

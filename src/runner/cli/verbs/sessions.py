@@ -1,0 +1,188 @@
+import json
+import textwrap
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from runner.chat import history
+from runner.cli.words import dollars, print_table, printable, say, spending
+from runner.errors import UserError, unknown
+from runner.project import Project
+from runner.store.named_sessions import TASK, NamedSession, load_session
+from runner.store.records import MAIN_ROLE, Result, RunRecord, Usage
+from runner.store.sessionlog import Conversation, ModelCall
+
+# Without --full, how much is shown of a tool's arguments and result.
+SHOWN_LINES, SHOWN_CHARS = 12, 1200
+TITLE_CHARS = 50
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.usage = "dsh-runner sessions [list | show NAME | search WORD ... | rm NAME ...] [project=NAME] [OPTIONS]"
+    parser.epilog = "`show` also takes `last` and RUN:TASK. project=NAME keeps `list` and `search` to that project."
+    parser.add_argument("-n", "--limit", type=int, default=20, help="list, search: how many to show; 0 for all")
+    parser.add_argument("--full", action="store_true", help="show: add thinking and context, and cut nothing short")
+    parser.add_argument("--keep-runs", action="store_true", help="rm: keep the turns' run folders and logs")
+    parser.add_argument("--json", action="store_true", help="list, show, search: print JSON")
+
+
+def main(project: Project, options: Namespace) -> int:
+    chosen = [word for word in options.overrides if word.startswith("project=")]
+    action, *words = [word for word in options.overrides if word not in chosen] or ["list"]
+    if action not in ACTIONS:
+        raise UserError(unknown("action", action, ACTIONS))
+    options.project = chosen[-1].partition("=")[2] if chosen else None
+    options.limit = options.limit if options.limit > 0 else None
+    ACTIONS[action](project, words, options)
+    return 0
+
+
+def _list(project: Project, words: list[str], options: Namespace) -> None:
+    if words:
+        raise UserError(f"'{words[0]}' means nothing to `sessions list`. It takes project=NAME.")
+    sessions = history.newest_sessions(project, options.project)
+    found = [_summary(project, session) for session in sessions[: options.limit]]
+    found.sort(key=lambda each: each["project"] or "")
+    if options.json:
+        _print_json(found)
+    elif found:
+        print_table(["project", "session", "turns", "last", "tokens", "cost", "first message"], list(map(_row, found)))
+    else:
+        say(f"There are no sessions in {options.project or project.root} yet.")
+    if len(found) < len(sessions):
+        say(f"These are the newest {len(found)} of {len(sessions)}. For all, add -n 0.")
+
+
+def _summary(project: Project, session: NamedSession) -> dict[str, Any]:
+    records = [folder.read() for folder in session.folders(project)]
+    spent = Usage.sum(records)
+    return {
+        "name": session.name,
+        "project": session.project,
+        "turns": len(records),
+        "last": records[-1].created if records else None,
+        "tokens": spent.tokens.total,
+        "cost_usd": spent.cost_usd,
+        "title": " ".join(history.message_of(records[0])[: TITLE_CHARS * 4].split())[:TITLE_CHARS] if records else "",
+    }
+
+
+def _row(each: dict[str, Any]) -> list[str]:
+    figures = [str(each["turns"]), _moment(each["last"]), f"{each['tokens']:,}", dollars(each["cost_usd"])]
+    return [each["project"] or "-", each["name"], *figures, each["title"]]
+
+
+def _search(project: Project, words: list[str], options: Namespace) -> None:
+    if not (words := " ".join(words).split()):
+        raise UserError("say what to look for, as in: sessions search invoice.")
+    hits = list(
+        islice(history.search(project, history.newest_sessions(project, options.project), words), options.limit)
+    )
+    if options.json:
+        _print_json([asdict(hit) for hit in hits])
+    elif hits:
+        print_table(["session", "turn", "who", "text"], [[h.session, str(h.turn), h.who, h.text] for h in hits])
+    else:
+        say("No message or reply has those words.")
+    if len(hits) == options.limit:
+        say("There may be more. For all, add -n 0.")
+
+
+def _remove(project: Project, names: list[str], options: Namespace) -> None:
+    if not names:
+        raise UserError("name the sessions to remove, as in: sessions rm NAME.")
+    sessions = [history.find_session(project, name, options.project) for name in dict.fromkeys(names)]
+    for session in sessions:
+        count = history.remove(project, session, keep_runs=options.keep_runs)
+        print(printable(f"Removed the session {session.name}" + (f" and its {count} run(s)." if count else ".")))
+    say("Whatever MLflow has of them is still there.")
+
+
+def _show(project: Project, words: list[str], options: Namespace) -> None:
+    if len(words) != 1:
+        raise UserError("name one session, as in: sessions show NAME.")
+    name, turns = words[0], []
+    if history.PAST_TASK.fullmatch(name) and (history.FOLLOW_UP.fullmatch(name) or not load_session(project, name)):
+        folder, result = history.past_task(project, name)
+        name = f"{folder.id}:{result.unit}"
+        turns.append(_turn(project, folder.read(), result))
+        session = load_session(project, name) or NamedSession(name=name, project=folder.read().project)
+    else:
+        session = history.find_session(project, name, options.project)
+    turns += [_turn(project, each.read(), each.state.results.get(TASK)) for each in session.folders(project)]
+    if options.json:
+        _print_json({**session.model_dump(include={"name", "project", "overrides", "workspace"}), "turns": turns})
+        return
+    facts = [f"Session {session.name}", f"{len(turns)} turn(s)", spending(Usage.sum(each["usage"] for each in turns))]
+    lines = [", ".join(facts), *([f"Overrides: {' '.join(session.overrides)}"] if session.overrides else [])]
+    for number, turn in enumerate(turns, 1):
+        lines += _turn_lines(number, turn, full=options.full)
+    print(printable("\n".join(lines)))
+
+
+def _turn(project: Project, record: RunRecord, result: Result | None) -> dict[str, Any]:
+    """A turn that was killed, or is still going on, has no result."""
+    log = project.root / result.sessions.get(MAIN_ROLE, "") if result else None
+    return {
+        "run": record.id,
+        "started": record.created,
+        "status": (result or record).status,
+        "error": (result or record).error,
+        "seconds": (result or record).seconds,
+        "usage": result.usage if result else record.spent,
+        "message": history.message_of(record) if record.session else result and result.prompt,
+        "reply": result.text if result else "",
+        "sources": result.sources if result else [],
+        "calls": Conversation.read(log).calls if log and log.is_file() and log.stat().st_size else [],
+    }
+
+
+def _turn_lines(number: int, turn: dict[str, Any], *, full: bool) -> Iterator[str]:
+    facts = [_moment(turn["started"]), f"run {turn['run']}", f"{turn['status']} in {turn['seconds']:.1f} s"]
+    yield f"\n== Turn {number}: {', '.join(facts)}, {spending(turn['usage'])}"
+    if not (full and turn["calls"]):
+        yield _part("user", turn["message"] or "")
+    for index, call in enumerate(turn["calls"]):
+        yield from (_part(who, text) for who, text in call.heard if full or (index and who == "user"))
+        yield from _call_lines(call, full=full)
+    if turn["sources"]:
+        yield _part("sources", "\n".join(turn["sources"]))
+    if turn["error"]:
+        yield _part("error", turn["error"])
+
+
+def _call_lines(call: ModelCall, *, full: bool) -> Iterator[str]:
+    if call.thinking and full:
+        yield _part("thinking", call.thinking)
+    facts = f"{call.model}, {call.tokens.total:,} tokens, {call.ended - call.started:.1f} s"
+    yield _part(f"{'compaction' if call.compaction else 'assistant'} ({facts})", call.error or call.text)
+    for tool in call.tools:
+        arguments, result = (text if full else _shortened(text) for text in (tool.arguments, tool.result or ""))
+        yield _part(f"tool {tool.name}", arguments)
+        yield _part(f"{'failure' if tool.failed else 'result'} ({tool.ended - tool.started:.1f} s)", result)
+
+
+def _part(heading: str, text: str) -> str:
+    """Indented, so that no text can pass for a heading."""
+    return f"{heading}:\n{textwrap.indent(text.rstrip(), '    ')}".rstrip()
+
+
+def _shortened(text: str) -> str:
+    start = "".join(text[:SHOWN_CHARS].splitlines(keepends=True)[:SHOWN_LINES])
+    return text if start == text else f"{start.rstrip()}\n[{len(text) - len(start):,} more characters: add --full]"
+
+
+def _moment(time: float | None) -> str:
+    return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}" if time else "-"
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(to_jsonable_python(value), ensure_ascii=False, indent=1))
+
+
+ACTIONS = {"list": _list, "show": _show, "search": _search, "rm": _remove}

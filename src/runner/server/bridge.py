@@ -1,0 +1,151 @@
+"""Admits turns and pipelines, keeps track of them, and says how they ended."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from runner.chat.question import compose, question
+from runner.chat.turns import Chat, check_message
+from runner.config.compose import Composer
+from runner.errors import UserError
+from runner.project import Project
+from runner.server.catalogue import Catalogue
+from runner.server.shapes import Answer, Offer, Refused, Usage
+from runner.server.work import Work
+from runner.store.folder import Listener, RunFolder
+from runner.store.index import find
+from runner.store.journal import Event
+from runner.store.named_sessions import TASK, NamedSession, check_name, new_name
+from runner.store.records import MAIN_ROLE
+from runner.store.sessionlog import Conversation
+from runner.sweep.launcher import Launcher
+
+RUN_ID = re.compile(r"\d{6}-[0-9a-f]{9}", re.ASCII)
+STOPPING = "the bridge is stopping. Try again when it is back."
+
+
+class Bridge:
+    """Its config is fixed when it is made. Call `warm_up` inside `async with bridge.launcher`."""
+
+    def __init__(
+        self, project: Project, overrides: Sequence[str], workspace: str | None, listeners: Sequence[Listener]
+    ) -> None:
+        self.project = project
+        self._composer = Composer(project)
+        config = compose(self._composer, overrides)
+        self._named, settings = config.choices.get("project"), config.settings()
+        self.serve = settings.serve
+        # Where it listens says nothing about a run.
+        overrides = [each for each in overrides if not each.startswith(("serve.host=", "serve.port="))]
+        self._pinned = NamedSession(name="", overrides=overrides, workspace=workspace)
+        self._catalogue = Catalogue(self._composer, self.serve, overrides)
+        self._one_build = asyncio.Lock()
+        self.launcher = Launcher(project, [self._hear, *listeners])
+        self._chat = Chat(self.launcher, self._composer, settings.concurrency)
+        # All that has not ended, oldest first.
+        self._works: list[Work] = []
+        self._stopping = False
+
+    async def warm_up(self) -> None:
+        """Start the runtime, and find what is wrong with the config before a client does."""
+        await self.launcher.check([question(self._composer, "hello", self._pinned)])
+
+    async def stop(self) -> None:
+        self._stopping = True
+        for work in self._works:
+            work.cancel()
+        await asyncio.gather(*(work.task for work in self._works), return_exceptions=True)
+
+    def say(self, message: str, session_id: str | None) -> Work:
+        """Queue a turn."""
+        check_message(message)
+        name = check_name(session_id or new_name())
+        if len(self._of(name)) >= self.serve.max_session_turns:
+            raise Refused(429, "this session has too many turns waiting (serve.max_session_turns). Try again soon.")
+        if len(self._works) - len(self._of(None)) >= self.serve.max_turns:
+            raise Refused(429, "too many turns are waiting (serve.max_turns). Try again soon.")
+        pinned = self._pinned.model_copy(update={"name": name}, deep=True)
+        return self._admit(name, lambda work: self._chat.remote_turn(message, pinned, work.begin))
+
+    async def answer(self, work: Work) -> Answer:
+        """Wait for a turn. Raises Refused unless it succeeds."""
+        await work.ended()
+        known: dict[str, Any] = {"session_id": work.session}
+        if work.folder:
+            record = work.folder.state.record
+            known |= {"run_id": record.id, "usage": Usage.of(record)}
+            if record.status == "succeeded":
+                return Answer(reply=record.result, finish_reason="completed", sources=record.sources, **known)
+            if record.status == "failed":
+                error = (record.error or "").removeprefix(f"{TASK}: ")
+                partial = _cut_off(work.folder)
+                raise Refused(
+                    502, error, finish_reason="error" if partial is None else "max-tokens", reply=partial, **known
+                )
+        status, error = (503, STOPPING) if self._stopping else (409, "the turn was cancelled.")
+        raise Refused(status, error, finish_reason="cancelled", **known)
+
+    def current_turn(self, session_id: str) -> Work | None:
+        return next(iter(self._of(session_id)), None)
+
+    async def offers(self) -> list[Offer]:
+        async with self._one_build:
+            return await asyncio.to_thread(list, self._catalogue.offers())
+
+    async def start(self, pipeline: str, inputs: Mapping[str, Any]) -> RunFolder:
+        """Returns once the pipeline has been checked, and is running."""
+
+        async def perform(work: Work) -> None:
+            async with self._one_build:  # in a thread, because it copies the pipeline's files
+                job = await asyncio.to_thread(self._catalogue.job, pipeline, inputs)
+            await self.launcher.check([job])
+            launch = self.launcher.create([job], sweep=False)
+            with launch.top.held():
+                work.begin(launch.top)
+                await self.launcher.run(launch)
+
+        if len(self._of(None)) >= self.serve.max_pipelines:
+            raise Refused(429, "too many pipelines are running (serve.max_pipelines). Try again when one has ended.")
+        work = self._admit(None, perform)
+        await work.begun.wait()
+        if work.folder:
+            return work.folder
+        await work.ended()
+        raise Refused(503, STOPPING)
+
+    def running(self, run_id: str) -> Work | None:
+        return next((work for work in self._works if work.folder and work.folder.id == run_id), None)
+
+    def folder(self, run_id: str) -> RunFolder:
+        """By its whole id only, so that a client finds no run that it has not been told of."""
+        if work := self.running(run_id):
+            assert work.folder
+            return work.folder
+        with suppress(UserError):
+            if RUN_ID.fullmatch(run_id) and (folder := find(self.project, run_id)).read().project == self._named:
+                return folder
+        raise Refused(404, "there is no run with that id.")
+
+    def _of(self, session: str | None) -> list[Work]:
+        return [work for work in self._works if work.session == session]
+
+    def _admit(self, session: str | None, perform: Callable[[Work], Awaitable[object]]) -> Work:
+        if self._stopping:
+            raise Refused(503, STOPPING)
+        self._works.append(work := Work(session, perform))
+        work.task.add_done_callback(lambda _: self._works.remove(work))
+        return work
+
+    def _hear(self, folder: RunFolder, event: Event) -> None:
+        if work := self.running(folder.id):
+            work.hear(folder, event)
+
+
+def _cut_off(folder: RunFolder) -> str | None:
+    """The start of a reply that met the output limit."""
+    result = folder.state.results.get(TASK)
+    log = result and result.sessions.get(MAIN_ROLE)
+    calls = Conversation.read(folder.project.root / log).calls if log else []
+    return calls[-1].text if calls and calls[-1].cut_off else None

@@ -1,0 +1,128 @@
+"""The bridge's endpoints. Their docstrings are the OpenAPI docs."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Request
+from fastapi.responses import FileResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from runner.server.bridge import Bridge
+from runner.server.problems import as_refusal
+from runner.server.shapes import (
+    Answer,
+    Cancellation,
+    Cancelled,
+    Inputs,
+    Message,
+    Offers,
+    Problem,
+    Refused,
+    Run,
+    outputs_of,
+)
+from runner.server.work import Work
+from runner.store.folder import RunFolder
+
+PROBLEM = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}}
+router = APIRouter(
+    responses={
+        "4XX": {"description": "Refused or cancelled", **PROBLEM},
+        "5XX": {"description": "The turn failed, or the bridge is stopping", **PROBLEM},
+    }
+)
+
+
+async def _bridge(request: Request) -> Bridge:
+    bridge: Bridge = request.app.state.bridge
+    return bridge
+
+
+TheBridge = Annotated[Bridge, Depends(_bridge)]
+
+
+# As dependencies, these can still refuse with a status before a stream begins.
+async def _turn(body: Message, bridge: TheBridge) -> Work:
+    return bridge.say(body.message, body.session_id)
+
+
+async def _folder(run_id: Annotated[str, Path(alias="runId")], bridge: TheBridge) -> RunFolder:
+    return bridge.folder(run_id)
+
+
+Turn = Annotated[Work, Depends(_turn)]
+Folder = Annotated[RunFolder, Depends(_folder)]
+
+
+@router.post("/agent/run", responses={409: {"description": "The turn was cancelled", "model": Problem}})
+async def run_turn(turn: Turn, bridge: TheBridge) -> Answer:
+    """Send a message, and wait for the reply. A session's turns run in the order of their arrival."""
+    return await bridge.answer(turn)
+
+
+@router.post("/agent/stream", response_class=EventSourceResponse)
+async def stream_turn(turn: Turn, bridge: TheBridge) -> AsyncIterator[ServerSentEvent]:
+    """The same, as events: `queued`, `started`, `task`, `tool`, `usage`, and last `done` or `error`."""
+    yield ServerSentEvent(event="queued", data={"sessionId": turn.session})
+    async for event, data in turn.progress():
+        yield ServerSentEvent(event=event, data=data)
+    try:
+        yield ServerSentEvent(event="done", data=(await bridge.answer(turn)).model_dump())
+    except Exception as error:
+        yield ServerSentEvent(event="error", data=as_refusal(bridge, error).problem.plain())
+
+
+@router.post("/agent/cancel")
+async def cancel_turn(body: Cancellation, bridge: TheBridge) -> Cancelled:
+    """Stop the session's current turn, with any command that it is running. Later turns still run."""
+    return await _cancel(bridge.current_turn(body.session_id))
+
+
+@router.get("/pipelines")
+async def list_pipelines(bridge: TheBridge) -> Offers:
+    """The pipelines that can be started."""
+    return Offers(pipelines=await bridge.offers())
+
+
+@router.post("/pipelines/{name}/runs", status_code=202)
+async def start_pipeline(name: str, bridge: TheBridge, body: Inputs | None = None) -> Run:
+    """Start a pipeline. Poll it at /runs/{runId}."""
+    return Run.of((await bridge.start(name, body.inputs if body else {})).read())
+
+
+@router.get("/runs/{runId}")
+async def poll_run(folder: Folder) -> Run:
+    """A run as it is now. It is over once `status` is neither `pending` nor `running`."""
+    return Run.of(folder.read())
+
+
+@router.get("/runs/{runId}/events", response_class=EventSourceResponse)
+async def stream_run(folder: Folder, bridge: TheBridge) -> AsyncIterator[ServerSentEvent]:
+    """Progress from now on, and last `done` with what polling would give."""
+    if work := bridge.running(folder.id):
+        async for event, data in work.progress():
+            yield ServerSentEvent(event=event, data=data)
+    yield ServerSentEvent(event="done", data=Run.of(folder.read()).model_dump(mode="json"))
+
+
+@router.get("/runs/{runId}/outputs/{name:path}", response_class=FileResponse)
+async def download_output(folder: Folder, name: str) -> FileResponse:
+    """One of the files that the run lists under `outputs`."""
+    if name not in outputs_of(folder.read()) or not (path := folder.artifacts / name).is_file():
+        raise Refused(404, "the run has no output of that name.")
+    # As a download: a page that an agent wrote must never run with the bridge's origin.
+    return FileResponse(path, media_type="application/octet-stream", filename=path.name)
+
+
+@router.post("/runs/{runId}/cancel")
+async def cancel_run(folder: Folder, bridge: TheBridge) -> Cancelled:
+    """Interrupt a run that this bridge started. `dsh-runner resume` continues it."""
+    return await _cancel(bridge.running(folder.id))
+
+
+async def _cancel(work: Work | None) -> Cancelled:
+    if work is None:
+        return Cancelled(cancelled=False)
+    work.cancel()
+    await work.ended()
+    return Cancelled(cancelled=not work.folder or work.folder.state.record.status == "interrupted")
