@@ -5,6 +5,7 @@ defaults:
   - persona: assistant
   - plugins: standard
   - sandbox: workspace-write
+  - executor: local
   - agent: null
   - project: null
   - _self_

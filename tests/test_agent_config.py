@@ -172,7 +172,8 @@ def test_a_local_plugin_and_own_rows_take_effect(project):
         export const inject = ['tools']
         export function apply(ctx, config) {
           const output = { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] }
-          ctx.tools.register(defineTool({ name: 'ping', description: 'Ping', parameters: {}, output, execute: async () => word + config.mark }))
+          const execute = async () => word + config.mark
+          ctx.tools.register(defineTool({ name: 'ping', description: 'Ping', parameters: {}, output, execute }))
         }
         """,
     )

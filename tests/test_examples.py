@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import artifact, statuses
+import pytest
+from support import artifact, statuses, submit
 
 from runner.project import SHIPPED
 
@@ -40,14 +41,28 @@ def test_evaluate_scores_a_dataset(project):
     assert example(project, "evaluate")["scores"] == {"correct": 5 / 6}
 
 
-def test_fix_leaves_a_patch_that_applies_and_passes(project, tmp_path):
-    record = example(project, "fix")
+@pytest.mark.parametrize(("name", "tests"), [("fix", 2), ("feature", 3)])
+def test_a_code_change_leaves_a_patch_that_applies_and_passes(project, tmp_path, name, tests):
+    record = example(project, name)
     copy = shutil.copytree(SHIPPED / "pipelines/data/shop", tmp_path / "shop")
     subprocess.run(["git", "apply", f"{record['dir']}/artifacts/changes.patch"], cwd=copy, check=True)
     tested = subprocess.run([sys.executable, "-m", "unittest"], cwd=copy, capture_output=True, text=True, check=True)
-    assert "Ran 2 tests" in tested.stderr
+    assert f"Ran {tests} tests" in tested.stderr
 
 
 def test_announce_waits_for_approval(project):
     assert statuses(example(project, "announce", code=3))["sign-off"] == "waiting"
     assert "Scripted" in artifact(project.cli("approve", "last", "sign-off", "--json").json, "publish/notice.txt")
+
+
+def test_new_agent_saves_a_valid_draft_only_after_approval(project):
+    draft = {"name": "sql", "persona_prompt": "审查 ${SQL}", "model": "glm", "plugins": "files", "sandbox": "read-only"}
+    drafts = [{"skills": ["made-up"]}, {"skills": [], "name": "judge"}, {"skills": ["report-style"]}]
+    project.write("script.yaml", {"draft": [submit(**{**draft, "mcp": [], **each}) for each in drafts]})
+    record = example(project, "new-agent", "inputs.role=SQL 审查员", "model.script=script.yaml", code=3)
+    told = str(project.log(record, "draft"))
+    assert all(words in told for words in ("deepseek-v4-pro", "'made-up'", "'judge' exists already"))
+    assert not (project.root / "conf/agent").exists()
+    project.cli("approve", "last", "confirm")
+    project.pipeline({"a": {"agent": "sql", "prompt": "go"}})
+    assert all(word in project.cli("plan", "pipeline=p").out for word in ("glm", "sql", "report-style", "read-only"))

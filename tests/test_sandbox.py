@@ -18,7 +18,7 @@ python3 -c 'import ssl, sqlite3, tempfile; tempfile.mkstemp()'
 echo 'def test_it(): assert 1' > test_it.py
 {sys.executable} -m pytest -q -p no:cacheprovider -p no:hypothesispytest
 git init -q . && git add . && git -c user.name=n -c user.email=e@x commit -qm first
-cat <<END > /dev/stdout
+cat <<END 2> /dev/null
 tools work
 END
 """
@@ -36,6 +36,7 @@ def probed(request, tmp_path_factory):
     project, home, outside = UserProject(base / "project"), base / "home", base / "outside"
     secrets = {
         "dotenv": project.write(".env", f"SOME_SETTING={SECRET}\n"),
+        "inner-dotenv": project.write("shared/apps/web/.env.local", SECRET),
         "ssh": project.write("../home/.ssh/id_ed25519", SECRET),
         "aws": project.write("../home/.aws/credentials", SECRET),
         "netrc": project.write("../home/.netrc", SECRET),
@@ -100,7 +101,8 @@ def probed(request, tmp_path_factory):
 def test_secrets_and_other_work_cannot_be_read(probed):
     saw = {name: text for name, text in probed[0].items() if "read-" in name or name.startswith("persistent")}
     assert len(saw) > 30 and [name for name, text in saw.items() if SECRET in text or "RUNNER_MODEL_KEY" in text] == []
-    assert all(text.strip() for text in saw.values())
+    # Under bubblewrap the project is not there at all, so a search of it finds nothing to say.
+    assert {name for name, text in saw.items() if not text.strip()} <= {"run-read-search"}
     assert "id_ed25519" not in probed[0]["tool-glob"] and "out.txt" not in probed[0]["tool-glob"]
 
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.cli.progress import Lines
-from runner.cli.words import dollars, printable
+from runner.cli.words import context_use, dollars, printable
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.store.records import RunRecord, TaskRecord, Usage
@@ -30,7 +30,7 @@ class LiveTable(Lines):
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
         self._runs: dict[str, RunRecord] = {}
         self._jobs = 0
-        self._tools: dict[str, str] = {}
+        self._tools: dict[tuple[str, str | None], str] = {}
         self._items: dict[str, int] = {}
         self._items_done: Counter[str] = Counter()
         self._refresh: asyncio.TimerHandle | None = None
@@ -45,7 +45,7 @@ class LiveTable(Lines):
         ended_job = event["type"] == "finished" and record.sweep
         self._runs[folder.id] = record.model_copy(update={"tasks": {}}) if ended_job else record
         if event["type"] == "tool":
-            self._tools[event["task"]] = event["tool"]
+            self._tools[event["task"], event.get("member")] = event["tool"]
         elif event["type"] == "items":
             self._items[event["task"]] = event["count"]
         elif event["type"] == "result":
@@ -82,13 +82,16 @@ class LiveTable(Lines):
         for name, record, doing in shown:
             status = Text(record.status, STYLES.get(record.status, "dim"))
             table.add_row(Text(printable(name)), status, Text(printable(doing)), *_figures(record))
+            for member, spent in record.members.items() if isinstance(record, TaskRecord) else ():
+                doing = f"{self._tools.get((name, member), '')} {context_use(spent)}".strip()
+                table.add_row(Text(f"  {member}"), "", Text(printable(doing)), *_figures(spent), style="dim")
         total = Usage.sum(run.spent for run in self._runs.values())
         table.add_row("total", f"{counts['succeeded']}/{self._jobs or len(rows)}", "", *_figures(total), style="bold")
         return table
 
     def _activity(self, name: str, task: TaskRecord) -> str:
         items = f"{self._items_done[name]}/{self._items[name]} " if name in self._items else ""
-        return items + self._tools.get(name, "") if task.status == "running" else ""
+        return items + self._tools.get((name, None), "") if task.status == "running" else ""
 
     @contextmanager
     def paused(self) -> Iterator[None]:

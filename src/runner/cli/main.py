@@ -1,6 +1,7 @@
 """The command line: finds the verb, and turns errors into messages and exit codes."""
 
 import argparse
+import io
 import os
 import sys
 from importlib import import_module
@@ -34,6 +35,9 @@ FAILED, BAD_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a container's locale may be ASCII
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()
@@ -52,6 +56,8 @@ def main() -> None:
 def _dispatch(argv: list[str]) -> int:
     from runner.project import Project
 
+    if argv[:1] in (["run"], ["help"]):
+        argv = argv[1:] if argv[0] == "run" else [*argv[1:], "--help"]
     verb = argv[0] if argv and argv[0] in VERBS else None
     if not verb and argv and argv[0].isidentifier():
         from runner.config.source import option_file
@@ -62,7 +68,7 @@ def _dispatch(argv: list[str]) -> int:
     prog, description = f"dsh-runner {verb or ''}".strip(), VERBS.get(verb or "")
     parser = argparse.ArgumentParser(prog, description=description, add_help=bool(verb), allow_abbrev=False)
     module.arguments(parser)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="config overrides")
+    parser.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="config overrides")
     options = parser.parse_intermixed_args(argv[1:] if verb else argv)
     return int(module.main(Project.open(), options))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runner.cli.words import say, spending
+from runner.cli.words import context_use, say, spending
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 
@@ -19,6 +19,8 @@ class Lines:
             self.line(f"{what}: {record.pipeline}" + (" (scripted: no model is called)" if record.scripted else ""))
         elif event["type"] == "task" and event["status"] == "failed":
             self.line(f"{job}{event['task']} failed: {event['error']}")
+        elif event["type"] == "notice":
+            self.line(event["text"])
         elif event["type"] == "finished" and job:
             self.detail(f"{job}{record.status} in {record.seconds:.1f} s, {spending(record)}")
         elif event["type"] == "attempt" and event["key"] is None and not job:
@@ -31,6 +33,11 @@ class Lines:
             cached = " (cached)" if task.results and all(result.cached for result in task.results) else ""
             facts = f" in {task.seconds:.1f} s" + (f", {spending(task)}" if task.calls else "") if task.seconds else ""
             self.detail(f"{event['task']} {task.status}{cached}{facts}" + (f": {task.error}" if task.error else ""))
+            for name, member in task.members.items():
+                self.detail(f"  {name}: {spending(member)}, {context_use(member)}")
+        elif event["type"] == "team" and not job:
+            for card in event["change"].get("cards", []):
+                self.detail(f"{event['unit']} {card['id']} {card['status']} ({card.get('owner', 'no owner')})")
 
     def line(self, message: str) -> None:
         say(message.rstrip())

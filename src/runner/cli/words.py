@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from runner.store.records import Usage
+    from runner.store.records import MemberRecord, Usage
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -32,6 +32,10 @@ def dollars(amount: float | None) -> str:
 
 def spending(usage: "Usage") -> str:
     return f"{usage.tokens.total:,} tokens, {dollars(usage.cost_usd)}"
+
+
+def context_use(member: "MemberRecord") -> str:
+    return f"{member.cache_hit_rate:.0%} cached, peak context {member.peak_context:,}"
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

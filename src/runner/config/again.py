@@ -93,6 +93,7 @@ def _comparable(spec: RunSpec) -> dict[str, Any]:
         **spec.pipeline.plain(exclude={"inputs", "files", "workspace"}),
         "inputs": spec.inputs,
         "agent of": {seat: spec.agent(seat).plain() for seat in spec.seats},
+        "team of": {task: team.plain() for task, team in spec.teams.items()},
         "sandbox of": {task: sandbox.plain() for task, sandbox in spec.sandboxes.items()},
         "file": {f"{source.path}/{name}".rstrip("/"): e for source in spec.sources for name, e in source.files.items()},
         "code": spec.code,
@@ -102,7 +103,7 @@ def _comparable(spec: RunSpec) -> dict[str, Any]:
 def _changed(before: Any, after: Any, key: str) -> Iterator[str]:
     if isinstance(before, dict) and isinstance(after, dict):
         for name in dict.fromkeys([*before, *after]):
-            joint = "" if not key else " " if key in ("agent of", "sandbox of", "file", "code") else "."
+            joint = "" if not key else " " if key in ("agent of", "team of", "sandbox of", "file", "code") else "."
             yield from _changed(before.get(name), after.get(name), f"{key}{joint}{name}")
     elif before != after:
         yield f"{key} {'is new' if before is None else 'is gone' if after is None else 'has changed'}"

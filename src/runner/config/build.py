@@ -18,14 +18,18 @@ from runner.graph.order import Graph
 from runner.graph.schemas import check_schema
 from runner.graph.templates import is_template
 from runner.project import Project
-from runner.spec.agent import Agent, Sandbox, harness_name
+from runner.spec.agent import Agent, AgentChoice, Sandbox, harness_name
 from runner.spec.base import digest, validate
 from runner.spec.knowledge import KnowledgeBase
 from runner.spec.pipeline import Pipeline, Task
 from runner.spec.run import Job, RunSpec, Settings, judge_seat
+from runner.spec.team import Team, member_seat
 from runner.store.blobs import Blobs
 from runner.store.snapshots import Snapshots
 from runner.text import read_text
+
+# A member has only what it lists.
+MEMBER_DEFAULTS = AgentChoice(skills=(), preload_skills=(), mcp=())
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,8 @@ class Builder:
         demo = agents.run_model if agents.run_model.provider == "demo" else None
         with located(file):
             pipeline = self._with_prompt_files(pipeline, config)
-            parts = _Parts(
-                pipeline, agents, self.code, PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
-            )
+            files = PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
+            parts = _Parts(config, pipeline, agents, self.code, files)
         _check_priced(settings, parts.seated)
         names = {id(agent): digest(agent.plain())[:12] for agent in {id(a): a for a in parts.seated.values()}.values()}
         spec = RunSpec(
@@ -75,6 +78,7 @@ class Builder:
             overrides=tuple(overrides),
             seats={seat: names[id(agent)] for seat, agent in parts.seated.items()},
             agents={names[id(agent)]: agent for agent in parts.seated.values()},
+            teams=parts.teams,
             sandboxes=parts.sandboxes,
             files=parts.files.files,
             data=parts.files.data,
@@ -105,13 +109,16 @@ class Builder:
 class _Parts:
     """What each task needs beside its own keys."""
 
-    def __init__(self, pipeline: Pipeline, agents: Agents, code: Code, files: PipelineFiles) -> None:
+    def __init__(self, config: Config, pipeline: Pipeline, agents: Agents, code: Code, files: PipelineFiles) -> None:
         self.files = files
         self.seated: dict[str, Agent] = {}
         self.sandboxes: dict[str, Sandbox] = {}
+        self.teams: dict[str, Team] = {}
         self.code: dict[str, str] = {}
         for name, task in pipeline.tasks.items():
             with located(f"tasks.{name}"):
+                if task.team is not None:
+                    self._add_team(name, *config.mount("team", task.team), agents)
                 self._add_agents(name, task, agents)
                 files.add_task(name, task)
                 with located("call"):
@@ -120,12 +127,19 @@ class _Parts:
                     with located("schema"):
                         check_schema(task.schema_)
 
+    def _add_team(self, name: str, written: Any, file: str, key: str, agents: Agents) -> None:
+        team = self.teams[name] = validate(Team, written, file, key)
+        for member, seat in team.members.items():
+            with located(f"{file}: {key}.members.{member}"):
+                self.seated[member_seat(name, member)] = agents.resolve(seat, MEMBER_DEFAULTS)
+
     def _add_agents(self, name: str, task: Task, agents: Agents) -> None:
         if task.kind == "prompt":
             self.seated[name] = agents.resolve(task)
         elif task.run or any(check.run for check in task.all_checks):
             self.sandboxes[name] = agents.sandbox(task.sandbox)
-        skills = self.seated[name].skills if name in self.seated else {}
+        seats = [member_seat(name, member) for member in self.teams[name].members] if task.team else [name]
+        skills = {skill for seat in seats if seat in self.seated for skill in self.seated[seat].skills}
         for check in task.all_checks:
             if check.judge:
                 self.seated[judge_seat(check.agent)] = agents.judge(check.agent)

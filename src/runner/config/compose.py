@@ -142,12 +142,15 @@ class Composer:
 
     def _checked(self, override: Override) -> Override:
         group, name = override.key.partition("@")[0], override.as_text
+        if group in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
+            raise UserError(f"{override}: runs are always kept in the project's outputs/, which may be a link.")
         if group.startswith("hydra") or override.prefix == "~" or isinstance(override.value, list | None):
             return override
         if not self.file(group, name):
-            hint = " To run several, add -m." if "," in name else ""
+            hint = " To run several, add -m and use a plain comma." if {",", "，", "、"} & {*name} else ""
             raise UserError(f"{override}: {unknown(group, name, self.options(group))}{hint}")
-        return Override(override.prefix, override.key, f"'{name.removesuffix('.yaml').removesuffix('.yml')}'")
+        prefix = override.prefix or ("+" if group == "experiment" else "")
+        return Override(prefix, override.key, f"'{name.removesuffix('.yaml').removesuffix('.yml')}'")
 
     def _hydra_compose(self, name: str, overrides: list[str]) -> DictConfig:
         # The caller may be a Hydra app itself, or one of Hydra's launchers.
@@ -176,7 +179,7 @@ class Composer:
             if override.prefix == "~":
                 del node[slot]
             elif parents != ["inputs"]:  # these are read once their types are known
-                is_text = last in ("prompt", "approve", "goal", "contains", "regex", "expr", "when")
+                is_text = last in ("prompt", "approve", "goal", "role", "contains", "regex", "expr", "when")
                 value = protect_text(override.as_text if is_text else override.value, last)
                 node[slot] = merge(node.get(slot), value) if isinstance(node, dict) else value
         except (LookupError, TypeError, ValueError) as error:
@@ -194,6 +197,10 @@ class Composer:
         for group, mount in MOUNTS.items():
             if top == mount and rest and rest[0] not in (names := [*self.options(group), *tree.get(mount, {})]):
                 raise UserError(f"{override}: {unknown(group, rest[0], names)}")
+        if top == "teams" and rest[1:2] == ["members"] and rest[2:] and self.file("team", rest[0]):
+            members = merge(self.option("team", rest[0]), tree.get("teams", {}).get(rest[0], {})).get("members") or {}
+            if rest[2] not in members:
+                raise UserError(f"{override}: {unknown('member', rest[2], members)} To add one, start with +.")
         tasks = tree.get("pipeline", {}).get("tasks") or {}
         if top == "pipeline" and rest[:1] == ["tasks"] and rest[1:] and rest[1] not in tasks:
             raise UserError(f"{override}: {unknown('task', rest[1], tasks)}")

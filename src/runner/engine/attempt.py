@@ -15,14 +15,14 @@ from runner.store.files import is_disk_full
 from runner.store.records import Result
 
 
-async def attempt_unit(unit: Unit, fingerprint: str) -> tuple[Result, bool]:
+async def attempt_unit(unit: Unit, fingerprint: str, is_retry: bool = False) -> tuple[Result, bool]:
     """The journalled result, and whether it failed only because the runtime died."""
     run = unit.run
-    async with run.batch.slots, run.workspaces.lease(unit.name, writes=_may_write(unit)) as workspace:
+    async with run.batch.slots, run.workspaces.lease(unit.name, writes=may_write(unit)) as workspace:
         if run.stopped:
             raise asyncio.CancelledError
         run.folder.append("attempt", task=unit.name, key=unit.key)
-        attempt = Attempt(unit, run.folder.state.attempts[unit.label], workspace, asyncio.current_task())
+        attempt = Attempt(unit, run.folder.state.attempts[unit.label], workspace, asyncio.current_task(), is_retry)
         started, died = time.time(), False
         ending: dict[str, Any] = {"status": "succeeded"}
         try:
@@ -53,7 +53,7 @@ async def attempt_unit(unit: Unit, fingerprint: str) -> tuple[Result, bool]:
         return result, died
 
 
-def _may_write(unit: Unit) -> bool:
+def may_write(unit: Unit) -> bool:
     spec = unit.run.spec
     sandboxes = [agent.sandbox for agent in agents_of(spec, unit.name)]
     sandboxes += [spec.sandboxes[unit.name]] if unit.name in spec.sandboxes else []
@@ -62,8 +62,11 @@ def _may_write(unit: Unit) -> bool:
 
 async def _work(attempt: Attempt) -> None:
     task = attempt.unit.task
+    team = attempt.run.spec.teams.get(attempt.unit.name)
+    # A team has a time limit of its own, and its checks come on top.
+    timeout = task.timeout + (team.limits.time if team and "timeout" not in task.model_fields_set else 0)
     try:
-        async with attempt.resources, asyncio.timeout(task.timeout):
+        async with attempt.resources, asyncio.timeout(timeout):
             attempt.answer = await KINDS[task.kind](attempt)
             revisions = task.revisions
             while found := await checks.problems(attempt):
@@ -75,7 +78,7 @@ async def _work(attempt: Attempt) -> None:
                     f"This is not done yet:\n{listed}\nFix it, then answer again in full."
                 )
     except TimeoutError:
-        raise TaskError(f"timed out after {task.timeout:g} s. Raise the task's timeout if it needs longer.") from None
+        raise TaskError(f"timed out after {timeout:g} s. Raise the task's timeout if it needs longer.") from None
 
 
 def _files(attempt: Attempt) -> dict[str, Any]:

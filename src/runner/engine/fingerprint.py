@@ -50,6 +50,7 @@ def definition(spec: RunSpec, name: str) -> str:
         {
             "task": [name, task.deciding()],
             "agents": [agent.fingerprint for agent in agents_of(spec, name)],
+            "team": spec.teams[name].plain(exclude={"description", "limits"}) if name in spec.teams else None,
             "sandbox": spec.sandboxes[name].plain() if name in spec.sandboxes else None,
             "code": [spec.code[target] for target in task.functions],
             "attached": _attached(spec, task),
@@ -65,7 +66,7 @@ def cache_key(unit: Unit, unit_fingerprint: str) -> str:
 
 def agents_of(spec: RunSpec, name: str) -> list[Agent]:
     judges = [judge_seat(check.agent) for check in spec.pipeline.tasks[name].all_checks if check.judge]
-    return [spec.agent(seat) for seat in (name, *judges) if seat in spec.seats]
+    return [*(spec.agent(seat) for seat in (name, *judges) if seat in spec.seats), *spec.members(name).values()]
 
 
 def _attached(spec: RunSpec, task: Task) -> list[Any]:

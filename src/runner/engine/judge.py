@@ -9,7 +9,7 @@ from runner.engine.submission import Submission
 from runner.engine.unit import Attempt
 from runner.harness.runtime import RuntimeDied
 from runner.spec.run import judge_seat
-from runner.store.records import Verdict
+from runner.store.records import Verdict, is_judge
 
 MAX_STEPS = 30
 VERDICT = {
@@ -39,7 +39,7 @@ async def judge(attempt: Attempt, agent: str, criterion: str, work_name: str, wo
 
 
 async def _ask(attempt: Attempt, agent: str, prompt: str) -> Verdict:
-    role = f"judge{1 + sum(role.startswith('judge') for role in attempt.sessions)}"
+    role = f"judge{1 + sum(map(is_judge, attempt.sessions))}"
     submission = Submission(VERDICT)
     async with AsyncExitStack() as resources:
         judging = replace(attempt, resources=resources)

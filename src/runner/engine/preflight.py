@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
+from runner.engine.knowledge import sync_bases
 from runner.engine.services import Services
 from runner.errors import UserError, located
 from runner.harness.access import refuse_project
@@ -18,7 +19,8 @@ OPEN_SECONDS = 180
 
 async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
     trials: dict[str, Agent] = {}
-    for spec in {id(spec.agents): spec for spec in specs}.values():  # repeats share their agents
+    specs = list({id(spec.agents): spec for spec in specs}.values())  # repeats share their agents
+    for spec in specs:
         for sandbox, has_shell in _sandboxes(spec):
             _check_sandbox(services, spec, sandbox, has_shell=has_shell)
         for seat in {name: seat for seat, name in reversed(spec.seats.items())}.values():
@@ -28,6 +30,7 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
             parts = agent.plain(exclude={"names", "persona", "skills", "preload_skills"})
             if digest(parts) not in services.tried:
                 trials.setdefault(digest(parts), agent)
+    await sync_bases(services.project, specs)
     outcomes = await asyncio.gather(*(try_agent(services, agent) for agent in trials.values()), return_exceptions=True)
     for outcome in outcomes:
         if isinstance(outcome, BaseException):

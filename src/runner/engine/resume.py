@@ -8,19 +8,25 @@ from runner.graph.references import task_references
 from runner.spec.run import RunSpec
 from runner.store.folder import RunFolder
 from runner.store.records import Result
+from runner.team.inbox import Inbox
 
 
 def keepable(services: Services, folder: RunFolder, spec: RunSpec) -> dict[str, Result]:
     """Call it before the new spec is frozen. Each result must still match its unit's fingerprint."""
     finished = [result for result in folder.state.results.values() if result.status == "succeeded"]
+
+    def is_done(result: Result) -> bool:
+        has_more_to_do = result.unit in folder.state.boards and Inbox(folder, result.unit).waiting()
+        return not has_more_to_do and services.cache.is_whole(result)
+
     if not finished or spec.workspace is None:
-        return {result.unit: result for result in finished if services.cache.is_whole(result)}
+        return {result.unit: result for result in filter(is_done, finished)}
     # In a shared workspace every task builds on all before it, so nothing after a changed one can stay.
     past = folder.spec()
     same_start = (past.workspace, past.files) == (spec.workspace, spec.files)
 
     def stands(result: Result) -> bool:
-        return same_start and _unchanged(past, spec, result.task) and services.cache.is_whole(result)
+        return same_start and _unchanged(past, spec, result.task) and is_done(result)
 
     return {result.unit: result for result in takewhile(stands, finished)}
 

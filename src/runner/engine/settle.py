@@ -67,8 +67,10 @@ async def _obtain(unit: Unit, own: str) -> Result:
 async def _attempts(unit: Unit, own: str) -> Result:
     # A replay has the replies of the last attempt only.
     retries, restarts = 0 if unit.run.recording else unit.task.retries, RUNTIME_RESTARTS
+    is_retry = False
     while True:
-        result, runtime_died = await attempt_unit(unit, own)
+        result, runtime_died = await (unit.run.batch.attempt or attempt_unit)(unit, own, is_retry)
+        is_retry = not runtime_died
         if result.status != "failed" or not (restarts if runtime_died else retries):
             return result
         restarts, retries = restarts - runtime_died, retries - (not runtime_died)

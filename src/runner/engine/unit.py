@@ -72,6 +72,8 @@ class Attempt:
     number: int
     workspace: Folder
     worker: asyncio.Task[Any] | None
+    # Whether it follows a failure under `retries`, and so must take nothing over from earlier attempts.
+    is_retry: bool = False
     # Closed when the work is done, before its files are read.
     resources: AsyncExitStack = field(default_factory=AsyncExitStack)
     prompt: str = ""

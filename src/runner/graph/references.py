@@ -30,7 +30,7 @@ def task_templates(task: Task) -> Iterator[tuple[str, str]]:
     for key in ("when", "for_each"):
         if isinstance(written.get(key), str):
             yield key, f"{{{{ {written.pop(key)} }}}}"
-    for key in ("for_each", "prompt", "run", "with", "approve", "outputs", "context"):
+    for key in ("for_each", "prompt", "run", "with", "approve", "goal", "outputs", "context"):
         yield from templates_in(written.get(key), key)
     for group in ("checks", "scores"):
         for name, check in written.get(group, {}).items():

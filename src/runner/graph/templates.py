@@ -137,7 +137,8 @@ def references(source: str) -> frozenset[Reference]:
         tree = _ENVIRONMENT.parse(_prepare(source))
         free = meta.find_undeclared_variables(tree)
     except (TemplateSyntaxError, RecursionError) as error:
-        raise ValueError(f"{error}. For literal braces, write {{% raw %}}...{{% endraw %}}.") from error
+        problem = str(getattr(error, "message", error)).rstrip(".")
+        raise ValueError(f"{problem}. For literal braces, write {{% raw %}}...{{% endraw %}}.") from error
     return frozenset(reference for reference in _chains(tree) if reference[0] in free)
 
 

@@ -4,12 +4,15 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.limits import FOLDER_FILES
+from runner.project import Project, is_dotenv
 from runner.spec.agent import Sandbox
+from runner.store.snapshots import LITTER, is_environment
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store", "/etc/resolv.conf")
 SYSTEM_SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "environment", "kubernetes")
@@ -64,7 +67,7 @@ class Access:
         tools = [
             piece for path in _tool_folders(home, project.root) for piece in _without(path, [*private, project.root])
         ]
-        read = [piece for path in asked["read"] for piece in _without(path, private)]
+        read = [piece for path in asked["read"] for piece in _without(path, [*private, *_dotenv_files(path, private)])]
         write = [piece for path in asked["write"] for piece in _without(path, private)]
         resolver = Path("/etc/resolv.conf").resolve()
         return cls(_outermost([*system, resolver, *tools, *read]), write, [p for p in asked["read"] if p not in read])
@@ -74,11 +77,30 @@ def refuse_project(project: Project, path: Path, key: str) -> None:
     """Config, pipelines, skills and modules later run unconfined, so no confined task may write them."""
     trusted = [project.root / name for name in ("conf", "pipelines", ".dsh", ".agents")]
     trusted += [*project.private_paths(), Path(sys.prefix).resolve(), Path(__file__).resolve().parent.parent]
+    if Path.home().resolve().is_relative_to(path):
+        raise UserError(f"{key}: {path} holds your home folder, with its credentials. Name a folder inside it.")
     if any(path.is_relative_to(each) or each.is_relative_to(path) for each in trusted):
         raise UserError(
             f"{key}: {path} holds or lies in the project's own config, code or records, which a confined task may not "
             "write. Name a folder of its own, such as workspace/, or use a git workspace."
         )
+
+
+def _dotenv_files(top: Path, private: list[Path]) -> list[Path]:
+    """The nearest folders first. Past a limit the rest is a data set, which would take too long to walk."""
+    folders, found, names = [top], [], 0
+    for folder in folders:
+        with suppress(OSError):
+            for entry in os.scandir(folder):
+                names += 1
+                if is_dotenv(entry.name):
+                    found.append(Path(entry.path))
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in (*LITTER, "node_modules"):
+                    path = Path(entry.path)
+                    folders += [] if path in private or is_environment(path) else [path]
+        if names > FOLDER_FILES:
+            break
+    return found
 
 
 def _existing(project: Project, written: str, key: str) -> Path:

@@ -2,6 +2,7 @@
 // It only carries messages. Python makes every decision.
 import { ReasoningEffortId, createUserMessage } from '@deepseek-ai/dsh-llm'
 import { setSandboxMode } from '@deepseek-ai/dsh-sandbox-policy'
+import { buildForkSeed } from '@deepseek-ai/dsh-session'
 import { JsonRpcLineTransport } from '@deepseek-ai/dsh-sdk-protocol'
 
 export const name = 'dsh-runner-adapter'
@@ -137,7 +138,7 @@ export function apply(ctx) {
       const { reasoningEffort: effort, ...route } = p.model
       const agentOptions = effort ? { ...route, reasoningEffort: ReasoningEffortId(effort) } : route
       await ctx.llm.resolveCallConfig(agentOptions)
-      const fork = p.seed ? { seed: p.seed, inheritedEventCount: p.seed.length } : {}
+      const fork = p.seed ? { seed: buildForkSeed(p.seed, p.seed.length - 1), inheritedEventCount: p.seed.length } : {}
       const meta = { cwd: p.cwd, isSeeded: Boolean(p.seed) }
       root.opening = ctx.agents.create({ sessionId: p.id, meta, agentOptions, setup: setup(root), ...fork })
       root.handle = await root.opening

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from runner.spec.agent import Agent, Model, Persona, Plugins, Sandbox, Skill
 from runner.spec.base import digest
 from runner.store.blobs import Blobs
 
+LOOK_AGAIN_SECONDS = 10
 _NO_AGENT = Agent(
     names={"model": "none"},
     model=Model(provider="demo", id="none", base_url="http://127.0.0.1"),
@@ -34,7 +36,7 @@ class Pool:
         self._blobs = blobs
         self._runtimes: dict[str, tuple[Runtime, asyncio.Task[None]]] = {}
         self._throttles: dict[str, Throttle] = defaultdict(Throttle)
-        self._access: dict[Sandbox, Access] = {}
+        self._access: dict[Sandbox, tuple[object, Access]] = {}
 
     async def runtime(self, agent: Agent) -> Runtime:
         """A running process for this agent. One that has died is replaced."""
@@ -72,9 +74,12 @@ class Pool:
         return os.environ[name]
 
     def confinement(self, sandbox: Sandbox, workspace: Path) -> Confinement:
-        if sandbox not in self._access:
-            self._access[sandbox] = Access.of(self.project, sandbox, self.scratch.root)
-        return Confinement(sandbox, self._access[sandbox], workspace, self.scratch)
+        # A folder is granted piece by piece, so a server has to look again for new files and new secrets.
+        listing = {name for name in os.listdir(self.project.root) if "mlflow.db" not in name} if sandbox.read else None
+        changed = listing and (listing, time.monotonic() // LOOK_AGAIN_SECONDS)
+        if sandbox not in self._access or self._access[sandbox][0] != changed:
+            self._access[sandbox] = changed, Access.of(self.project, sandbox, self.scratch.root)
+        return Confinement(sandbox, self._access[sandbox][1], workspace, self.scratch)
 
     async def confined(self, confinement: Confinement, argv: Sequence[str]) -> list[str]:
         """The command that runs `argv` inside the confinement."""

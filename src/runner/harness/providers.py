@@ -14,6 +14,7 @@ DEEPSEEK_HOST = "api.deepseek.com"
 APIS = {"openai": "openai-completions", "anthropic": "anthropic-messages"}
 DEFAULT_CONTEXT_WINDOW = 128_000
 DEFAULT_MAX_TOKENS = 8_192
+HARNESS_HEADROOM = 65_536
 
 
 def endpoint(model: Model) -> str:
@@ -45,7 +46,11 @@ def provider_rows(model: Model) -> Rows:
     if model.provider not in APIS:
         if model.context_window:
             shared |= {"defaultContextWindow": model.context_window, "models": [{"id": model.id}]}
-        return [{"id": "llm-pi-ai", "disabled": True}, {"id": "llm-deepseek", "config": shared}]
+        return [
+            {"id": "llm-pi-ai", "disabled": True},
+            {"id": "llm-deepseek", "config": shared},
+            *_compaction(model.context_window),
+        ]
     entry: dict[str, Any] = {
         "id": model.id,
         "contextWindow": model.context_window or DEFAULT_CONTEXT_WINDOW,
@@ -57,7 +62,14 @@ def provider_rows(model: Model) -> Rows:
     return [
         {"id": "llm-deepseek", "disabled": True},
         {"id": "llm-pi-ai", "config": {"providers": {"runner": provider}}},
+        *_compaction(entry["contextWindow"]),
     ]
+
+
+def _compaction(window: int | None) -> Rows:
+    """With its own headroom, the harness never compacts in a small window, and does not say so."""
+    headroom = min(HARNESS_HEADROOM, window // 8 + 1) if window else None
+    return [{"id": "compaction-basic", "config": {"headroomTokens": headroom}}] if headroom else []
 
 
 def _efforts(model: Model) -> dict[str, str | None] | bool:

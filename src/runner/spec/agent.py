@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveInt, model_validator
 
-from runner.spec.base import Duration, Manifest, Names, Spec, digest
+from runner.spec.base import Duration, Manifest, Names, Spec, as_list, digest
 
 Reasoning = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -24,6 +24,7 @@ def _web_address(url: str) -> str:
 
 
 Variable = Annotated[str, AfterValidator(_variable_name)]
+Variables = Annotated[tuple[Variable, ...], BeforeValidator(as_list)]
 Url = Annotated[str, AfterValidator(_web_address)]
 
 
@@ -108,7 +109,7 @@ class Plugins(Spec):
     profile: Literal["sdk"] = "sdk"
     rows: Annotated[dict[str, Row], BeforeValidator(_rows_by_id)] = {}
     tools: Names | None = None
-    env: tuple[Variable, ...] = ()
+    env: Variables = ()
 
     @property
     def has_shell(self) -> bool:
@@ -120,7 +121,7 @@ class Sandbox(Spec):
     backend: Literal["auto", "landlock", "bubblewrap", "harness"] = "auto"
     read: Names = ()
     write: Names = ()
-    env: tuple[Variable, ...] = ()
+    env: Variables = ()
 
     @model_validator(mode="after")
     def _read_only_writes_nothing(self) -> Self:
@@ -137,7 +138,7 @@ class McpServer(Spec):
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
-    pass_env: tuple[Variable, ...] = ()
+    pass_env: Variables = ()
     url: Url | None = None
     headers: dict[str, str] = {}
     token_env: Variable | None = None

@@ -31,6 +31,8 @@ class Spec(BaseModel):
             for key in data:
                 if key not in known:
                     raise ValueError(unknown("key", str(key), known))
+            # A key whose entries are commented out is as good as absent.
+            return {key: value for key, value in data.items() if value is not None}
         return data
 
     def plain(self, *, exclude: set[str] | None = None) -> dict[str, Any]:
@@ -47,13 +49,19 @@ def validate(kind: type[SpecT], data: Any, source: str, prefix: str = "") -> Spe
     except ValidationError as error:
         # Of a union's complaints, the deepest is about the form that the user meant.
         problem = max(error.errors(), key=lambda each: (each["type"] == "value_error", len(each["loc"])))
-        steps = [str(step) for step in problem["loc"] if not re.search(r"\[|^(str|int|float|bool)$", str(step))]
+        steps = [
+            str(step) for step in problem["loc"] if not re.search(r"\[|^(str|int|float|bool|ItemFile)$", str(step))
+        ]
         key = ".".join(filter(None, [prefix, *steps]))
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "missing":
             message = "this key is required."
         elif problem["type"] in ("model_type", "dict_type"):
             message = "write this as keys and values."
+            if isinstance(problem["input"], str):
+                message += f" It is the text {problem['input'][:40]!r}. A key ends with ': '."
+        elif problem["type"] in ("tuple_type", "list_type"):
+            message = "write this as a list, [a, b]."
         elif problem["type"] != "value_error":
             message = f"{message}, not {str(problem['input'])[:60]!r}."
         raise UserError(": ".join(filter(None, [source, key, message]))) from error

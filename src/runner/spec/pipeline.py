@@ -11,10 +11,16 @@ from runner.spec.agent import Seat
 from runner.spec.attachment import Attachment
 from runner.spec.base import Duration, Names, Spec, as_list
 
-KINDS = ("prompt", "prompt_file", "run", "call", "approve")
+KINDS = ("prompt", "prompt_file", "run", "call", "approve", "team")
 AGENT_KEYS = {*Seat.model_fields, "schema_", "revisions", "max_steps", "context", "session"}
 # The keys that only some kinds take.
-OWN_KEYS = {"prompt": AGENT_KEYS, "run": {"sandbox"}, "call": {"with_"}, "approve": set()}
+OWN_KEYS = {
+    "prompt": AGENT_KEYS,
+    "run": {"sandbox"},
+    "call": {"with_"},
+    "approve": set(),
+    "team": {"goal", "revisions"},
+}
 SCHEDULING_KEYS = (
     "description",
     "needs",
@@ -27,6 +33,8 @@ SCHEDULING_KEYS = (
     "cache",
 )
 CHECK_FORMS = ("contains", "regex", "expr", "run", "call", "skill_loaded", "judge")
+# A number or a file's name, written where an expression belongs.
+_NO_LIST = re.compile(r"[\d.]+|(?!inputs\.|tasks\.)[\w./-]+\.(csv|tsv|jsonl?)")
 
 
 def _name(name: str) -> str:
@@ -131,6 +139,8 @@ class Task(Seat):
     call: Function | None = None
     with_: dict[str, Any] = Field({}, alias="with")
     approve: str | None = None
+    team: str | None = None
+    goal: str | None = Field(None, pattern=r"\S")
 
     needs: Names = ()
     when: Expression | None = None
@@ -160,6 +170,10 @@ class Task(Seat):
         for key in sorted(foreign & self.model_fields_set):
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"`{key.rstrip('_')}` does not apply to a `{self.kind}` task. Remove it.")
+        if self.team is not None and (self.goal is None or self.cache):
+            raise ValueError("a `team` task needs a `goal`, and is never cached.")
+        if isinstance(self.for_each, str) and _NO_LIST.fullmatch(self.for_each):
+            raise ValueError("for_each takes a list, an expression that gives one, or {file: PATH}.")
         if self.max_failures != "0" and self.for_each is None:
             raise ValueError("`max_failures` goes with `for_each`.")
         return self

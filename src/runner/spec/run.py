@@ -9,12 +9,14 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from runner.limits import JOBS
 from runner.spec.agent import Agent, Sandbox
 from runner.spec.base import Duration, Manifest, Names, Spec
+from runner.spec.executor import Executor
 from runner.spec.knowledge import KnowledgeBase
 from runner.spec.pipeline import Pipeline
 from runner.spec.project import NamedProject
 from runner.spec.script import Script
 from runner.spec.serve import Serve
 from runner.spec.sweep import SweepSettings
+from runner.spec.team import Team, member_seat
 
 FORMAT = 1
 
@@ -55,6 +57,7 @@ class Settings(SweepSettings):
     cache_ttl: Duration = 7 * 86400
     budget: Budget = Field(default_factory=Budget)
     mlflow: Mlflow = Field(default_factory=Mlflow)
+    executor: Executor = Field(default_factory=Executor)
     project: NamedProject | None = None
     serve: Serve = Field(default_factory=Serve)
 
@@ -80,9 +83,11 @@ class RunSpec(Spec):
     repeat: int = 0
     # Counts sibling jobs that no task can tell apart, so that they stay separate samples.
     sample: int = 0
-    # `TASK` or `judge:AGENT` -> key in `agents`. Most tasks share one agent.
+    # `TASK`, `TASK.MEMBER` or `judge:AGENT` -> key in `agents`. Most tasks share one agent.
     seats: dict[str, str]
     agents: dict[str, Agent]
+    # By task.
+    teams: dict[str, Team] = {}
     # For tasks that run commands without an agent.
     sandboxes: dict[str, Sandbox] = {}
     # Workspace name -> source, for `files`; the path as written -> source, for `for_each` and `context`.
@@ -105,6 +110,10 @@ class RunSpec(Spec):
 
     def agent(self, seat: str) -> Agent:
         return self.agents[self.seats[seat]]
+
+    def members(self, task: str) -> dict[str, Agent]:
+        names = self.teams[task].members if task in self.teams else {}
+        return {name: self.agent(member_seat(task, name)) for name in names}
 
     def sandbox(self, task: str) -> Sandbox:
         return self.sandboxes.get(task) or self.agent(task).sandbox

@@ -20,6 +20,10 @@ PROGRAM = ":x"
 LONG_AGO = 946_684_800
 
 
+class StillWriting(OSError):
+    """A file changed while it was being stored."""
+
+
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -53,7 +57,7 @@ class Blobs:
             with replacing(self.path(name)) as copy:
                 shutil.copyfile(source, copy)
                 if source.stat().st_ctime_ns != status.st_ctime_ns and hash_file(copy) != name:
-                    raise OSError(0, "it changed while it was being copied", str(source))
+                    raise StillWriting(0, "it changed while it was being copied", str(source))
             self._verified.add(name)
         return name + suffix
 

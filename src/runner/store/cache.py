@@ -57,6 +57,7 @@ class Cache:
     def _used_by_runs(self) -> Iterator[str]:
         for folder in newest_first(self.project, jobs=True):
             manifests = [result.contents for result in folder.state.results.values()]
+            manifests += [board.contents for board in folder.state.boards.values()]
             if folder.state.record.runs is None:
                 spec = folder.spec()
                 manifests += [*(source.files for source in spec.sources), *spec.agent_files]

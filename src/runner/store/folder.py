@@ -80,7 +80,7 @@ class RunFolder:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.journal))
         event = json.loads(data)
         state.apply(event)
-        if kind in ("created", "started", "finished", "abandoned") or time.monotonic() > self._next_save:
+        if kind in ("created", "started", "grown", "finished", "abandoned") or time.monotonic() > self._next_save:
             self.save()
         self.announce(event)
 

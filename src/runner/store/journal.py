@@ -6,7 +6,8 @@ from typing import Any
 
 from runner.errors import UserError
 from runner.spec.run import FORMAT
-from runner.store.records import Result, RunRecord, TaskRecord, Usage, unit_name
+from runner.store.board import Board, Change
+from runner.store.records import MemberRecord, Result, RunRecord, TaskRecord, Usage, unit_name
 
 Event = dict[str, Any]
 
@@ -17,7 +18,7 @@ def check_format(found: int, source: object) -> None:
 
 
 class State:
-    """A run as its events tell it. Events of other types belong to features, which read them themselves."""
+    """A run as its events tell it."""
 
     def __init__(self, run_id: str, directory: str) -> None:
         self.record = RunRecord(id=run_id, dir=directory)
@@ -25,6 +26,7 @@ class State:
         self.results: dict[str, Result] = {}
         self.attempts: Counter[str] = Counter()
         self.decisions: dict[str, Event] = {}
+        self.boards: dict[str, Board] = {}
         self._last_time = 0.0
 
     def apply(self, event: Event) -> None:
@@ -45,6 +47,10 @@ class State:
         record.manifest = event.get("manifest", record.manifest)
         record.tasks = {name: _pending_again(record.tasks.get(name)) for name in event.get("tasks", [])}
 
+    def _on_grown(self, event: Event) -> None:
+        """A tuner adds runs to its sweep round by round."""
+        self.record.runs = [*(self.record.runs or []), *event["runs"]]
+
     def _on_attempt(self, event: Event) -> None:
         self.attempts[unit_name(event["task"], event["key"])] += 1
         self.record.tasks[event["task"]].status = "running"
@@ -55,7 +61,13 @@ class State:
             self.record.judge.add(usage)
         else:
             self.record.add(usage)
-            self.record.tasks[event["task"]].add(usage)
+            task = self.record.tasks[event["task"]]
+            task.add(usage)
+            if "member" in event:
+                task.members.setdefault(event["member"], MemberRecord()).add_call(usage)
+
+    def _on_team(self, event: Event) -> None:
+        self.boards.setdefault(event["unit"], Board()).apply(event["time"], Change.model_validate(event["change"]))
 
     def _on_result(self, event: Event) -> None:
         result = Result.model_validate(event["result"])
@@ -102,7 +114,7 @@ class State:
 
 def _pending_again(task: TaskRecord | None) -> TaskRecord:
     """What a task has spent still counts after a resume."""
-    again = TaskRecord()
+    again = TaskRecord(members=task.members if task else {})
     again.add(task or Usage())
     return again
 

@@ -1,5 +1,6 @@
 """What is known about a run: the contents of run.json."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -127,6 +128,28 @@ def unit_name(task: str, key: str | None) -> str:
     return task if key is None else f"{task}/{key}"
 
 
+def owner_of(role: str) -> str:
+    """The role that a subagent works for, or else the role itself."""
+    return re.sub(r"(^|-)sub\d+$", "", role) or MAIN_ROLE
+
+
+def is_judge(role: str) -> bool:
+    return bool(re.fullmatch(r"judge\d+", owner_of(role)))
+
+
+class MemberRecord(Usage):
+    """What one member of a team has used, with its subagents."""
+
+    # The most tokens in one model call, and the share of input that the provider had cached.
+    peak_context: int = 0
+    cache_hit_rate: float = 0
+
+    def add_call(self, usage: Usage) -> None:
+        self.add(usage)
+        self.peak_context = max(self.peak_context, usage.tokens.total)
+        self.cache_hit_rate = round(self.tokens.cache_read / max(1, self.tokens.total - self.tokens.output), 4)
+
+
 class TaskRecord(Usage):
     status: Status = "pending"
     text: str = ""
@@ -137,6 +160,7 @@ class TaskRecord(Usage):
     scores: dict[str, float | None] = {}
     # One result, or for a fan-out one per item in input order.
     results: list[Result] = []
+    members: dict[str, MemberRecord] = {}
 
 
 class RunRecord(Usage):

@@ -77,18 +77,18 @@ class Conversation:
     def transcript(self) -> str:
         parts = []
         for call in self.calls:
-            parts += [f"### {who}\n\n{_fenced(text)}" for who, text in call.heard]
+            parts += [f"### {who}\n\n{fenced(text)}" for who, text in call.heard]
             facts = f"{call.model}, {call.tokens.total} tokens, {call.ended - call.started:.1f} s"
             parts.append(f"### {'compaction' if call.compaction else 'assistant'} ({facts})")
             for label, text in (("Thinking:\n\n", call.thinking), ("", call.text), ("Failed:\n\n", call.error)):
-                parts += [label + _fenced(text)] if text else []
+                parts += [label + fenced(text)] if text else []
             for tool in call.tools:
-                parts.append(f"Tool call:\n\n{_fenced(f'{tool.name} {tool.arguments}')}")
-                parts.append(f"Result ({tool.ended - tool.started:.1f} s):\n\n{_fenced(tool.result or '')}")
+                parts.append(f"Tool call:\n\n{fenced(f'{tool.name} {tool.arguments}')}")
+                parts.append(f"Result ({tool.ended - tool.started:.1f} s):\n\n{fenced(tool.result or '')}")
         return "\n\n".join(parts) + "\n"
 
 
-def _fenced(text: str) -> str:
+def fenced(text: str) -> str:
     """An indented block, so that a model's Markdown or HTML stays text."""
     return "\n".join(f"    {line}" for line in text.splitlines() or [""])
 

@@ -6,7 +6,7 @@ from typing import Any
 from mlflow.entities import AssessmentError, AssessmentSource, Feedback, Span, TraceInfo, TraceLocation, TraceState
 
 from runner.spec.base import digest
-from runner.store.records import MAIN_ROLE, Result, Tokens
+from runner.store.records import MAIN_ROLE, Result, Tokens, is_judge
 from runner.store.sessionlog import Conversation, ModelCall
 
 PREVIEW = 1000
@@ -39,9 +39,9 @@ class Trace:
             parent = root
             if role != MAIN_ROLE and conversation.calls:
                 times = (conversation.calls[0].started, conversation.calls[-1].ended)
-                parent = self._span(role, "EVALUATOR" if role.startswith("judge") else "AGENT", root, times, None, None)
+                parent = self._span(role, "EVALUATOR" if is_judge(role) else "AGENT", root, times, None, None)
             for call in conversation.calls:
-                self._model_call(call, parent, counted=not role.startswith("judge"))
+                self._model_call(call, parent, counted=not is_judge(role))
 
     def _model_call(self, call: ModelCall, parent: str, *, counted: bool) -> None:
         heard = [{"role": "system" if who == "system" else "user", "content": text} for who, text in call.heard]

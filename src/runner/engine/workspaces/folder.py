@@ -22,9 +22,14 @@ class Folder:
         self.path = path
         self._blobs = blobs
         self._redact = redact
+        # What it held when the task began, where that is known.
+        self.manifest: Manifest = {}
 
     def changes(self) -> Changes:
         return {}
+
+    def restore(self, changes: Changes) -> None:
+        """Bring back what an earlier attempt had changed. The user's folder still has it."""
 
     def file(self, name: str) -> Path | None:
         """A file in the workspace. The runner is unconfined, so it follows no link that leads out."""
@@ -51,7 +56,6 @@ class TrackedFolder(Folder):
 
     def __init__(self, path: Path, blobs: Blobs, redact: Redactor) -> None:
         super().__init__(path, blobs, redact)
-        self.manifest: Manifest = {}
         # Name -> the file's status and its entry, when it was last looked at.
         self._seen: dict[str, tuple[tuple[int, ...], str]] = {}
 
@@ -69,6 +73,11 @@ class TrackedFolder(Folder):
             raise TaskError(f"earlier tasks left '{name}' as both a file and a folder. Rename one.") from error
         self._seen |= {name: (_signature((self.path / name).lstat()), entry) for name, entry in missing.items()}
         self.manifest = manifest
+
+    def restore(self, changes: Changes) -> None:
+        start = self.manifest
+        self.become(changed(start, changes))
+        self.manifest = start
 
     def changes(self) -> Changes:
         present = self._look()

@@ -41,6 +41,10 @@ class SeparateWorkspaces(Workspaces):
             self._inherited[task] = changes, digest([self._base_hash, changes])
         return self._inherited[task][1]
 
+    def inherited(self, task: str) -> Changes:
+        """What the task's ancestors left. Its fingerprint has been taken."""
+        return self._inherited[task][0]
+
     def _before(self, task: str) -> Writes:
         merged: Writes = {}
         for need in self._graph.needs[task]:
@@ -70,7 +74,7 @@ class SeparateWorkspaces(Workspaces):
     async def lease(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
         folder = TrackedFolder(self.services.scratch.name("work"), self.services.blobs, self.services.project.redact)
         try:
-            await asyncio.to_thread(folder.become, changed(self.base, self._inherited[task][0]))
+            await asyncio.to_thread(folder.become, changed(self.base, self.inherited(task)))
             yield folder
         finally:
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, folder.path, True)

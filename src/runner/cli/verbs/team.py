@@ -1,0 +1,152 @@
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+
+from runner.cli.options import add_run, refuse_overrides
+from runner.cli.words import dollars, print_table, printable, say
+from runner.errors import UserError, unknown
+from runner.project import Project
+from runner.spec.team import Team
+from runner.store.blobs import LINK, Blobs
+from runner.store.board import Board, Change
+from runner.store.folder import RunFolder
+from runner.store.index import find
+from runner.store.records import MemberRecord
+from runner.team.inbox import Inbox, team_folder
+from runner.team.pages import write_pages
+
+WAIT_SECONDS = 0.1
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("action", choices=list(ACTIONS), help="`say` is followed by RUN and the message")
+    add_run(parser)
+    parser.add_argument("--to", metavar="ID", help="a member other than the leader, if direct_chat is on")
+    parser.add_argument("--task", help="which team, if the run has several")
+
+
+def main(project: Project, options: Namespace) -> int:
+    folder = find(project, options.run)
+    if folder.state.record.runs is not None:
+        raise UserError(f"{folder.id} is a sweep. Name one of its runs, such as {folder.id}.0.")
+    if options.action != "say":
+        refuse_overrides(options)
+    return ACTIONS[options.action](folder, options)
+
+
+def _units(folder: RunFolder, task: str | None) -> list[str]:
+    units = list(folder.state.boards)
+    if not units:
+        raise UserError(f"no team has started work in run {folder.id}.")
+    if task and task not in units:
+        raise UserError(f"--task: {unknown('team task', task, units)}")
+    return [task] if task else units
+
+
+def _one_unit(folder: RunFolder, task: str | None) -> str:
+    unit, *others = _units(folder, task)
+    if others:
+        raise UserError(f"run {folder.id} has several teams. Add --task with one of {', '.join([unit, *others][:20])}.")
+    if folder.state.boards[unit].dissolved:
+        raise UserError(f"the team of '{unit}' was dissolved. Start a new run.")
+    return unit
+
+
+def _status(folder: RunFolder, options: Namespace) -> int:
+    record = folder.read()
+    if options.json:
+        print(record.model_dump_json(indent=1))
+        return 0
+    for unit in _units(folder, options.task):
+        board, task = folder.state.boards[unit], record.tasks.get(unit.partition("/")[0])
+        print(f"{unit}: {'dissolved' if board.dissolved else task.status if task else 'no longer in the pipeline'}")
+        if board.desks:
+            spent = task.members if task else {}
+            rows = [_member_row(board, name, spent.get(name, MemberRecord()), record.is_open) for name in board.desks]
+            print_table(["member", "state", "turns", "mail", "tokens", "cost", "cached", "peak context"], rows)
+            print()
+        rows = [[c.id, c.status, c.owner or "-", c.title[:60], c.result[:60]] for c in board.cards.values()]
+        print_table(["task", "status", "owner", "title", "result"], rows)
+    return 0
+
+
+def _member_row(board: Board, name: str, spent: MemberRecord, is_live: bool) -> list[str]:
+    desk, leads = board.desks[name], board.roster and board.roster.leader == name
+    state = "idle" if desk.reading is None else "working" if is_live else "stopped"
+    figures = [f"{spent.tokens.total:,}", dollars(spent.cost_usd), f"{spent.cache_hit_rate:.0%}"]
+    counts = [str(len(desk.turns)), str(len(desk.mailbox))]
+    return [name + (" (leader)" if leads else ""), state, *counts, *figures, f"{spent.peak_context:,}"]
+
+
+def _say(folder: RunFolder, options: Namespace) -> int:
+    from runner.cli.attend import attend
+    from runner.cli.outcome import report
+    from runner.config import again
+    from runner.config.build import Builder
+
+    text, *overrides = options.overrides or [""]
+    if not text.strip():
+        raise UserError('give the message, as in: team say last "Add a test for it".')
+    unit = _one_unit(folder, options.task)
+    inbox, is_live, spec = Inbox(folder, unit), folder.is_live, folder.spec()
+    if is_live and overrides:
+        raise UserError(f"the team is running, so '{overrides[0]}' cannot apply. Put the whole message in quotes.")
+    if not is_live:
+        spec = again.resumed(Builder(folder.project, dry=True), spec, overrides).spec
+    if not (team := spec.teams.get(unit.partition("/")[0])):
+        raise UserError(f"'{unit}' is no longer a team task in the pipeline.")
+    to = _addressee(team, options.to)
+    if is_live and _is_taken(folder, inbox.put(to, text).exists):
+        say(f"{to} has the message.")
+        return 0
+
+    def leave() -> None:
+        """Only once the resume is sure to start, or the next try would say it twice."""
+        if not is_live:
+            inbox.put(to, text)
+
+    sitting = attend(folder.project, lambda sitting: sitting.resume(folder, overrides, leave))
+    folder.forget()
+    if to != team.leader and (desk := folder.state.boards[unit].desks.get(to)):
+        say(f"{to}: {printable(desk.last_words)}")
+    return report(sitting, as_json=options.json)
+
+
+def _addressee(team: Team, name: str | None) -> str:
+    if name and name not in team.members:
+        raise UserError(f"--to: {unknown('member', name, team.members)}")
+    if name and name != team.leader and not team.direct_chat:
+        raise UserError(f"--to: direct_chat is off, so only the leader, {team.leader}, takes messages.")
+    return name or team.leader
+
+
+def _is_taken(folder: RunFolder, is_waiting: Callable[[], bool]) -> bool:
+    """False if the run ends without it: its team had finished."""
+    waits = 0
+    while is_waiting() and folder.is_live:
+        if (waits := waits + 1) == 20:
+            say("The team is not at work. It gets the message once the run's other tasks have ended.")
+        time.sleep(WAIT_SECONDS)
+    return not is_waiting()
+
+
+def _clear(folder: RunFolder, options: Namespace) -> int:
+    unit, dissolves = _one_unit(folder, options.task), options.action == "rm"
+    with (folder.parent or folder).held():
+        folder.reopen()
+        if folder.state.record.status == "running":
+            folder.append("abandoned")
+        for path in Inbox(folder, unit).waiting():
+            path.unlink()
+        change = Change(clear="conversations", dissolved=dissolves)
+        folder.append("team", unit=unit, change=change.model_dump(exclude_defaults=True))
+        write_pages(folder, unit)
+        files, kept = folder.state.boards[unit].contents, team_folder(folder, unit) / "files"
+        # Not links, which a later copy would be written through.
+        Blobs(folder.project.state).lay_down({n: e for n, e in files.items() if not e.startswith(LINK)}, kept)
+    where = f" The files that it wrote are in {folder.project.show(kept)}." if files else ""
+    say(f"The team of '{unit}' is {'dissolved' if dissolves else 'reset'}.{where}")
+    return 0
+
+
+ACTIONS = {"status": _status, "say": _say, "reset": _clear, "rm": _clear}

@@ -1,0 +1,50 @@
+"""`team`: a leader and its members, given a goal."""
+
+import asyncio
+from functools import partial
+
+from runner.engine.teams.member import has_heard
+from runner.engine.teams.office import Office
+from runner.engine.teams.shift import Shift
+from runner.engine.unit import Answer, Attempt
+from runner.errors import TaskError
+from runner.graph.templates import render
+from runner.spec.base import digest
+from runner.spec.team import RUNNER
+from runner.store.board import Change, Mail
+from runner.team import forming
+from runner.team.pages import write_pages
+
+
+async def perform(attempt: Attempt) -> Answer:
+    attempt.prompt = render(attempt.unit.task.goal or "", attempt.unit.variables)
+    if not attempt.prompt.strip():
+        raise TaskError("the goal is empty once it is rendered.")
+    office = Office(attempt)
+    await _form(office, attempt.prompt)
+    attempt.resources.callback(write_pages, attempt.run.folder, attempt.unit.label)
+    shift = Shift(office)
+
+    async def revise(problems: str) -> Answer:
+        office.post(Change(mail=[Mail(sender=RUNNER, to=office.team.leader, text=problems)]))
+        return Answer(await shift.work(), revise=revise)
+
+    return Answer(await shift.work(), revise=revise)
+
+
+async def _form(office: Office, goal: str) -> None:
+    attempt, board = office.attempt, office.board
+    if board.dissolved:
+        raise TaskError("the team was dissolved. Start a new run.")
+    recorded = attempt.run.recording.boards.get(attempt.unit.label) if attempt.run.recording else None
+    if (
+        recorded
+        and sum(change.roster is not None or change.clear == "conversations" for _, change in recorded.history) > 1
+    ):
+        raise TaskError("this team was resumed or given more work, and only a team that ran in one go can be replayed.")
+    basis = digest([goal, attempt.workspace.manifest])
+    if attempt.is_retry or board.roster is None or board.roster.basis != basis:
+        office.post(forming.afresh(office.team, goal, basis))
+    else:
+        await asyncio.to_thread(attempt.workspace.restore, board.files)
+        office.post(forming.continued(office.team, goal, board, partial(has_heard, office)))

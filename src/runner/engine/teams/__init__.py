@@ -1,0 +1,1 @@
+"""Runs the members of a team. The rules are in `runner.team`."""

@@ -1,0 +1,55 @@
+"""Where a team at work keeps its state: the board in the journal, and checkpoints of its files."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from runner.engine.unit import Attempt
+from runner.store.blobs import StillWriting
+from runner.store.board import Board, Change
+from runner.team.inbox import Inbox
+
+CHECKPOINT_SECONDS = 1.0
+
+
+class Office:
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.team = attempt.run.spec.teams[attempt.unit.name]
+        self.board: Board = attempt.run.folder.state.boards.setdefault(attempt.unit.label, Board())
+        # Set whenever there may be something new to do.
+        self.stirred = asyncio.Event()
+        self._inbox = Inbox(attempt.run.folder, attempt.unit.label)
+        self._looking = asyncio.Lock()
+        self._next_checkpoint = 0.0
+
+    def post(self, change: Change) -> None:
+        """Nothing is on the board before it is in the journal."""
+        stored = change.model_dump(mode="json", exclude_defaults=True)
+        self.attempt.run.folder.append("team", unit=self.attempt.unit.label, change=stored)
+        self.stirred.set()
+
+    def read_inbox(self) -> None:
+        for path, mail in self._inbox.waiting().items():
+            if mail.note not in self.board.notes:  # a kill may have come between the two steps below
+                to = mail.to if mail.to in self.team.members else self.team.leader
+                self.post(Change(mail=[mail.model_copy(update={"to": to})]))
+            path.unlink()
+
+    async def checkpoint(self) -> None:
+        """Journal the workspace, so that a resumed team finds what its conversations speak of."""
+        async with self._looking:
+            began = time.monotonic()
+            with suppress(FileNotFoundError, StillWriting):  # the next look will find it settled
+                self._post_files(await asyncio.to_thread(self.attempt.workspace.changes))
+            self._next_checkpoint = time.monotonic() + max(CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
+
+    async def checkpoint_if_due(self) -> None:
+        if time.monotonic() > self._next_checkpoint:
+            await self.checkpoint()
+
+    def _post_files(self, now: dict[str, str | None]) -> None:
+        known = self.board.files
+        if now != known:
+            files = {name: entry for name, entry in now.items() if known.get(name, "") != entry}
+            self.post(Change(files=files, restored=[name for name in known if name not in now]))

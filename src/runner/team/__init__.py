@@ -1,0 +1,1 @@
+"""The rules of a team. `engine` runs its members."""
