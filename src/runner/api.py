@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.config.build import Builder
-from runner.config.jobs import build_jobs
+from runner.config.command import Command
 from runner.config.overrides import quote
 from runner.errors import UserError
 from runner.project import Project
+from runner.store.index import find
 from runner.store.records import RunRecord
+from runner.sweep.comparison import Comparison
 from runner.sweep.launcher import runs_of
 from runner.sweep.sitting import Sitting
 
@@ -34,6 +36,16 @@ def run_many(
     return _launch(project, _arguments(overrides, inputs, values), sweep=True)
 
 
+def compare(
+    *runs: str, baseline: str | None = None, lower_is_better: Sequence[str] = (), project: Path | str = "."
+) -> Comparison:
+    """What `compare --json` prints, for a sweep's id or several ids. By default, for the last sweep."""
+    from runner.sweep import arms, compare
+
+    opened = Project.open(project)
+    return compare.compare(arms.arms_of([find(opened, name) for name in runs or ["last"]]), baseline, lower_is_better)
+
+
 def _arguments(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
     named = {**values, **{f"inputs.{name}": value for name, value in (inputs or {}).items()}}
     return [*overrides, *(f"{key}={quote(str(v) if isinstance(v, Path) else v)}" for key, v in named.items())]
@@ -41,12 +53,12 @@ def _arguments(overrides: Sequence[str], inputs: Mapping[str, Any] | None, value
 
 def _launch(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[RunRecord]:
     project = Project.open(folder)
-    jobs = build_jobs(Builder(project), arguments, multirun=sweep)
-    if len(jobs) > 1 and not sweep:
-        raise UserError("repeats give several runs. Use run_many.")
+    command = Command.of(Builder(project), arguments, multirun=sweep)
+    if command.sweep and not sweep:
+        raise UserError("this config gives several runs. Use run_many.")
     # In a thread of its own, because a notebook already runs an event loop in this one.
     loop = asyncio.new_event_loop()
-    work = loop.create_task(Sitting(project).start(jobs, sweep=sweep))
+    work = loop.create_task(Sitting(project).carry_out(command))
     try:
         with ThreadPoolExecutor(1) as thread:
             try:

@@ -3,10 +3,12 @@
 import json
 import sys
 
+from runner.cli.comparing import print_comparison
 from runner.cli.main import FAILED, INTERRUPTED, WAITING
-from runner.cli.words import command, dollars, print_table, printable, say, spending
+from runner.cli.words import command, printable, say, spending
 from runner.store.folder import RunFolder
 from runner.store.records import RunRecord
+from runner.sweep.conclusion import PAGE, concluded
 from runner.sweep.launcher import runs_of
 from runner.sweep.sitting import Sitting
 from runner.tracking.target import comparison_link, run_link
@@ -23,7 +25,7 @@ def report(sitting: Sitting, *, as_json: bool) -> int:
         dumped = [run.model_dump(mode="json") for run in runs]
         print(json.dumps(dumped if record.runs else dumped[0], ensure_ascii=False, indent=1))
     elif record.runs:
-        _print_runs(runs)
+        print_comparison(concluded(top))
     elif record.result:
         print(printable(record.result) if sys.stdout.isatty() else record.result)
     if record.sources and not as_json:
@@ -46,22 +48,11 @@ def _headline(record: RunRecord) -> str:
     return "; ".join(parts) + (f"\n{record.error}" if record.error and not already_said else "")
 
 
-def _print_runs(runs: list[RunRecord]) -> None:
-    scores = sorted({name for run in runs for name in run.scores})
-    rows = [
-        [
-            *(run.id, run.name, run.status, f"{run.tokens.total:,}", dollars(run.cost_usd), f"{run.seconds:.1f}"),
-            *("-" if (score := run.scores.get(name)) is None else f"{score:.3g}" for name in scores),
-        ]
-        for run in runs
-    ]
-    print_table(["run", "name", "status", "tokens", "cost", "seconds", *scores], rows)
-
-
 def _say_files(top: RunFolder, record: RunRecord) -> None:
     show = top.project.show
     if record.runs:
-        say(f"Files:    {show(top.path)}.*/artifacts")
+        say(f"Report:   {show(top.path / PAGE)}")
+        say(f"Files:    {show(top.path)}.*/artifacts  (`{command()} runs {top.id}` lists the runs)")
         return
     files = sorted(path for path in top.artifacts.rglob("*") if path.is_file())
     for path in files if len(files) <= MOST_FILES_SHOWN else [top.artifacts]:

@@ -6,39 +6,68 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
+from hydra.types import RunMode
+
 from runner.config.build import Builder
+from runner.config.compose import Config
 from runner.config.overrides import Override
-from runner.errors import UserError
+from runner.errors import UserError, unknown
 from runner.graph.references import task_references
 from runner.limits import JOBS
 from runner.spec.base import digest
 from runner.spec.run import Job, RunSpec
+from runner.spec.sweep import SCORE
 
 # One value of these must hold for all jobs.
-SWEEP_WIDE = ("concurrency", "mlflow")
+SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective")
 
 
 def build_jobs(builder: Builder, arguments: Sequence[str], *, multirun: bool) -> list[Job]:
-    overrides = [Override.parse(argument) for argument in arguments]
+    _, overrides, multirun = read_arguments(builder, arguments, multirun=multirun)
+    return grid_jobs(builder, overrides, multirun=multirun)
+
+
+def read_arguments(
+    builder: Builder, arguments: Sequence[str], *, multirun: bool
+) -> tuple[Config, list[Override], bool]:
+    """The config that has Hydra's own settings, the overrides with its `hydra.sweeper.params`, and whether to sweep."""
+    composer, typed = builder.composer, [Override.parse(argument) for argument in arguments]
+    for_hydra = [each for each in typed if composer.is_for_hydra(each)]
+    axes = [each.sweep(composer.options) for each in for_hydra]
+    for axis in axes:
+        if len(axis) > 1 and axis[0].key.startswith("hydra"):
+            raise UserError(f"{axis[0].key} cannot be swept. Give it one value, in quotes if that has commas.")
+    config = composer.compose([str(axis[0]) for axis in axes])
+    if not multirun and config.hydra.mode != RunMode.MULTIRUN:
+        return config, typed, False
+    params = [Override.parse(f"{key}={value}") for key, value in (config.hydra.sweeper.get("params") or {}).items()]
+    return config, [*(each for each in params if all(each.key != other.key for other in typed)), *typed], True
+
+
+def grid_jobs(builder: Builder, overrides: Sequence[Override], *, multirun: bool) -> list[Job]:
     axes = [each.sweep(builder.composer.options) if multirun else [each] for each in overrides]
-    _check_count(math.prod(map(len, axes)))
-    swept = [len(axis) > 1 for axis in axes]
-    arms = []
-    for chosen in product(*axes):
-        job = builder.job([str(each) for each in chosen])
-        arm = {each.key: each.as_text for each, is_swept in zip(chosen, swept, strict=True) if is_swept}
-        arms.append(replace(job, spec=job.spec.model_copy(update={"arm": arm})))
-    _check_alike([job.spec for job in arms])
+    check_count(math.prod(map(len, axes)))
+    swept = [number for number, axis in enumerate(axes) if len(axis) > 1]
+    arms = [arm_job(builder, chosen, [chosen[number] for number in swept]) for chosen in product(*axes)]
+    check_alike([job.spec for job in arms])
     return with_repeats(arms)
 
 
-def with_repeats(arms: list[Job]) -> list[Job]:
-    """Each round starts one arm later, so that neither the hour nor the provider's cache favours an arm."""
-    _check_count(sum(job.spec.settings.repeats for job in arms))
-    twins: Counter[str] = Counter()
+def arm_job(builder: Builder, overrides: Sequence[Override], swept: Sequence[Override]) -> Job:
+    job = builder.job([str(each) for each in overrides])
+    return replace(job, spec=job.spec.model_copy(update={"arm": {each.key: each.as_text for each in swept}}))
+
+
+def with_repeats(arms: list[Job], twins: Counter[str] | None = None) -> list[Job]:
+    """Each round starts one arm later, so that neither the hour nor the provider's cache favours an arm.
+
+    `twins` counts the jobs that tasks cannot tell apart, over all calls for one sweep.
+    """
+    check_count(sum(job.spec.settings.repeats for job in arms))
+    is_alone, twins = twins is None and len(arms) == 1, Counter() if twins is None else twins
     samples = []
     for job in arms:
-        seen = _what_tasks_see(job.spec) if len(arms) > 1 else ""
+        seen = "" if is_alone else _what_tasks_see(job.spec)
         samples.append(twins[seen])
         twins[seen] += 1
     jobs = []
@@ -63,12 +92,13 @@ def _what_tasks_see(spec: RunSpec) -> str:
     )
 
 
-def _check_count(count: int) -> None:
+def check_count(count: int) -> None:
     if count > JOBS:
         raise UserError(f"this sweep has over {JOBS:,} runs, which is the limit. Sweep fewer values.")
 
 
-def _check_alike(specs: list[RunSpec]) -> None:
+def check_alike(specs: list[RunSpec]) -> None:
+    _check_measures(specs)
     for key in SWEEP_WIDE:
         if len({getattr(spec.settings, key) for spec in specs}) > 1:
             raise UserError(f"{key} holds for a whole sweep, so it cannot be swept. Give it one value.")
@@ -76,3 +106,16 @@ def _check_alike(specs: list[RunSpec]) -> None:
         raise UserError("budget.sweep holds for a whole sweep, so it cannot be swept. Give it one value.")
     if len({spec.scripted for spec in specs if spec.agents}) > 1:
         raise UserError("scripted and live results never mix. Sweep model=demo by itself.")
+
+
+def _check_measures(specs: list[RunSpec]) -> None:
+    scores = [{name for task in spec.pipeline.tasks.values() for name in task.scores} for spec in specs]
+    anywhere = set[str]().union(*scores)
+    for spec, own in zip(specs, scores, strict=True):
+        for name in set(spec.settings.lower_is_better) - anywhere:
+            raise UserError(f"lower_is_better: {unknown('score', name, anywhere)}")
+        for measure in spec.settings.objective:
+            if measure.startswith(SCORE) and measure.removeprefix(SCORE) not in own:
+                raise UserError(f"objective: in {spec.name}, {unknown('score', measure.removeprefix(SCORE), own)}")
+            if measure == "cost" and any(agent.model.known_price is None for agent in spec.agents.values()):
+                raise UserError("objective=cost needs a price for every model. Add one, or use objective=tokens.")

@@ -1,16 +1,21 @@
 """Starts and resumes runs from start to finish, for the command line and the Python API alike."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from runner.config import again
 from runner.config.build import Builder
+from runner.config.command import Command
 from runner.engine.services import Approver
 from runner.errors import UserError, unknown
 from runner.project import Project
 from runner.spec.run import Job
 from runner.store.folder import Listener, RunFolder
+from runner.sweep.conclusion import conclude
+from runner.sweep.elsewhere import hand_over, take_back
 from runner.sweep.launcher import Launch, Launcher
+from runner.sweep.rounds import next_round
 
 
 @dataclass
@@ -25,9 +30,12 @@ class Sitting:
     unsynced: dict[str, str] = field(default_factory=dict)
 
     async def start(self, jobs: Sequence[Job], *, sweep: bool) -> RunFolder:
+        return await self.carry_out(Command(jobs, sweep))
+
+    async def carry_out(self, command: Command) -> RunFolder:
         async with self.launcher() as launcher:
-            await launcher.check(jobs)
-            launch = launcher.create(jobs, sweep=sweep)
+            await launcher.check([*command.jobs, *(command.study.probes if command.study else ())])
+            launch = _steered(launcher.create(command.jobs, sweep=command.sweep), command)
             self.top = launch.top
             with launch.top.held():
                 await launcher.run(launch)
@@ -40,21 +48,32 @@ class Sitting:
         top = folder.parent or folder
         async with self.launcher() as launcher:
             with top.held():
+                take_back(top)
                 builder, jobs = Builder(self.project), []
                 for each in folder.runs():
                     each.reopen()
                     jobs.append((each, again.resumed(builder, each.spec(), overrides)))
-                await launcher.check([job for _, job in jobs])
+                command = Command.resumed(builder, [job for _, job in jobs], sweep=top.read().runs is not None)
+                await launcher.check(command.jobs)
                 if first:
                     first()
                 self.top = top
-                await launcher.run(Launch(top, jobs, resuming=True))
+                await launcher.run(_steered(Launch(top, jobs, resuming=True), command))
         return top
 
     def launcher(self) -> Launcher:
         launcher = Launcher(self.project, self.listeners, self.approver)
         self.unsynced = launcher.tracker.failures
         return launcher
+
+
+def _steered(launch: Launch, command: Command) -> Launch:
+    return replace(
+        launch,
+        next_round=partial(next_round, command.study) if command.study else None,
+        elsewhere=partial(hand_over, command.launcher) if command.launcher else None,
+        conclude=conclude,
+    )
 
 
 def decide(folder: RunFolder, task: str, *, approved: bool, comment: str) -> None:

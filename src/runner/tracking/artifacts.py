@@ -11,11 +11,12 @@ from runner.store.blobs import Blobs, hashes
 from runner.store.folder import RunFolder
 from runner.store.records import RunRecord
 from runner.store.sessionlog import Conversation
-from runner.tracking.summary import TABLE, results_table
+from runner.tracking.summary import DESCRIPTION, TABLE, results_table
 
 # File contents by hash, from which `rerun` rebuilds a run on another machine.
 OBJECTS = "objects"
-NOT_UPLOADED = ("mlflow.json", "run.json")
+NOT_UPLOADED = ("mlflow.json", "run.json", DESCRIPTION)
+TEAM_NOTES = ("board.md", "timeline.md")
 
 
 def log_artifacts(
@@ -36,6 +37,8 @@ def log_artifacts(
         ("sessions", folder.sessions),
     ):
         files |= {f"{prefix}/{path.relative_to(root)}": path for path in root.rglob("*") if path.is_file()}
+    team_notes = (path for name in TEAM_NOTES for path in (folder.path / "team").rglob(name) if path.is_file())
+    files |= {str(path.relative_to(folder.path)): path for path in team_notes}
     for result in (result for task in record.tasks.values() for result in task.results if result.cached):
         logs = [folder.project.root / log for log in result.sessions.values()]
         files |= {f"sessions/{result.unit}/{log.name}": log for log in logs if log.is_file()}

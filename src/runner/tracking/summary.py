@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 from runner.graph.templates import as_text
 from runner.spec.run import RunSpec
@@ -9,7 +10,9 @@ from runner.store.records import BUCKETS, RunRecord, Usage
 
 RUN_TAG = "runner.id"
 TABLE = "results.json"
-LONGEST_PARAM = 6000
+# In a sweep's folder: its verdict, which the UI shows on the parent run.
+DESCRIPTION = "comparison.md"
+LONGEST_PARAM, LONGEST_TAG = 6000, 5000
 # Past this, per-task metrics would swamp the UI. run.json and the results table have every task.
 MOST_TASKS_WITH_METRICS = 200
 
@@ -40,13 +43,20 @@ def tags(record: RunRecord) -> dict[str, str]:
         "runner.scripted": str(record.scripted).lower(),
         "runner.project": record.project,
         "runner.session": record.session,
-        "runner.error": (record.error or "")[:5000],
+        "runner.error": (record.error or "")[:LONGEST_TAG],
         "mlflow.source.name": "dsh-runner",
         "mlflow.source.git.commit": record.manifest.get("git_commit"),
-        "mlflow.note.content": "Scripted replies: no model was called." if record.scripted else None,
+        "mlflow.note.content": _description(record) or None,
         "mlflow.loggedArtifacts": json.dumps([{"path": TABLE, "type": "table"}]) if record.tasks else None,
     }
     return {name: value for name, value in found.items() if value is not None}
+
+
+def _description(record: RunRecord) -> str:
+    verdict = Path(record.dir, DESCRIPTION)
+    parts = ["Scripted replies: no model was called."] if record.scripted else []
+    parts += [verdict.read_text(encoding="utf-8")] if record.ended and verdict.is_file() else []
+    return "\n\n".join(parts)[:LONGEST_TAG]
 
 
 def _spending(usage: Usage, prefix: str) -> dict[str, float | None]:
@@ -69,6 +79,13 @@ def metrics(record: RunRecord) -> dict[str, float]:
             f"task/{name}/seconds": task.seconds,
             **{f"task/{name}/score/{score}": value for score, value in task.scores.items()},
         }
+        for member, used in task.members.items():
+            found |= {
+                f"task/{name}/member/{member}/tokens": used.tokens.total,
+                f"task/{name}/member/{member}/cost_usd": used.cost_usd,
+                f"task/{name}/member/{member}/cache_hit_rate": used.cache_hit_rate,
+                f"task/{name}/member/{member}/peak_context": used.peak_context,
+            }
     return {key(name): value for name, value in found.items() if value is not None}
 
 

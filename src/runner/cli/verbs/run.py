@@ -31,16 +31,15 @@ def main(project: Project, options: Namespace) -> int:
         return _ask_hydra(project, [word for pair in given.items() for word in pair if word], options.overrides)
 
     from runner.config.build import Builder
-    from runner.config.jobs import build_jobs
+    from runner.config.command import Command
 
-    jobs = build_jobs(Builder(project), options.overrides, multirun=options.multirun)
+    command = Command.of(Builder(project), options.overrides, multirun=options.multirun)
 
     # Only now, so that a config error does not wait for the engine's imports.
     from runner.cli.attend import attend
     from runner.cli.outcome import report
 
-    sitting = attend(project, lambda sitting: sitting.start(jobs, sweep=options.multirun or len(jobs) > 1))
-    return report(sitting, as_json=options.json)
+    return report(attend(project, lambda sitting: sitting.carry_out(command)), as_json=options.json)
 
 
 def _ask_hydra(project: Project, flags: list[str], overrides: list[str]) -> int:

@@ -1,0 +1,57 @@
+import math
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from runner.cli.comparing import print_comparison
+from runner.cli.main import FAILED
+from runner.cli.options import refuse_overrides
+from runner.cli.words import say
+from runner.errors import UserError
+from runner.project import Project
+from runner.store.files import write_atomically
+from runner.store.index import find
+from runner.sweep.exports import as_csv
+from runner.sweep.gate import regressions
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="a sweep, or several runs or sweeps; by default `last`")
+    parser.add_argument("--baseline", metavar="ARM", help="an arm's name, KEY=VALUE or run id; by default the first")
+    parser.add_argument("--lower-is-better", action="append", default=[], metavar="SCORE", help="as for an error count")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the figures as JSON")
+    form.add_argument("--csv", action="store_true", help="print the figures as CSV")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the comparison page")
+    parser.add_argument("--gate", action="store_true", help="exit with 1 if an arm scores worse than the baseline")
+    parser.add_argument("--tolerance", type=float, metavar="X", help="a gate that needs any loss shown to be at most X")
+
+
+def main(project: Project, options: Namespace) -> int:
+    options.overrides = [word for word in (*options.runs, *options.overrides) if "=" in word]
+    refuse_overrides(options)
+    if options.tolerance is not None and not 0 <= options.tolerance < math.inf:
+        raise UserError("--tolerance takes a loss of 0 or more, in the score's own unit, such as 0.05.")
+    chosen = [find(project, name) for name in options.runs or ["last"]]
+
+    # Only now, so that --help and a mistyped id do not wait for SciPy.
+    from runner.sweep.arms import arms_of
+    from runner.sweep.compare import compare
+    from runner.sweep.page import page
+
+    arms = arms_of(chosen)
+    comparison = compare(arms, options.baseline, options.lower_is_better)
+    is_gate = options.gate or options.tolerance is not None
+    problems = regressions(comparison, options.tolerance) if is_gate else []
+    if options.html:
+        write_atomically(options.html, page(comparison, arms))
+    if options.json:
+        print(comparison.model_dump_json(indent=1))
+    elif options.csv:
+        print(as_csv(comparison), end="")
+    else:
+        print_comparison(comparison)
+    if comparison.scripted:
+        say("Scripted: no model was called.")
+    if is_gate:
+        say("\n  ".join(["The gate fails:", *problems]) if problems else "The gate passes.")
+    return FAILED if problems else 0

@@ -1,0 +1,51 @@
+"""What Hydra's launchers and sweepers need in order to be set up outside `hydra.main`."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TypeVar
+
+import hydra
+from hydra._internal.callbacks import Callbacks
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from runner.config import source
+from runner.config.compose import Config
+from runner.errors import UserError
+
+T = TypeVar("T")
+
+
+@contextmanager
+def setting_up(config: Config, key: str) -> Iterator[tuple[DictConfig, HydraContext]]:
+    """A copy of the whole config, and Hydra's context for it. Errors name `key`."""
+    master = OmegaConf.create({**config.tree, "hydra": config.hydra})
+    # Hydra logs to stdout, which is for the result.
+    master.hydra.hydra_logging = {"version": 1, "root": None}
+    running = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with source.searching(config.composer.project), hydra.initialize(None, "dsh-runner", version_base="1.3"):
+            yield master, HydraContext(GlobalHydra.instance().config_loader(), Callbacks(master))
+    except (HydraException, ImportError, RuntimeError, ValueError) as error:
+        raise UserError(f"{key}: {error}") from error
+    finally:
+        GlobalHydra.instance().hydra = running
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Plugins block, and cannot be cancelled. The process must be free to end without them."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

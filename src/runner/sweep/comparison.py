@@ -1,0 +1,77 @@
+"""What is known about the arms of a sweep: the contents of comparison.json."""
+
+from typing import Literal
+
+from runner.spec.run import FORMAT
+from runner.store.records import Record
+
+# A score is better or worse. What an arm spends is only lower or higher.
+Finding = Literal["better", "worse", "lower", "higher", "inconclusive"]
+
+
+class Estimate(Record):
+    """One measure of one arm, with its 95% interval."""
+
+    mean: float | None = None
+    low: float | None = None
+    high: float | None = None
+    # The runs behind it, and the dataset items that each went through.
+    n: int = 0
+    items: int | None = None
+    # Results that count as the worst score, and results whose score is not known.
+    failed: int = 0
+    unscored: int = 0
+
+
+class Difference(Record):
+    """An arm's mean less the baseline's. The verdict is conclusive exactly when the interval leaves out 0."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    # Above 0.95 when several differences share the 5% of false verdicts.
+    confidence: float
+    p: float | None = None
+    p_adjusted: float | None = None
+    paired: bool = False
+    verdict: Finding = "inconclusive"
+    # Whether the verdict would be "worse" if all that is unscored had gone against the arm.
+    may_be_worse: bool = False
+    # Roughly what it would take to confirm a difference of this size.
+    repeats_needed: int | None = None
+    items_needed: int | None = None
+
+
+class ArmFigures(Record):
+    name: str
+    runs: list[str]
+    # Runs by how they ended. `duplicates` only repeated another run from the cache, and are not counted again.
+    failed: list[str] = []
+    unfinished: list[str] = []
+    duplicates: int = 0
+    billed_usd: float | None = None
+    measures: dict[str, Estimate] = {}
+    # The baseline has neither of these.
+    differences: dict[str, Difference] = {}
+    verdict: Finding | None = None
+
+
+class Comparison(Record):
+    format: int = FORMAT
+    baseline: str
+    scripted: bool = False
+    # `success` if a run failed, and each `score/NAME`. They decide the verdicts.
+    judged: list[str] = []
+    lower_is_better: list[str] = []
+    arms: list[ArmFigures]
+    objective: list[str] = []
+    # The arms that no other beats on the objective.
+    best: list[str] = []
+
+    @property
+    def base(self) -> ArmFigures:
+        return next(arm for arm in self.arms if arm.name == self.baseline)
+
+    @property
+    def rivals(self) -> list[ArmFigures]:
+        return [arm for arm in self.arms if arm.name != self.baseline]

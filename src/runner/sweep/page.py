@@ -1,0 +1,143 @@
+"""comparison.html: one file, with no script and nothing to fetch."""
+
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from xml.etree.ElementTree import Element, tostring
+
+from runner.graph.templates import as_text
+from runner.store.records import Result
+from runner.sweep import wording
+from runner.sweep.comparison import Comparison
+from runner.sweep.contrast import contrast
+from runner.sweep.markup import Child, tag
+from runner.sweep.plot import colour, plot
+from runner.sweep.samples import Arm, Run
+
+MOST_COLUMNS, MOST_KEYS, MOST_RESULTS, MOST_FILES, MOST_PLOTS = 8, 60, 40, 3, 6
+LONGEST_TEXT = 6000
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def page(comparison: Comparison, arms: Sequence[Arm]) -> str:
+    title = " · ".join(dict.fromkeys(arm.spec.name for arm in arms))
+    runs = sum(len(arm.runs) for arm in arms)
+    sweeps = dict.fromkeys(run.record.sweep or run.record.id for arm in arms for run in arm.runs)
+    facts = f"{len(arms)} arms, {runs} runs · {', '.join(sweeps)}"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
+        Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"Comparison: {title}"),
+        tag("style", files(__package__).joinpath("page.css").read_text(encoding="utf-8")),
+    )
+    # The baseline and the best lead, so that they are among the columns that fit.
+    columns = sorted(
+        enumerate(arms), key=lambda p: (p[1].name != comparison.baseline, p[1].name not in comparison.best)
+    )
+    columns = sorted(columns[:MOST_COLUMNS], key=lambda pair: pair[0])
+    body = tag(
+        "body",
+        tag("h1", title, tag("small", facts)),
+        tag("p", "Scripted replies: no model was called.", class_="scripted") if comparison.scripted else None,
+        tag("div", (tag("p", line) for line in wording.verdicts(comparison)), class_="verdict"),
+        _figures(comparison),
+        tag("div", _plots(comparison), class_="plots"),
+        _config(columns),
+        _outputs(columns),
+        _note(f"The columns show {MOST_COLUMNS} of {len(arms)} arms.") if len(arms) > MOST_COLUMNS else None,
+    )
+    return f"<!doctype html>\n{tostring(tag('html', head, body, lang='en'), 'unicode', method='html')}\n"
+
+
+def _note(text: str) -> Element:
+    return tag("p", text, class_="note")
+
+
+def _table(header: Iterable[Child], rows: Iterable[Iterable[Child]], kind: str) -> Element:
+    head = tag("thead", tag("tr", (tag("th", cell) for cell in header)))
+    body = tag("tbody", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
+    return tag("div", tag("table", head, body, class_=kind), class_="scroll")
+
+
+def _arm(number: int, name: str) -> Element:
+    return tag("span", name, class_=f"arm {colour(number)}")
+
+
+def _figures(comparison: Comparison) -> list[Element]:
+    marks = {arm.name: _arm(number, arm.name) for number, arm in enumerate(comparison.arms)}
+    header, *rows = wording.arms_table(comparison)
+    parts = [_table(header, ([marks[name], *cells] for name, *cells in rows), "figures")]
+    header, *rows = wording.differences_table(comparison)
+    if rows:
+        parts.append(_table(header, ([marks[name], *map(_finding, cells)] for name, *cells in rows), "figures"))
+    return [*parts, *map(_note, (*wording.caveats(comparison), wording.method(comparison)))]
+
+
+def _finding(cell: str) -> Child:
+    word = cell.rpartition(" ")[2]
+    return tag("span", cell, class_=word) if word in ("better", "worse") else cell
+
+
+def _plots(comparison: Comparison) -> list[Element | None]:
+    costs = [arm.measures["cost"].mean for arm in comparison.arms]
+    across = "cost" if any(costs) and None not in costs else "tokens"
+    return [plot(comparison, across, up) for up in (*comparison.judged[: MOST_PLOTS - 1], "time")]
+
+
+def _config(columns: list[tuple[int, Arm]]) -> list[Element]:
+    if not (differing := list(contrast([arm.spec for _, arm in columns]).items())):
+        return []
+    rows = (
+        [key, *(_text(value) if value is not None else "–" for value in values)]
+        for key, values in differing[:MOST_KEYS]
+    )
+    more = [_note(f"{len(differing) - MOST_KEYS} more keys differ.")] if len(differing) > MOST_KEYS else []
+    return [
+        tag("h2", "What differed"),
+        _table(["key", *(_arm(n, arm.name) for n, arm in columns)], rows, "side"),
+        *more,
+    ]
+
+
+def _outputs(columns: list[tuple[int, Arm]]) -> list[Element]:
+    runs = [next((run for run in arm.runs if run.outcome == "succeeded"), arm.runs[0]) for _, arm in columns]
+    results = [{result.unit: result for result in run.results} for run in runs]
+    last_tasks = {task for _, arm in columns for task in arm.graph.last_tasks}
+
+    def order(unit: str) -> tuple[bool, bool]:
+        own = [each[unit] for each in results if unit in each]
+        marks = {(result.status, *(verdict.score for verdict in result.scores.values())) for result in own}
+        return len(marks) == 1, own[0].task not in last_tasks
+
+    units = sorted(dict.fromkeys(unit for each in results for unit in each), key=order)
+    rows = [
+        [unit, *(_result(run, each[unit]) if unit in each else "–" for run, each in zip(runs, results, strict=True))]
+        for unit in units[:MOST_RESULTS]
+    ]
+    header = [[_arm(n, arm.name), tag("small", run.record.id)] for (n, arm), run in zip(columns, runs, strict=True)]
+    shown = f"{len(rows)} of {len(units):,} results" if len(rows) < len(units) else "The results"
+    note = _note(f"{shown} of one run of each arm. Those whose scores differ come first.")
+    return [tag("h2", "Outputs"), note, _table(["task", *header], rows, "side")]
+
+
+def _result(run: Run, result: Result) -> list[Child]:
+    parts: list[Child] = (
+        [tag("p", f"{result.status}: {result.error}"[:LONGEST_TEXT], class_="worse")] if result.error else []
+    )
+    for name, verdict in result.scores.items():
+        score = "unscored" if verdict.score is None else wording.number(verdict.score)
+        state = "better" if verdict.passed else "worse"
+        parts.append(tag("span", f"{name} {score}", class_=f"score {state}", title=verdict.reason[:LONGEST_TEXT]))
+    parts.append(_text(result.text or ("" if result.data is None else as_text(result.data))))
+    for name in list(result.outputs)[:MOST_FILES]:
+        path = run.folder.artifacts / result.unit / name
+        if path.is_file() and not path.is_symlink():
+            with path.open(encoding="utf-8", errors="replace") as file:
+                content = file.read(LONGEST_TEXT + 1)
+            parts += [tag("small", name), None if "\0" in content else _text(content)]
+    return parts
+
+
+def _text(text: str) -> Element:
+    return tag("pre", text[:LONGEST_TEXT].strip(), " …" if len(text) > LONGEST_TEXT else None)
