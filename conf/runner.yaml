@@ -28,5 +28,5 @@ hydra:
 
       Config groups, chosen with GROUP=NAME:
       $APP_CONFIG_GROUPS
-      Other keys: inputs.NAME  repeats  concurrency  cache  budget.{tokens,usd,time}  skill_paths  mlflow.{uri,experiment}
+      Other keys: inputs.NAME  repeats  concurrency  cache  budget.{tokens,usd,time}  objective  skill_paths  mlflow.{uri,experiment}
       Flags: -m  --json  --cfg job  --info  --version  --hydra-help

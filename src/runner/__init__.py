@@ -1,12 +1,12 @@
-"""Repeatable DeepSeek Harness agent pipelines. `runner.run` and `runner.run_many` are the Python API."""
+"""Repeatable DeepSeek Harness agent pipelines. `run`, `run_many` and `compare` are the Python API."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runner.api import run, run_many
+    from runner.api import compare, run, run_many
     from runner.errors import UserError
 
-__all__ = ["UserError", "run", "run_many"]
+__all__ = ["UserError", "compare", "run", "run_many"]
 
 
 def __getattr__(name: str) -> Any:
