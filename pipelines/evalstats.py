@@ -10,12 +10,12 @@ from typing import Any
 
 from pipelines.figures import decimal_mark, read_column
 from runner.errors import UserError, unknown
-from runner.limits import DATA_BYTES
-from runner.tables import parse_csv, summary_label
-from runner.text import read_text
+from runner.tables import parse_csv, read_data, summary_label
 
 # What a column's title says that it holds.
-GROUP = re.compile(r"(?i)(model|system|variant|method|agent|persona|模型|系统|方案|方法)[_ ]?(name|id|version|名称?|版本)?")
+GROUP = re.compile(
+    r"(?i)(model|system|variant|method|agent|persona|模型|系统|方案|方法)[_ ]?(name|id|version|名称?|版本)?"
+)
 METRIC = re.compile(r"(?i)(metric|measure|variable|指标)[_ ]?(name|名称?)?")
 IDENTIFIER = re.compile(
     r"[a-z]I[dD]$|(?i:(^|[_ ])(id|no|idx|index|seed|year|date|timestamp)$|^(#|run|repeat|trial)$|编号|序号|年份|日期)"
@@ -49,7 +49,7 @@ def summarise(workspace: Path, file: str, group_by: str = "", name: str = "") ->
     if len(set(groups)) > MOST_GROUPS:
         raise UserError(f"{name}: '{group_by}' has over {MOST_GROUPS} values. Name another column in inputs.group_by.")
     breakdowns = [t for t in few if t != group_by and len(set(labels[t])) <= MOST_LEVELS][:MOST_BREAKDOWNS]
-    left_out += [f"the column '{title}'" for title in labels if title not in (group_by, *breakdowns)]
+    left_out += [f"the column '{title}'" for title in sorted(labels) if title not in (group_by, *breakdowns)]
     overall = {title: _by(groups, values) for title, values in measures.items()}
     unused = f" Not used: {', '.join(left_out)}." if left_out else ""
     tables = [f"{rows} rows, grouped by {group_by or 'nothing'}.{unused}\n"]
@@ -64,7 +64,7 @@ def _read(path: Path, name: str) -> tuple[Columns, list[str]]:
     """The table's columns, and the rows at its foot that were left out."""
     if Path(name).suffix.lower() in (".xlsx", ".xls", ".json", ".jsonl"):
         raise UserError(f"{name} is not a CSV file. Save it as CSV.")
-    rows, left_out = parse_csv(read_text(path, DATA_BYTES, name), name), []
+    rows, left_out = parse_csv(read_data(path, name), name), []
     while label := summary_label(rows):
         left_out.append(f"the row '{label}'")
         rows.pop()

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from unicodedata import normalize
+
+MOST_CHOICES = 30
 
 
 class UserError(Exception):
@@ -16,10 +19,15 @@ class TaskError(Exception):
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is no `kind`, and what would be."""
     names = sorted(known)
-    if close := get_close_matches(name, names, n=1, cutoff=0.5):
-        return f"unknown {kind} '{name}'. Did you mean '{close[0]}'?"
-    choices = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    folded = {_folded(each): each for each in names}
+    if close := get_close_matches(_folded(name[:200]), folded, n=1):
+        return f"unknown {kind} '{name}'. Did you mean '{folded[close[0]]}'?"
+    choices = ", ".join(names[:MOST_CHOICES]) + (" and more" if len(names) > MOST_CHOICES else "")
     return f"unknown {kind} '{name}'. " + (f"Choose from: {choices}." if names else "There are none.")
+
+
+def _folded(name: str) -> str:
+    return normalize("NFKC", name).casefold()
 
 
 @contextmanager

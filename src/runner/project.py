@@ -69,7 +69,7 @@ class Project:
 
     def locate(self, path: str) -> Path:
         """A path as config writes it. Shipped pipelines keep their sample data under `pipelines/`."""
-        own = self.root / Path(path).expanduser()
+        own = self.root / os.path.expanduser(path)
         if not own.exists() and path.startswith("pipelines/") and (SHIPPED / path).exists():
             return SHIPPED / path
         return own

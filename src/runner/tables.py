@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
-from runner.limits import DATA_BYTES
+from runner.limits import DATA_BYTES, DATA_LINES
 from runner.text import read_text
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 200
 NOT_JSON = "JSON has double quotes, and no comments, trailing commas or Markdown fences."
+DIGIT = re.compile(r"\d")
 SUMMARY = re.compile(r"((grand )?total|sum|average|avg|mean|合计|总计|平均[值分]?)[:：]?", re.IGNORECASE)
 
 
@@ -32,16 +33,23 @@ def read_rows(path: Path, name: str | None = None) -> list[Any]:
     parse = parsers.get(Path(name).suffix.lower())
     if parse is None:
         raise UserError(f"{name}: cannot read this kind of file as rows. Save it as {', '.join(parsers)}.")
+    return list(parse(read_data(path, name), name))
+
+
+def read_data(path: Path, name: str) -> str:
     text = read_text(path, DATA_BYTES, name)
     if not text.strip():
         raise UserError(f"{name} is empty. It needs at least one item.")
-    return list(parse(text, name))
+    # A short row takes many times its size once it is parsed.
+    if text.count("\n") > DATA_LINES:
+        raise UserError(f"{name} has over {DATA_LINES:,} lines, which is the limit. Split it.")
+    return text
 
 
 def summary_label(rows: list[dict[str, str]]) -> str | None:
     """The word that opens the last row, if that row sums up the others: the word is new, and only figures follow."""
     label, *rest = [cell for cell in rows[-1].values() if cell]
-    only_figures = rest and all(re.search(r"\d|^-$", cell) for cell in rest)
+    only_figures = rest and all(cell == "-" or DIGIT.search(cell) for cell in rest)
     if len(rows) > 1 and SUMMARY.fullmatch(label) and only_figures:
         return None if any(label in row.values() for row in rows[:-1]) else label
     return None
@@ -51,7 +59,18 @@ def _csv_items(text: str, name: str) -> list[dict[str, str]]:
     rows = parse_csv(text, name)
     if label := summary_label(rows):
         raise UserError(f"{name}: the last row, '{label}', looks like a summary. Delete it, or move an item up.")
+    if _holds_units(rows):
+        raise UserError(f"{name}: the first row below the header looks like units. Delete it.")
     return rows
+
+
+def _holds_units(rows: list[dict[str, str]]) -> bool:
+    """Whether the first row has words only above columns of figures, and starts with nothing."""
+    first, *rest = rows[:SAMPLE_ROWS]
+    if not rest or next(iter(first.values())):
+        return False
+    filled = [title for title, cell in first.items() if cell]
+    return all(not DIGIT.search(first[title]) and all(DIGIT.search(row[title]) for row in rest) for title in filled)
 
 
 def parse_csv(text: str, name: str) -> list[dict[str, str]]:

@@ -11,11 +11,16 @@ from runner.limits import CONFIG_BYTES, MB, YAML_DEPTH, YAML_NODES
 from runner.text import read_text
 
 _MERGE = "tag:yaml.org,2002:merge"
+# As in `prompt: Fix issue #12`.
+_NUMBERED = re.compile(r" (#\d+)")
 _HINTS = {
     r" *[\t\u00a0\u3000]": "Indent with plain spaces, not tabs or wide spaces.",
     r" *[\w-]+:[\u00a0\u3000]": "Put a plain space after the colon, not a no-break or wide one.",
     r" *[\w-]+：": "Write ': ' after a key, not '：'.",
     r"```": "Remove the Markdown fence (```) around it.",
+    r"---": "Keep one document in a file.",
+    r'.*: *"[^"]*\\[^"nt\\]': "Put single quotes around a value that holds a backslash.",
+    r".*: *\?\?\?": 'Inside braces, write "???" with its quotes.',
 }
 
 
@@ -48,7 +53,7 @@ def read_yaml(path: Path) -> Any:
 
 def parse_yaml(text: str, source: object) -> Any:
     try:
-        _check_depth(text, source)
+        _check_events(text, source)
         loader = _Loader(text)
         root = loader.get_single_node()
         if root is None:
@@ -76,12 +81,18 @@ def _hint(lines: list[str]) -> str:
     return next(found, "Check the indentation, and quote values that hold ': ' or start with '{{'.")
 
 
-def _check_depth(text: str, source: object) -> None:
+def _check_events(text: str, source: object) -> None:
     """Before composing, which recurses in C and would crash on very deep input."""
     depth = 0
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         _refuse_depth(depth, source)
+        is_plain = isinstance(event, yaml.ScalarEvent) and not event.style and event.value[:1].isalpha()
+        if is_plain and event.end_mark and (cut := _NUMBERED.match(text, event.end_mark.index)):
+            raise UserError(
+                f"{source}, line {event.end_mark.line + 1}: YAML would drop the text from '{cut[1]}' on. "
+                "Quote the value, or put a space after the # of a comment."
+            )
 
 
 def _refuse_depth(depth: int, source: object) -> None:

@@ -9,6 +9,7 @@ from runner.config.interpolation import escape
 from runner.errors import UserError, unknown
 
 REQUIRED = "???"
+DECLARING = {"type", "default", "description", "required"}
 TYPES: dict[str, type] = {
     **dict.fromkeys(["string", "str", "text"], str),
     **dict.fromkeys(["integer", "int"], int),
@@ -29,7 +30,8 @@ def bind_inputs(config: Config) -> dict[str, Any]:
     typed = {each.key.removeprefix("inputs."): each for each in config.overrides if each.key.startswith("inputs.")}
     for name in (*given, *(key.partition(".")[0] for key in typed)):
         if name not in declared:
-            raise UserError(f"{file}: inputs.{name}: {unknown('input', name, declared)}")
+            from_config = "" if name in {key.partition(".")[0] for key in typed} else ", which config sets"
+            raise UserError(f"{file}: inputs.{name}{from_config}: {unknown('input', name, declared)}")
     values, kinds = {}, {}
     for name, declaration in declared.items():
         kinds[name], default = _declaration(declaration, f"{file}: inputs.{name}")
@@ -50,19 +52,22 @@ def _both_dicts(left: Any, right: Any) -> bool:
 
 
 def _declaration(written: Any, where: str) -> tuple[type, Any]:
-    if isinstance(written, dict) and "type" in written and written.keys() <= {"type", "default", "description"}:
-        if str(written["type"]) not in TYPES:
-            raise UserError(f"{where}: {unknown('type', str(written['type']), TYPES)}")
-        return TYPES[written["type"]], written.get("default", REQUIRED)
-    return str if written is None else type(written), written
+    """An input's type and default, from a bare default or from a mapping of DECLARING keys."""
+    is_declaration = isinstance(written, dict) and written and written.keys() <= DECLARING
+    fields = written if is_declaration else {"default": written}
+    default = fields.get("default", REQUIRED if fields.get("required", True) else None)
+    if "type" not in fields:
+        return str if default is None else type(default), default
+    if str(fields["type"]) not in TYPES:
+        raise UserError(f"{where}: {unknown('type', str(fields['type']), TYPES)}")
+    return TYPES[fields["type"]], default
 
 
 def _convert(value: Any, kind: type, key: str) -> Any:
     if value is None or type(value) is kind:
         return value
+    adapter: TypeAdapter[Any] = TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False))
     try:
-        return TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)).validate_python(
-            value
-        )
+        return adapter.validate_python(value)
     except ValidationError as error:
         raise UserError(f"{key} takes {EXAMPLES.get(kind, 'text')}, not {value!r}.") from error

@@ -9,7 +9,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.errors import UserError
 
-TEXT_KEYS = {"prompt", "run", "approve", "goal", "judge", "contains", "regex", "expr", "when", "description"}
+TEXT_KEYS = {"prompt", "run", "approve", "goal", "role", "judge", "contains", "regex", "expr", "when", "description"}
 # Everything under these keys is text.
 TEXT_TREES = {"schema", "__jsExpr"}
 _OPENING = re.compile(r"(\\*)\$\{")

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import islice
+from itertools import accumulate, islice
 from numbers import Number
+from pathlib import PurePath
 from typing import Any
 
 from hydra.core.override_parser import types as parsed
@@ -15,14 +16,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from runner.errors import UserError
-from runner.limits import JOBS
+from runner.limits import JOBS, VALUE_DEPTH
 
 _OVERRIDE = re.compile(r"(\+\+|\+|~|)([\w.@/:-]+)(?:=(.*))?", re.DOTALL)
 _QUOTED = r"""'(?:\\.|[^\\'])*'|"(?:\\.|[^\\"])*\""""
 _SWEEP_FUNCTION = re.compile(r"(range|choice|glob|interval|sort|shuffle|tag|int|float|str|bool)\(.*\)", re.DOTALL)
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?")
-# Only with a signed exponent: 12e3 may be the start of a hash.
-_SCIENTIFIC = re.compile(r"-?\d+(\.\d+)?[eE][-+]\d{1,2}")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?", re.ASCII)
+# 1e6 and 2.5e-05, but not 12e3 or 1e34, which may be the start of a hash.
+_SCIENTIFIC = re.compile(r"-?\d+(\.\d+)?[eE][-+]\d{1,2}|\d(\.\d+)?e\d", re.ASCII)
 _WORDS = {"null": None, "true": True, "false": False}
 
 
@@ -36,9 +37,9 @@ class Override:
     def parse(cls, argument: str) -> "Override":
         match = _OVERRIDE.fullmatch(argument)
         if not match or (match[3] is None and match[1] != "~"):
-            raise UserError(f"cannot read '{argument}'. Write key=value, with quotes around a value that has spaces.")
+            raise UserError(f"cannot read '{argument}'. {_advice(argument)}")
         if argument != argument.encode(errors="replace").decode():
-            raise UserError(f"the value of {match[2]} is not UTF-8. Set the terminal to UTF-8.")
+            raise UserError(f"the value of {match[2]} is not UTF-8. Set the terminal and LANG to UTF-8.")
         return cls(*match.groups())
 
     def __str__(self) -> str:
@@ -66,9 +67,11 @@ class Override:
 
     def _collection(self, text: str) -> Any:
         """In Hydra's grammar, as JSON, or a list that neither takes, such as [it's,f(x)]."""
+        if max(accumulate((char in "[{") - (char in "]}") for char in text)) > VALUE_DEPTH:
+            raise UserError(f"the value of {self.key} is nested deeper than the limit of {VALUE_DEPTH} levels.")
         if (collection := _hydra_value(text)) is not None:
             return collection
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError):
             return json.loads(text)
         is_list = text[0] == "[" and _protected_until(text, 0) == len(text)
         return replace(self, text=text[1:-1]).as_list if is_list else self.as_text
@@ -104,6 +107,14 @@ class Override:
     def sweep_function(self) -> parsed.Override | None:
         """Hydra's reading of a value such as range(1,4)."""
         return _parse(self.text) if self.text and _SWEEP_FUNCTION.fullmatch(self.text) else None
+
+
+def _advice(argument: str) -> str:
+    if "＝" in argument:
+        return "Write a plain '=', not '＝'."
+    if argument.endswith((".yaml", ".yml")):
+        return f"Keep the file in pipelines/, and write pipeline={PurePath(argument).stem}."
+    return "Write key=value, with quotes around a value that has spaces."
 
 
 def quote(value: Any) -> str:
@@ -162,7 +173,7 @@ def _parse(text: str) -> parsed.Override | None:
     masked = re.sub(r"[^\x00-\x7f]|#|(?<=_)u", lambda match: f"_u{ord(match[0]):06x}", text)
     try:
         return _parser().parse_override(f"key={masked}")
-    except HydraException:
+    except (HydraException, RecursionError):
         return None
 
 

@@ -11,7 +11,9 @@ from runner.text import read_text
 from runner.yamlfile import parse_yaml
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
-_PLAIN_VALUE = re.compile(r"^(description|argument-hint): +([^\s\"'>|].*)$", re.MULTILINE)
+_PLAIN_VALUE = re.compile(r"^(?!name:)([\w-]+): +([^\s\"'>|].*(?:\n+ .*)*)", re.MULTILINE)
+# Collections sort their skills into folders, by topic or by author.
+MOST_LEVELS = 3
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,23 @@ def find_skills(project: Project, skill_paths: tuple[str, ...]) -> dict[str, Fou
     return dict(sorted(found.items()))
 
 
-def _skill_files(place: Path, project: Project) -> list[Path]:
-    files = []
-    for folder in [place] if (place / "SKILL.md").is_file() else sorted(place.glob("[!.]*")):
-        if folder.is_symlink() and not folder.exists():
-            raise UserError(f"{project.show(folder)} is a link to nothing. Fix it, or remove it.")
-        files += [path for path in folder.glob("*.[mM][dD]") if path.name.lower() == "skill.md"][:1]
-    return files
+def _skill_files(folder: Path, project: Project, levels: int = MOST_LEVELS) -> list[Path]:
+    if folder.is_symlink() and not folder.exists():
+        raise UserError(f"{project.show(folder)} is a link to nothing. Fix it, or remove it.")
+    entries = sorted(folder.glob("[!.]*"))
+    if own := [path for path in entries if path.name.lower() == "skill.md"]:
+        return own[:1]
+    for path in entries if folder == project.root / ".dsh/skills" else ():
+        if path.suffix == ".md" and path.is_file() and _FRONT_MATTER.fullmatch(read_text(path)):
+            raise UserError(f"{project.show(path)}: a skill has a folder of its own. Move it to {path.stem}/SKILL.md.")
+    return [file for entry in entries for file in _skill_files(entry, project, levels - 1)] if levels else []
 
 
 def _read(path: Path) -> FoundSkill:
     text = read_text(path)
     parts = _FRONT_MATTER.fullmatch(text)
+    if not parts and re.match(r"\s*---[ \t]*\n[\w-]+:", text):
+        raise UserError(f"{path}: the front matter never ends. Put a line of --- below it.")
     front = _front_matter(parts[1], path) if parts else {}
     body = (parts[2] if parts else text).strip()
     if not body:
@@ -61,7 +68,9 @@ def _read(path: Path) -> FoundSkill:
 
 def _front_matter(text: str, path: Path) -> dict[str, object]:
     # Skill authors write `description: Use when: ...` and `argument-hint: [a] [b]`, which other tools accept.
-    lenient = _PLAIN_VALUE.sub(r"\1: >-\n \2", text.replace("\u00a0", " "))
+    lenient = _PLAIN_VALUE.sub(
+        lambda pair: f"{pair[1]}: '" + pair[2].replace("'", "''") + "'", text.replace("\xa0", " ")
+    )
     front = parse_yaml(f"\n{lenient}", path) or {}
     if not isinstance(front, dict):
         raise UserError(f"{path}: the front matter must hold `name:` and `description:`.")

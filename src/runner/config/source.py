@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.interpolation import describe, protect_text
-from runner.errors import UserError
+from runner.errors import UserError, unknown
 from runner.project import Project
 from runner.text import read_text
 from runner.yamlfile import parse_yaml
@@ -46,6 +46,22 @@ def load(path: Path) -> tuple[dict[str, Any], str]:
     return protect_text(content or {}), text
 
 
+def _with_choices(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Among top-level keys, `model: glm` picks an option as it does on the command line."""
+    chosen = {}
+    for group, name in content.items():
+        options = [option for root in ProjectSearchPath.roots for option in option_names(root, group)]
+        if isinstance(name, str) and options:
+            if name not in options:
+                raise UserError(f"{path}: {group}: {unknown(group, name, set(options))}")
+            chosen[group] = name
+    defaults = content.get("defaults", ["_self_"])
+    if not chosen or not isinstance(defaults, list):
+        return content
+    overrides = [{f"override /{group}": name} for group, name in chosen.items()]
+    return {key: value for key, value in content.items() if key not in chosen} | {"defaults": [*defaults, *overrides]}
+
+
 class ProjectSource(ConfigSource):
     @staticmethod
     def scheme() -> str:
@@ -55,11 +71,14 @@ class ProjectSource(ConfigSource):
         path = option_file(Path(self.path), config_path)
         assert path, "Hydra asks only for what is_config has confirmed"
         content, text = load(path)
+        header = self._get_header_dict(text[:512])
+        if path.relative_to(self.path).with_suffix("").parts[:2] in (("conf", "config"), ("conf", "experiment")):
+            content, header = _with_choices(content, path), {**header, "package": header["package"] or "_global_"}
         try:
             config = OmegaConf.create(content)
         except OmegaConfBaseException as error:
             raise UserError(f"{path}: {describe(error)}") from error
-        return ConfigResult(self.provider, self.full_path(), config, self._get_header_dict(text[:512]))
+        return ConfigResult(self.provider, self.full_path(), config, header)
 
     def available(self) -> bool:
         return True

@@ -74,18 +74,26 @@ def _tools(project: Project, agent: Agent) -> list[str]:
     return asyncio.run(trial())
 
 
+def _bare(agents: Agents) -> Agent:
+    return agents.resolve(Seat(skills=(), preload_skills=(), mcp=()))
+
+
 def _runtime(project: Project, agents: Agents) -> str:
     if runtime_version() != RUNTIME_VERSION:
         raise UserError(
             f"{runtime_version()} is installed. Run: pip install deepseek-harness-runtime-bin=={RUNTIME_VERSION}"
         )
-    tools = _tools(project, agents.resolve(Seat(skills=(), preload_skills=(), mcp=())))
+    tools = _tools(project, _bare(agents))
     return f"{RUNTIME_VERSION} starts, with the tools {', '.join(tools) or '(none)'}"
 
 
 def _sandbox(agents: Agents) -> str:
     sandbox = agents.sandbox(None)
-    return f"{sandbox.mode} by {backend(sandbox.backend)}" if sandbox.confined else "none: danger-full-access"
+    if not sandbox.confined:
+        return "none: danger-full-access"
+    if not _bare(agents).plugins.has_shell:
+        return f"{sandbox.mode}, for file tools only: these plugins have no shell"
+    return f"{sandbox.mode} by {backend(sandbox.backend)}"
 
 
 def _key(agents: Agents, name: str) -> str:

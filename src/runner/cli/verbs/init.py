@@ -23,7 +23,8 @@ def main(project: Project, options: Namespace) -> int:
     contents = {place: (STARTER / name).read_text(encoding="utf-8") for name, place in PLACES.items()}
     for place, text in {**contents, SCHEMA: json.dumps(pipeline_schema(), indent=1) + "\n"}.items():
         path = project.root / place
-        keep = path.exists() and place != SCHEMA
+        # A new .yaml would shadow the user's .yml.
+        keep = place != SCHEMA and (path.exists() or (path.suffix == ".yaml" and path.with_suffix(".yml").exists()))
         if not keep:
             path.parent.mkdir(exist_ok=True)
             path.write_text(text, encoding="utf-8")

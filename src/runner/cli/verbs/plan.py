@@ -7,9 +7,11 @@ from runner.graph.order import Graph
 from runner.graph.picture import mermaid
 from runner.project import Project
 from runner.spec.agent import Agent
-from runner.spec.run import RunSpec
+from runner.spec.run import RunSpec, judge_seat
 
 MOST_JOBS_SHOWN = 200
+MOST_SKILLS_SHOWN = 4
+COLUMNS = ["task", "kind", "needs", "model", "persona", "tools", "skills", "sandbox"]
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -22,53 +24,51 @@ def main(project: Project, options: Namespace) -> int:
     pipelines: dict[str, list[RunSpec]] = {}
     for spec in (spec for spec in specs if not spec.repeat):
         pipelines.setdefault(spec.name, []).append(spec)
-    for name, arms in pipelines.items():
-        graph = Graph.of(arms[0].pipeline)
+    for arms in pipelines.values():
         if options.mermaid:
-            print(mermaid(graph))
-            continue
-        print(
-            f"{name}: {arms[0].pipeline.description.strip()}".rstrip(": ") + (" (scripted)" if arms[0].scripted else "")
-        )
-        rows = [
-            _merged([_row(spec, task, needs) for spec in arms if task in spec.pipeline.tasks])
-            for task, needs in graph.needs.items()
-        ]
-        print_table(["task", "kind", "needs", "model", "persona", "tools", "skills", "sandbox"], rows)
+            print(mermaid(Graph.of(arms[0].pipeline)))
+        else:
+            _print_tasks(arms)
     if len(specs) > 1 and not options.mermaid:
-        print(
-            f"\n{len(specs)} runs"
-            + (f", of which the first {MOST_JOBS_SHOWN}:" if len(specs) > MOST_JOBS_SHOWN else ":")
-        )
+        shown = f", of which the first {MOST_JOBS_SHOWN}" if len(specs) > MOST_JOBS_SHOWN else ""
+        print(f"\n{len(specs)} runs{shown}:")
         rows = [[str(number), *spec.arm.values(), str(spec.repeat + 1)] for number, spec in enumerate(specs)]
         print_table(["job", *specs[0].arm, "repeat"], rows[:MOST_JOBS_SHOWN])
     return 0
 
 
-def _merged(rows: list[list[str]]) -> list[str]:
-    """Where a sweep's arms differ, show each value."""
-    return [" | ".join(dict.fromkeys(column)) for column in zip(*rows, strict=True)]
+def _print_tasks(arms: list[RunSpec]) -> None:
+    """Where a sweep's arms differ, a cell shows each value."""
+    first = arms[0]
+    title = ": ".join(filter(None, [first.name, first.pipeline.description.strip()]))
+    print(title + (" (scripted)" if first.scripted else ""))
+    versions: dict[str, list[list[str]]] = {}
+    for row in (row for spec in arms for row in _rows(spec)):
+        versions.setdefault(row[0], []).append(row)
+    merged = [[" | ".join(dict.fromkeys(cells)) for cells in zip(*rows, strict=True)] for rows in versions.values()]
+    print_table(COLUMNS, merged)
 
 
-def _row(spec: RunSpec, name: str, needs: tuple[str, ...]) -> list[str]:
-    task = spec.pipeline.tasks[name]
-    notes = [key for key in ("for_each", "when", "session", "checks", "scores") if getattr(task, key)]
-    start = [name, "+".join([task.kind, *notes]), ",".join(needs) or "-"]
-    if name not in spec.seats:
-        return [
-            *start,
-            "-",
-            "-",
-            "-",
-            "-",
-            spec.sandboxes[name].mode if task.run else "unconfined" if task.call else "-",
-        ]
-    agent = spec.agent(name)
+def _rows(spec: RunSpec) -> list[list[str]]:
+    """The tasks in order, each team with its members, and then the judges."""
+    rows = []
+    for name, needs in Graph.of(spec.pipeline).needs.items():
+        task = spec.pipeline.tasks[name]
+        notes = [key for key in ("for_each", "when", "session", "checks", "scores") if getattr(task, key)]
+        sandbox = spec.sandboxes[name].mode if task.run else "unconfined" if task.call else "-"
+        who = _agent_cells(spec.agent(name)) if name in spec.seats else ["-", "-", "-", "-", sandbox]
+        rows.append([name, "+".join([task.kind, *notes]), ",".join(needs) or "-", *who])
+        for member, agent in spec.members(name).items():
+            role = "leader" if member == spec.teams[name].leader else "member"
+            rows.append([f"{name}.{member}", role, "-", *_agent_cells(agent)])
+    judges = [seat for seat in spec.seats if seat.startswith(judge_seat(""))]
+    return [*rows, *([seat, "judge", "-", *_agent_cells(spec.agent(seat))] for seat in judges)]
+
+
+def _agent_cells(agent: Agent) -> list[str]:
     model = agent.names["model"] + (f" ({agent.model.id})" if agent.model.id != agent.names["model"] else "")
-    skills = ",".join(skill.name for skill in agent.skills.values()) or "-"
-    return [*start, model, agent.names["persona"], _tools(agent), skills, agent.sandbox.mode]
-
-
-def _tools(agent: Agent) -> str:
     listed = f" ({','.join(agent.plugins.tools)})" if agent.plugins.tools else ""
-    return " ".join([agent.names["plugins"] + listed, *(f"mcp:{server}" for server in agent.mcp)])
+    tools = " ".join([agent.names["plugins"] + listed, *(f"mcp:{server}" for server in agent.mcp)])
+    names = [skill.name for skill in agent.skills.values()]
+    skills = f"{len(names)} skills" if len(names) > MOST_SKILLS_SHOWN else ",".join(names) or "-"
+    return [model, agent.names["persona"], tools, skills, agent.sandbox.mode]

@@ -7,7 +7,7 @@ from runner.project import SHIPPED, Project
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=["list"])
+    parser.add_argument("action", nargs="?", choices=["list"])
 
 
 def main(project: Project, options: Namespace) -> int:
