@@ -144,7 +144,8 @@ class History:
             if folder and folder.journal.exists():
                 status, note = (record := folder.read()).status, record.error or ""
             elif folder:
-                folder, note = None, f"its run {folder.id} has been deleted"
+                note = f"its run {folder.id} has been deleted"
+                folder = None
             if not folder and status == "running" and (found or not is_locked(self._lock)):
                 status, note = "interrupted", note or "its scheduler was killed before the run began"
             found.append(Occurrence(row["id"], row["due"], row["origin"], status, folder, note))

@@ -1,10 +1,13 @@
 """Runs one occurrence of a schedule, as an ordinary run or a turn of a lasting session."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from runner.chat.turns import Chat
 from runner.config.build import Builder
+from runner.config.compose import Composer
 from runner.errors import UserError
 from runner.project import Project
 from runner.projects.day import is_summary
@@ -13,7 +16,7 @@ from runner.projects.schedules import Schedule
 from runner.spec.run import Job, RunSpec
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
-from runner.store.named_sessions import NamedSession
+from runner.store.named_sessions import load_session, session_lock
 from runner.store.records import MAIN_ROLE
 from runner.sweep.sitting import Sitting
 
@@ -44,21 +47,22 @@ def _continues(schedule: Schedule, occurrence: Occurrence) -> bool:
 
 async def _ask(sitting: Sitting, schedule: Schedule, occurrence: Occurrence) -> None:
     message, overrides = schedule.message(occurrence.due), schedule.arguments(occurrence.due)
-    session = f"schedule/{schedule.name}" + ("" if _continues(schedule, occurrence) else f"/{occurrence.id}")
-    async with sitting.launcher() as launcher:
-        chat = Chat(launcher)
-        try:
-            await chat.turn(
-                message,
-                session=session,
-                overrides=overrides,
-                afresh=True,
-                on_start=lambda folder: setattr(sitting, "top", folder),
-            )
-        except UserError as error:
-            await _leave_run(
-                sitting, occurrence, [chat.job(message, NamedSession(name="", overrides=overrides))], error
-            )
+    session = schedule.session + ("" if _continues(schedule, occurrence) else f"/{occurrence.id}")
+    try:
+        _forget_deleted_turns(sitting.project, session)
+        async with sitting.launcher() as launcher:
+            started = partial(setattr, sitting, "top")
+            await Chat(launcher).turn(message, session=session, overrides=overrides, afresh=True, on_start=started)
+    except UserError as error:
+        await _leave_run(sitting, occurrence, [schedule.question(Composer(sitting.project), occurrence.due)], error)
+
+
+def _forget_deleted_turns(project: Project, name: str) -> None:
+    """Clearing outputs/ must not stop a schedule for good."""
+    with suppress(BlockingIOError), session_lock(project, name):
+        if session := load_session(project, name):
+            session.turns = [str(folder.path.relative_to(project.outputs)) for folder in session.folders(project)]
+            session.save(project)
 
 
 async def _run_pipeline(sitting: Sitting, schedule: Schedule, occurrence: Occurrence) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from runner.config.build import Builder, Inline
+from runner.chat.question import question
+from runner.config.build import Builder
 from runner.config.compose import Composer
 from runner.config.jobs import build_jobs
 from runner.config.overrides import Override, quote
@@ -19,6 +20,7 @@ from runner.projects.when import When, parse_when
 from runner.spec.base import digest, validate
 from runner.spec.run import Job
 from runner.spec.schedule import ScheduleFile
+from runner.store.named_sessions import NamedSession
 from runner.yamlfile import read_yaml
 
 SWEEP_FLAGS = ("-m", "--multirun")
@@ -45,6 +47,10 @@ class Schedule:
         """Changes when the moments that it runs at do."""
         return digest([self.when.once, self.when.crons, getattr(self.when.zone, "key", None), self.file.enabled])
 
+    @property
+    def session(self) -> str:
+        return f"schedule/{self.name}"
+
     def facts(self, due: float) -> dict[str, str]:
         """What an occurrence knows of itself, as `scheduled`."""
         local = datetime.fromtimestamp(due, self.when.zone)
@@ -65,13 +71,16 @@ class Schedule:
         facts = [f"+scheduled.{key}={quote(value)}" for key, value in self.facts(due).items()]
         return build_jobs(builder, [*facts, *self.arguments(due)], multirun=self.sweep)
 
+    def question(self, composer: Composer, due: float) -> Job:
+        """For a prompt, outside any conversation."""
+        return question(composer, self.message(due), NamedSession(name=self.session, overrides=self.arguments(due)))
+
     def check(self, composer: Composer, due: float) -> None:
         """Raises UserError for a mistake in what it would run."""
-        builder = Builder(composer.project, composer, dry=True)
         if self.file.prompt:
-            builder.job(self.arguments(due), Inline("ask", {"tasks": {"ask": {"prompt": "?"}}}, {}))
+            self.question(composer, due)
         else:
-            self.jobs(builder, due)
+            self.jobs(Builder(composer.project, composer, dry=True), due)
 
     def message(self, due: float) -> str:
         """A late occurrence must not take today for its day."""
