@@ -27,8 +27,9 @@ from runner.store.files import locked, replacing
 if TYPE_CHECKING:
     from runner.knowledge.embedding import Embedder
 
-# How far down each ranking is read, and the constant of reciprocal rank fusion.
 CANDIDATES = 100
+# The constant of reciprocal rank fusion. At the usual 60, passages that both searches rank poorly crowd out the best of
+# either, which is all that a question in another language has.
 FUSION = 10
 UNUSED_SECONDS = 7 * 86400
 # Keys of `embedding` that change no vector.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from huggingface_hub import snapshot_download
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 from runner.errors import UserError
 
@@ -26,22 +26,21 @@ class LocalModel:
         onnxruntime.disable_telemetry_events()
         try:
             self._session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
         except Exception as error:  # neither library has a base class of its own
             raise UserError(f"cannot load the model in {folder}: {error}") from error
         self._inputs = [each.name for each in self._session.get_inputs()]
         if set(self._inputs) - INPUTS.keys():
             raise UserError(f"{model} is no BERT-like encoder. Serve it with Ollama, or name another model.")
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(MOST_TOKENS)
         declared = json.loads((folder / POOLING_FILE).read_bytes()) if (folder / POOLING_FILE).is_file() else {}
         self._pooling = pooling or ("cls" if declared.get("pooling_mode_cls_token") else "mean")
 
     def embed(self, texts: list[str]) -> list[Any]:
         """One at a time: on a CPU, padding costs more than a batch saves."""
-        return [self._vector(self._tokenizer.encode(text)) for text in texts]
+        return [self._vector(text) for text in texts]
 
-    def _vector(self, tokens: Any) -> Any:
+    def _vector(self, text: str) -> Any:
+        tokens = self._tokenizer.encode(text, padding=None, truncation=Truncation(MOST_TOKENS))
         feed = {name: np.array([getattr(tokens, INPUTS[name])], np.int64) for name in self._inputs}
         states = self._session.run(None, feed)[0][0]
         if states.ndim == 1:  # the export pools by itself

@@ -1,0 +1,221 @@
+# The handbook of a made-up research lab, and questions about it. A model wrote both, so the answers are model-labelled.
+# An entry is: heading, passage, then three questions that this passage alone answers:
+# one in the passage's words, one in other words, and one in the other language.
+zh:
+  - - 出差住宿
+    - 一线城市的住宿标准为每晚六百元，其他城市为四百元。超出部分由个人承担，两人同住时上限提高一半。
+    - ["一线城市住宿标准是每晚多少元？", "去北京开会订酒店最多能花多少钱？", "What is the nightly hotel limit on business trips?"]
+  - - 交通票据
+    - 行程在五小时以内的应乘坐高铁二等座。乘飞机须事先得到部门负责人同意，且只限经济舱。
+    - ["什么情况下可以乘飞机？", "坐火车能买商务座吗？", "Can I fly business class?"]
+  - - 报销时限
+    - 发票应在费用发生后三十天内提交，逾期不予受理。财务每月十五日和月末各付款一次。
+    - ["发票要在多少天内提交？", "垫付的钱什么时候能打回来？", "How long do I have to submit an invoice?"]
+  - - 年假
+    - 工作满一年享有年假十天，满五年增至十五天。未休完的年假最多可结转五天到次年三月底。
+    - ["年假可以结转几天？", "今年没用掉的带薪假期会作废吗？", "How many days of annual leave do I get?"]
+  - - 病假
+    - 病假连续超过两天须提供医院证明。全年前十天病假工资照发，之后按八成发放。
+    - ["病假超过几天需要医院证明？", "感冒发烧在家躺一周会扣钱吗？", "Do I need a doctor's note when I am ill?"]
+  - - 育儿假
+    - 子女三周岁以前，父母双方每年各有十天育儿假。产假结束后可申请半年的弹性工时。
+    - ["育儿假每年有几天？", "家里有小宝宝，爸爸能额外休息吗？", "What time off do parents of young children get?"]
+  - - 远程办公
+    - 每周最多可远程办公两天，周二全员须到办公室。在境外远程办公一年不得超过二十天。
+    - ["每周可以远程办公几天？", "我能不能在家上班？", "Which weekday must everyone come to the office?"]
+  - - 加班调休
+    - 周末加班按一比一调休，法定节假日加班发三倍工资。调休须在三个月内用完。
+    - ["调休要在多久之内用完？", "国庆节来干活有什么补偿？", "How is overtime on public holidays paid?"]
+  - - 试用期
+    - 新员工试用期为三个月，期间工资不打折。转正前需做一次二十分钟的述职答辩。
+    - ["试用期是几个月？", "刚入职的人多久能成为正式员工？", "How long is the probation period?"]
+  - - 离职手续
+    - 辞职应提前三十天书面通知。最后一个工作日归还电脑和工牌，账号于当晚注销。
+    - ["辞职要提前多少天通知？", "不想干了需要办哪些事？", "How much notice must I give before resigning?"]
+  - - 访客登记
+    - 外来访客须由员工提前一天在前台登记，并全程陪同。访客不得进入三楼机房。
+    - ["访客需要提前多久登记？", "朋友想来公司参观该怎么办？", "Can guests enter the server room?"]
+  - - 停车
+    - 地下车库共有四十个车位，每季度抽签分配。新能源车可免费使用六个充电桩。
+    - ["车位是怎么分配的？", "开电动汽车来上班能补电吗？", "How are parking spaces allocated?"]
+  - - 食堂
+    - 食堂在一楼，午餐时间为十一点半至一点。每人每天有三十五元餐补，设有清真和素食窗口。
+    - ["每天的餐补是多少元？", "不吃肉的人中午有东西吃吗？", "When does the canteen serve lunch?"]
+  - - 体检
+    - 公司每年十月安排一次免费体检。四十岁以上员工加做胃肠镜，家属可按七折自费参加。
+    - ["体检安排在每年几月？", "我爸妈也能来检查身体吗？", "When is the yearly health check?"]
+  - - 消防演练
+    - 听到警报后走楼梯撤离，到东门广场集合，不得乘坐电梯。消防演练每半年一次。
+    - ["消防演练多久一次？", "着火了往哪里跑？", "Where do we gather when the fire alarm rings?"]
+  - - 采购审批
+    - 五千元以下的采购由组长审批。超过五万元的须有三家供应商比价，并经财务总监签字。
+    - ["多少元以上的采购要三家比价？", "想买一台八万块的设备得找谁批准？", "Which purchases need quotes from three suppliers?"]
+  - - 合同用章
+    - 对外合同须经法务审核后方可盖章，审核一般需要三个工作日。公章不得带出办公区。
+    - ["合同法务审核需要几个工作日？", "和客户签协议之前要给律师看吗？", "Can the company seal be taken out of the office?"]
+  - - 专利奖励
+    - 发明专利提交后奖励三千元，授权后再奖励一万元。奖金由发明人协商分配。
+    - ["专利授权后奖励多少？", "申请知识产权有没有钱拿？", "What is the reward for a granted patent?"]
+  - - 论文投稿
+    - 论文投稿前十天须送内部评审，确认不含未公开的业务数据。被录用后版面费由实验室承担。
+    - ["论文投稿前多少天要送内部评审？", "文章发表的费用谁出？", "Who pays the publication fee of an accepted paper?"]
+  - - 实习生
+    - 实习生每天补贴三百元，每周至少出勤四天。外地实习生可申请宿舍。
+    - ["实习生每天补贴多少？", "在校学生来这里兼职有地方住吗？", "How much are interns paid per day?"]
+  - - 内部推荐
+    - 推荐的候选人通过试用期后，推荐人获得八千元奖金。直系亲属不在奖励范围内。
+    - ["推荐人能获得多少奖金？", "介绍同学来工作有好处吗？", "Is there a bonus for referring a candidate?"]
+  - - 培训经费
+    - 每人每年有六千元学习经费，可用于课程、书籍和认证考试。当年未用完的额度清零。
+    - ["每年学习经费是多少？", "考证的报名费公司管不管？", "What is the yearly budget for courses and books?"]
+  - - 绩效考核
+    - 绩效考核在六月和十二月进行，结果分为四档。对结果有异议的可在七天内申诉。
+    - ["绩效考核在几月进行？", "觉得领导给我打分不公平怎么办？", "How do I appeal my performance rating?"]
+  - - 薪酬发放
+    - 工资于每月十日发放，遇节假日提前。年终奖在春节前一周到账。
+    - ["工资每月几日发放？", "过年的红包什么时候给？", "On which day are salaries paid?"]
+  - - 显卡配额
+    - 每个小组默认可同时使用十六张显卡。空闲超过两小时的任务会被调度器自动回收。
+    - ["每个小组能用几张显卡？", "占着 GPU 不跑东西会怎样？", "How many GPUs can one group use at once?"]
+  - - 存储空间
+    - 个人目录的容量上限为五百吉字节。临时盘上的文件十四天未访问即被删除，且无法恢复。
+    - ["临时盘上的文件多少天会被删除？", "我的硬盘最多能放多少东西？", "What is the size limit of a home directory?"]
+  - - 数据标注
+    - 每条样本由两名标注员独立标注，意见不一致时交第三人裁定。一致率低于百分之八十五的批次须返工。
+    - ["一致率低于多少的批次要返工？", "两个人打的标签不一样听谁的？", "What happens when two annotators disagree?"]
+  - - 评测污染
+    - 训练语料入库前须与所有测试集做十三元组去重。重合超过百分之一的数据源整体下线。
+    - ["训练语料怎样与测试集去重？", "如何防止模型提前见过考题？", "How do we keep test sets out of the training corpus?"]
+  - - 模型上线
+    - 新模型先接入百分之五的流量观察四十八小时。投诉率上升超过两成即自动回滚。
+    - ["新模型先接入多少流量？", "灰度发布效果不好会怎么处理？", "When is a new model rolled back automatically?"]
+  - - 个人信息
+    - 手机号、身份证号和住址在入库前必须脱敏。用户要求删除时，应在十五天内从所有副本中清除。
+    - ["哪些信息入库前必须脱敏？", "客户想抹掉自己的隐私资料，我们多久要办完？", "Which personal data must be masked before storage?"]
+  - - 会议室
+    - 会议室通过日历预订，单次不超过两小时。开始十分钟后无人签到则自动释放。
+    - ["会议室单次最多预订多久？", "订了房间却迟到会被取消吗？", "How long can I book a meeting room for?"]
+  - - 宠物
+    - 每周五可以带猫或狗来办公室，须出示疫苗记录。宠物不得进入食堂。
+    - ["哪天可以带猫来办公室？", "我家的金毛能跟我来上班吗？", "May I bring my dog to work?"]
+  - - 礼品
+    - 不得收受供应商价值超过二百元的礼品。无法拒收的应在三天内上交行政部。
+    - ["可以收受供应商多少元的礼品？", "合作方送了我一瓶茅台怎么办？", "Can I accept a gift from a vendor?"]
+  - - 恶劣天气
+    - 台风或暴雨红色预警期间停止到岗。已在公司的员工留在室内，打车回家的费用可报销。
+    - ["红色预警期间需要到岗吗？", "外面刮大风下大雨还得去单位吗？", "Do we come in during a typhoon warning?"]
+  - - 健身
+    - 地下一层的健身房从早七点开到晚十点。每周三晚有羽毛球活动，场地费由工会支付。
+    - ["健身房开到几点？", "下班后想锻炼身体有什么去处？", "What are the opening hours of the gym?"]
+  - - 落户
+    - 硕士以上学历且缴满一年社保的员工可申请落户名额。名额每年四月公布。
+    - ["申请落户名额需要什么学历？", "公司能帮忙解决户口吗？", "Who may apply for a household registration slot?"]
+en:
+  - - Passwords
+    - Passwords have at least fourteen characters and are never rotated on a schedule. After five wrong attempts an account is locked for thirty minutes.
+    - ["How many characters must passwords have?", "I mistyped my login too often. How long until I can retry?", "密码最少要多少位？"]
+  - - Security keys
+    - Signing in needs a hardware security key. Text message codes are not accepted. Each person is issued two keys, and keeps the spare at home.
+    - ["How many security keys is each person issued?", "Can I use SMS for two-factor authentication?", "登录可以用短信验证码吗？"]
+  - - Lost devices
+    - Report a lost or stolen laptop to the help desk within one hour. It is wiped remotely, and a loan machine is ready the same day.
+    - ["How soon must a stolen laptop be reported?", "I left my computer on the train. What now?", "笔记本电脑丢了怎么办？"]
+  - - Phishing
+    - Forward suspicious mail to the security mailbox and do not open its attachments. Nobody is blamed for reporting a link that they have already clicked.
+    - ["Where do I forward suspicious mail?", "I got a scam message asking for my bank details. Whom do I tell?", "收到可疑邮件应该怎么处理？"]
+  - - VPN
+    - The VPN is required on public wireless networks. A connection lasts twelve hours, after which you sign in again.
+    - ["How long does a VPN connection last?", "Is it safe to work from a cafe's wifi?", "在公共无线网络下工作有什么要求？"]
+  - - Backups
+    - Databases are backed up every six hours, and the copies are kept for ninety days in a second region. A restore is rehearsed each quarter.
+    - ["How long are database backups kept?", "If I drop a table by mistake how much data could we lose?", "数据库多久备份一次？"]
+  - - On call
+    - The on-call engineer acknowledges a page within ten minutes. Shifts last one week and change hands on Monday at noon.
+    - ["When do on-call shifts change hands?", "How fast must I react to an alert at night?", "值班工程师要在几分钟内响应？"]
+  - - Postmortems
+    - Every outage longer than thirty minutes gets a written postmortem within five working days. It lists causes and actions, and names no culprit.
+    - ["Which outages get a written postmortem?", "The site was down for an hour. Do we owe a report?", "故障之后多久要写复盘报告？"]
+  - - Code review
+    - A change needs one approval, or two if it touches billing. Reviewers answer within one working day, and changes over four hundred lines are split.
+    - ["How many approvals does a change to billing need?", "Is my pull request too big?", "代码评审需要几个人批准？"]
+  - - Release freeze
+    - Nothing is deployed after three on Friday afternoon or during the last two weeks of December. Security fixes are the only exception.
+    - ["Can anything be deployed on Friday afternoon?", "May we ship a feature around Christmas?", "周五下午可以发布上线吗？"]
+  - - Flaky tests
+    - A test that fails at random three times in a week is quarantined. Its owner has ten days to repair it before it is deleted.
+    - ["When is a test quarantined?", "CI is sometimes red for no reason. What happens then?", "随机失败的测试会被怎么处理？"]
+  - - Licences
+    - Dependencies under MIT, BSD or Apache terms need no approval. Anything under the AGPL is banned from shipped products.
+    - ["Are AGPL dependencies banned?", "Which open source libraries may I add freely?", "哪些开源许可证不需要审批？"]
+  - - Secrets
+    - Tokens live in the vault and never in a repository. One that has been committed is revoked at once, even if the commit was never pushed.
+    - ["What happens to a token that has been committed?", "I accidentally put an API credential in git. What should I do?", "密钥不小心提交到代码仓库了怎么办？"]
+  - - Log retention
+    - Application logs are searchable for thirty days and archived for a year. Audit logs are kept for seven years and cannot be edited.
+    - ["How long are audit logs kept?", "Can I still look up what the service printed last spring?", "审计日志保存多少年？"]
+  - - Rate limits
+    - The public API allows six hundred requests a minute for each key. Callers above that get status 429 and a header that says when to retry.
+    - ["How many requests a minute does the public API allow?", "Why is my client being throttled?", "接口每分钟最多能调用多少次？"]
+  - - Deprecation
+    - An endpoint is announced as deprecated six months before it is removed. Its ten heaviest users are contacted directly.
+    - ["How long before removal is an endpoint deprecated?", "How much warning do customers get when we retire a feature?", "接口下线前要提前多久通知？"]
+  - - Availability
+    - The service promises 99.9 percent availability in each calendar month. Below that, customers are credited a tenth of their bill.
+    - ["What availability does the service promise?", "Do clients get money back for downtime?", "服务可用性承诺是多少？"]
+  - - Refunds
+    - Customers can cancel within fourteen days for a full refund. After that, unused prepaid credit is returned less a five percent fee.
+    - ["Within how many days can customers get a full refund?", "A buyer changed their mind a week after paying. Can they get their money back?", "客户几天内可以全额退款？"]
+  - - Support hours
+    - Support answers from eight to twenty on weekdays. Enterprise customers also have a telephone line that is staffed around the clock.
+    - ["Which customers have a telephone line for support?", "Can a big client reach a human on Sunday night?", "客服的工作时间是几点到几点？"]
+  - - Checkpoints
+    - Training jobs save a checkpoint every thousand steps and keep the latest three. A preempted job resumes from the newest one by itself.
+    - ["How often do training jobs save a checkpoint?", "Will I lose my progress if the machine is taken away mid-run?", "训练任务多少步保存一次检查点？"]
+  - - Random seeds
+    - A reported result is the mean of five seeds, with its standard deviation. A single run may be shown only when it is marked as preliminary.
+    - ["How many seeds does a reported result need?", "Is one experiment enough to claim an improvement?", "汇报的结果需要跑几个随机种子？"]
+  - - Learning rate
+    - The learning rate warms up for two thousand steps and then follows a cosine down to a tenth of its peak. Gradients are clipped at one.
+    - ["For how many steps does the learning rate warm up?", "What optimiser schedule do we use by default?", "学习率预热多少步？"]
+  - - Loss spikes
+    - When the loss spikes and has not recovered in two hundred steps, rewind and skip the offending batches. Record them for later study.
+    - ["What do we do when the loss spikes?", "My run suddenly diverged. How do I rescue it?", "训练损失突然飙升该怎么办？"]
+  - - Quantisation
+    - Models are served with eight-bit weights if accuracy falls by less than half a point. Four-bit weights are allowed only on phones.
+    - ["Where are four-bit weights allowed?", "Can we compress a network to run it on mobile devices?", "什么情况下可以用八位权重部署模型？"]
+  - - Red teaming
+    - Before a launch, an outside group spends two weeks trying to make the model produce harmful content. Severe findings block the launch.
+    - ["Which findings block a launch?", "Does anyone attack the chatbot to check its safety before release?", "发布前谁来测试模型会不会生成有害内容？"]
+  - - Web crawling
+    - The crawler obeys robots.txt and fetches at most one page a second from a site. Pages behind a login or a paywall are never collected.
+    - ["How many pages a second does the crawler fetch?", "May we scrape subscriber-only news articles?", "爬虫可以抓取付费墙后面的网页吗？"]
+  - - Cloud spending
+    - Each team is warned when its cloud bill reaches eighty percent of the monthly budget. Untagged machines are shut down at midnight.
+    - ["When is a team warned about its cloud bill?", "Why did my virtual server switch off overnight?", "云费用达到预算的多少会收到提醒？"]
+  - - Equipment
+    - Laptops are replaced every three years, and you may buy the old one for a tenth of its price. A second monitor needs no approval.
+    - ["How often are laptops replaced?", "Can I get an extra screen for my desk?", "电脑几年换一次？"]
+  - - Conferences
+    - Everyone may attend one conference a year at the lab's expense. Speakers may attend a second, and visa fees are covered.
+    - ["How many conferences a year may everyone attend?", "Will my trip be funded if I am giving a talk abroad?", "每年可以公费参加几次学术会议？"]
+  - - Press
+    - Pass questions from journalists to the communications team without comment. On social media, say that your opinions are your own.
+    - ["Who takes questions from journalists?", "A newspaper reporter wants to interview me. May I agree?", "记者来采访应该怎么回应？"]
+  - - Side projects
+    - Work done in your own time on your own equipment belongs to you. Paid consulting needs written consent and may not be for a competitor.
+    - ["Does paid consulting need written consent?", "Who owns the app that I build at weekends?", "业余时间做的项目归谁所有？"]
+  - - Harassment
+    - Complaints of harassment or bullying can be made anonymously through an outside hotline. An inquiry opens within two days, and retaliation leads to dismissal.
+    - ["Can complaints of harassment be made anonymously?", "A colleague keeps insulting me. Where can I turn?", "遇到职场霸凌可以匿名投诉吗？"]
+  - - Counselling
+    - Staff and their partners get eight free counselling sessions a year. The lab is never told who uses them.
+    - ["How many free counselling sessions do staff get?", "I feel anxious and burnt out. Is there any help?", "有免费的心理咨询吗？"]
+  - - Share options
+    - Options vest over four years, with nothing in the first twelve months. Leavers have ninety days to exercise them.
+    - ["Over how many years do options vest?", "What happens to my equity if I quit?", "期权分几年归属？"]
+  - - Relocation
+    - New hires who move more than two hundred kilometres get their removal costs paid and a furnished flat for the first month.
+    - ["Who gets removal costs paid?", "I am joining from another city. Is there temporary housing?", "从外地搬家过来入职有补助吗？"]
+  - - Recycling
+    - Used batteries and broken cables go in the red bin by the lifts. Disks are shredded on site, and never thrown away.
+    - ["Where do used batteries go?", "How do I dispose of an old hard drive?", "废旧电池应该扔到哪里？"]
