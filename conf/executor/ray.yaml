@@ -4,3 +4,5 @@ kind: ray
 address: null
 # How long runs wait when the cluster has no node for them.
 wait: 5m
+# Files and folders of the project that its functions or MCP servers read. Modules and inputs are sent anyway.
+files: []

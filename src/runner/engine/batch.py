@@ -68,7 +68,7 @@ class Batch(Scope):
         # Runs that work in one place take turns, as tasks do.
         self.turns: dict[Path, Turns] = defaultdict(Turns)
         # Takes the place of `attempt_unit`, to make attempts on other machines.
-        self.attempt: Callable[[Unit, str], Awaitable[tuple[Result, bool]]] | None = None
+        self.attempt: Callable[[Unit, str, bool], Awaitable[tuple[Result, bool]]] | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, key: str) -> asyncio.Lock:

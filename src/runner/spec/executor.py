@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from runner.spec.base import Duration, Spec
+from runner.spec.base import Duration, Names, Spec
 
 
 class Executor(Spec):
@@ -11,3 +11,5 @@ class Executor(Spec):
     address: str | None = None
     # How long runs wait when the cluster has no node for them.
     wait: Duration = 300
+    # Files and folders of the project that its functions or MCP servers read, for the nodes to have too.
+    files: Names = ()

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from runner.engine.batch import INTERRUPTED, Batch
 from runner.engine.preflight import preflight
@@ -15,9 +15,14 @@ from runner.spec.run import Job, RunSpec
 from runner.store.folder import Listener, RunFolder
 from runner.store.index import new_folder, new_job_folder
 from runner.store.records import RunRecord, Status, Usage
+from runner.sweep.cluster.needs import goes_to_nodes, ties
+from runner.sweep.cluster.opening import open_cluster
 from runner.sweep.names import arm_name
 from runner.tracking.target import Target
 from runner.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from runner.sweep.cluster.dispatch import Cluster
 
 # The first of these that any of its runs has is a sweep's status.
 WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
@@ -50,6 +55,7 @@ class Launcher:
         self.services = Services(project, approver)
         self.tracker = Tracker(project)
         self._listeners = listeners
+        self._cluster: Cluster | None = None
 
     async def __aenter__(self) -> Self:
         self.tracker.close_abandoned()
@@ -57,7 +63,8 @@ class Launcher:
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            await asyncio.gather(self.services.close(), asyncio.to_thread(self.tracker.wait))
+            leaving = [self._cluster.close()] if self._cluster else []
+            await asyncio.gather(self.services.close(), asyncio.to_thread(self.tracker.wait), *leaving)
         finally:
             self.tracker.close()
 
@@ -65,7 +72,10 @@ class Launcher:
         """Raises UserError for whatever would stop these jobs. It leaves no run behind."""
         if jobs and self._target(jobs[0].spec):
             self.tracker.start()
-        await preflight(self.services, (job.spec for job in jobs))
+        await preflight(self.services, (job.spec for job in jobs if not goes_to_nodes(job.spec)))
+        if sent := [job.spec for job in jobs if goes_to_nodes(job.spec)]:
+            self._cluster = self._cluster or open_cluster(self.services)
+            await self._cluster.check(sent)
 
     def create(self, jobs: Sequence[Job], *, sweep: bool) -> Launch:
         """Every job gets its folder now, so that a resume finds those that never started."""
@@ -82,6 +92,10 @@ class Launcher:
         top, settings = launch.top, launch.jobs[0][1].spec.settings
         spent = Usage.sum(run.spent for run in runs_of(top)) if launch.resuming else Usage()
         batch = Batch(settings, spent, top.state.record.seconds)
+        batch.attempt = self._cluster.attempt if self._cluster else None
+        for tie in ties(job.spec for _, job in launch.jobs):
+            for listener in self._listeners:
+                listener(top, {"type": "notice", "text": f"a run that {tie} stays on this machine."})
         work = asyncio.create_task(self._sweep(launch, batch) if launch.is_sweep else self._jobs(launch, batch))
         try:
             with batch.timed():

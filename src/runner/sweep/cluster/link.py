@@ -1,0 +1,107 @@
+"""The driver's end of one node's actor. It remembers what the node has, and sends each thing once."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from runner.engine.manifest import versions
+from runner.engine.services import Services
+from runner.errors import UserError
+from runner.spec.base import Manifest
+from runner.store.records import Result
+from runner.sweep.cluster.needs import Brief
+from runner.sweep.cluster.node import Node
+from runner.sweep.cluster.parcels import blob_names, pack, unpack
+
+SAME_EVERYWHERE = ("dsh-runner", "deepseek-harness-runtime-bin")
+ACTOR_SETTINGS = {
+    # The engine is written for asyncio's own loop.
+    "RAY_USE_UVLOOP": "0",
+    # Ray would also kill the reaper, which cleans up after an actor whose driver was killed.
+    "RAY_kill_child_processes_on_worker_exit": "0",
+}
+# Attempts mostly wait for a model, so it reserves no CPU. It takes more calls at once than any `concurrency`
+# allows, so that a stop never queues behind attempts.
+_ACTOR = ray.remote(num_cpus=0, max_concurrency=10_000, runtime_env={"env_vars": ACTOR_SETTINGS})(Node)
+
+
+class Link:
+    def __init__(self, services: Services, info: dict[str, Any]) -> None:
+        """`info` is the node's entry in `ray.nodes()`."""
+        self.id, self.cpus = info["NodeID"], info["Resources"]["CPU"]
+        self.name = f"{info['NodeManagerHostname']}/{self.id[:6]}"
+        self.attempts = 0
+        # Run id -> the finished tasks that the node has been told of.
+        self.runs: dict[str, set[str]] = {}
+        self._root, self._blobs = services.project.root, services.blobs
+        self._has: set[str] = set()
+        self._project_files: Manifest = {}
+        self._variables: dict[str, str | None] = {}
+        # Whoever gets it next finds all that was sent before in place.
+        self._sending = asyncio.Lock()
+        self.actor: Any = _ACTOR.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False)
+        ).remote()
+
+    async def start(self) -> None:
+        theirs = await self.actor.start.remote()
+        for name in SAME_EVERYWHERE:
+            if theirs[name] != versions()[name]:
+                raise UserError(f"it has {name} {theirs[name]}. Install {versions()[name]}, which this machine has.")
+
+    async def check(self, brief: Brief) -> None:
+        """Raises UserError if the node cannot carry out such a run."""
+        async with self._sending:
+            await self._check(brief)
+
+    async def _check(self, brief: Brief) -> None:
+        if not brief.variables.items() <= self._variables.items():
+            await self.actor.set_variables.remote(brief.variables)
+            self._variables |= brief.variables
+        files = dict(brief.project_files.items() - self._project_files.items())
+        await self._send(self._stored([files, *brief.spec.agent_files]))
+        problem = await self.actor.check.remote(brief.spec, files)
+        self._project_files |= files
+        if problem:
+            raise UserError(problem)
+
+    async def open_run(self, run_id: str, brief: Brief, done: list[Result]) -> None:
+        async with self._sending:
+            if run_id not in self.runs:
+                await self._check(brief)
+                await self._send(self._stored([*(s.files for s in brief.spec.sources), *(r.contents for r in done)]))
+                await self.actor.open_run.remote(run_id, brief.spec, done)
+                self.runs[run_id] = set()
+
+    async def supply(self, run_id: str, finished: dict[str, Any], files: Manifest, logs: Iterable[str]) -> None:
+        """Send what an attempt reads of earlier tasks."""
+        async with self._sending:
+            await self._send({*self._stored([files]), *logs})
+            if news := {name: finished[name] for name in finished.keys() - self.runs[run_id]}:
+                await self.actor.learn.remote(run_id, news)
+                self.runs[run_id] |= news.keys()
+
+    async def collect(self, result: Result) -> None:
+        """Bring back the files and session logs that a result names."""
+        names = {*self._stored([result.contents]), *result.sessions.values()}
+        if missing := list(names - self._has):
+            async for parcel in self.actor.fetch.remote(missing):
+                await asyncio.to_thread(unpack, self._root, await parcel)
+        self._has |= names
+
+    def close_run(self, run_id: str) -> None:
+        if self.runs.pop(run_id, None) is not None:
+            self.actor.close_run.remote(run_id)
+
+    def _stored(self, manifests: Iterable[Manifest]) -> set[str]:
+        return blob_names(self._root, self._blobs, manifests)
+
+    async def _send(self, names: set[str]) -> None:
+        if missing := names - self._has:
+            parcels = pack(self._root, missing)
+            while parcel := await asyncio.to_thread(next, parcels, None):
+                await self.actor.store.remote(parcel)
+            self._has |= missing

@@ -1,0 +1,121 @@
+"""The cluster's nodes as they come and go."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections import Counter
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import ray
+from ray.exceptions import AuthenticationError, RayError
+
+from runner.engine.services import Services
+from runner.errors import UserError
+from runner.sweep.cluster.link import Link
+
+LOOK_EVERY_SECONDS = 2
+CONNECT_SECONDS = 5
+START_SECONDS = 120
+CLOSE_SECONDS = 10
+# A node whose actor keeps dying is left alone after this many.
+MOST_STARTS = 3
+
+
+class Nodes:
+    def __init__(self, services: Services) -> None:
+        self.links: list[Link] = []
+        # What the user has not been told yet.
+        self.news: list[str] = []
+        self._services = services
+        self._starts: Counter[str] = Counter()
+        # The nodes that have an actor, be it only starting.
+        self._taken: dict[str, Link] = {}
+        self._joined = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._watcher: asyncio.Task[None] | None = None
+        self._owns_connection = not ray.is_initialized()
+
+    async def connect(self, address: str | None) -> None:
+        """Returns once every node that is there now has an actor, or has failed to start one."""
+        if self._watcher is None:
+            if not ray.is_initialized():
+                # In a thread also because Ray, in the main one, would take SIGTERM for itself.
+                await asyncio.to_thread(_connect, address or os.environ.get("RAY_ADDRESS"))
+            await self._look()
+            self._watcher = asyncio.create_task(self._watch())
+            await asyncio.gather(*self._tasks)
+
+    async def least_busy(self) -> Link:
+        while not self.links:
+            self._joined.clear()
+            await self._joined.wait()
+        return min(self.links, key=lambda link: (link.attempts + 1) / link.cpus)
+
+    def drop(self, link: Link, error: Exception) -> None:
+        """Give a node no more work. Unless it is unfit, it gets a new actor if it is still there."""
+        if self._taken.get(link.id) is link:
+            del self._taken[link.id]
+            self.links = [each for each in self.links if each is not link]
+            ray.kill(link.actor)
+            if isinstance(error, UserError):
+                self._starts[link.id] = MOST_STARTS
+                self.news.append(f"node {link.name} is left out: {error}")
+            else:
+                self.news.append(f"node {link.name} was lost: {str(error).strip().splitlines()[-1][:300]}")
+
+    async def close(self) -> None:
+        for task in filter(None, [self._watcher, *self._tasks]):
+            task.cancel()
+        with suppress(TimeoutError):
+            closing = asyncio.gather(*(link.actor.close.remote() for link in self.links), return_exceptions=True)
+            await asyncio.wait_for(closing, CLOSE_SECONDS)
+        for link in self._taken.values():
+            ray.kill(link.actor)
+        if self._owns_connection:
+            await asyncio.to_thread(ray.shutdown)
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_EVERY_SECONDS)
+            with suppress(RayError):  # the head may come back
+                await self._look()
+
+    async def _look(self) -> None:
+        for info in await asyncio.to_thread(ray.nodes):
+            is_new = info["NodeID"] not in self._taken and self._starts[info["NodeID"]] < MOST_STARTS
+            if is_new and info["Alive"] and info["Resources"].get("CPU"):
+                link = self._taken[info["NodeID"]] = Link(self._services, info)
+                self._starts[link.id] += 1
+                self._tasks.add(task := asyncio.create_task(self._join(link)))
+                task.add_done_callback(self._tasks.discard)
+
+    async def _join(self, link: Link) -> None:
+        try:
+            await asyncio.wait_for(link.start(), START_SECONDS)
+        except TimeoutError:
+            self.drop(link, TimeoutError(f"it did not start an actor in {START_SECONDS} s."))
+        except (RayError, UserError) as error:
+            self.drop(link, error)
+        else:
+            self.links.append(link)
+            self._joined.set()
+
+
+def _connect(address: str | None) -> None:
+    """Join a cluster that is running. Ray by itself would start one, or try a dead address for minutes."""
+    how = "Join this machine to the cluster with `ray start --address=HOST:PORT`, or start one with `ray start --head`."
+    try:
+        if address and address != "auto":
+            head = urlsplit(f"//{address}")
+            if "://" in address or not head.port:
+                raise ValueError("write it as HOST:PORT, as `ray start` prints it")
+            socket.create_connection((head.hostname, head.port), CONNECT_SECONDS).close()
+        ray.init(address or "auto", logging_level=logging.ERROR, log_to_driver=False)
+    except AuthenticationError as error:
+        raise UserError(f"the Ray cluster wants its token, in RAY_AUTH_TOKEN or ~/.ray/auth_token. {error}") from error
+    except (OSError, ValueError, RayError) as error:
+        if not address or address == "auto":
+            raise UserError(f"executor=ray found no Ray cluster. {how}") from error
+        raise UserError(f"cannot reach a Ray cluster at {address}: {str(error).rstrip('.')}. {how}") from error
