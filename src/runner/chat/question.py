@@ -31,15 +31,11 @@ def compose(composer: Composer, overrides: Sequence[str]) -> Config:
     return composer.compose(overrides, {"tasks": {TASK: {}}})
 
 
-def question(composer: Composer, message: str, session: NamedSession, *, remote: bool = False) -> Job:
-    """A `remote` message names no file outside the project."""
+def question(composer: Composer, message: str, session: NamedSession) -> Job:
     project, config = composer.project, compose(composer, session.overrides)
-    history, context = session.history(project), context_for(message, config)
-    for each in context:
-        if remote and each.file and not project.locate(each.file).resolve().is_relative_to(project.root):
-            raise UserError(f"{each.file} is outside the project.")
-    prompt = "{{ inputs.message }}"
-    inputs = {"message": "", "workspace": _workspace(config, config.settings(), session)}
+    workspace = _workspace(config, config.settings(), session)
+    history, context = session.history(project), context_for(message, config, workspace)
+    prompt, inputs = "{{ inputs.message }}", {"message": "", "workspace": workspace}
     readable = [*config.get("sandbox").get("read", []), "."]
     if session.origin_outputs and (outputs := project.root / session.origin_outputs).exists():
         readable.append(session.origin_outputs)

@@ -63,7 +63,7 @@ class Chat:
             stored = load_session(self._project, pinned.name) or pinned
             if FOLLOW_UP.fullmatch(pinned.name):
                 raise UserError("ids of the form RUN:TASK are kept for `ask --session-id`. Choose another.")
-            job = question(self._composer, message, pinned.model_copy(update={"turns": stored.turns}), remote=True)
+            job = question(self._composer, message, pinned.model_copy(update={"turns": stored.turns}))
             return await self._run(job, stored, on_start)
 
     def _session(self, name: str) -> NamedSession:

@@ -14,6 +14,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from runner.errors import UserError
 from runner.server.bridge import Bridge
@@ -35,7 +36,6 @@ def build_app(bridge: Bridge, token: str | None, *, loopback: bool) -> FastAPI:
         static_url=STATIC,
         title="dsh-runner bridge",
         version=version("dsh-runner"),
-        max_body_size=bridge.serve.max_body,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.bridge = bridge
@@ -52,6 +52,8 @@ def build_app(bridge: Bridge, token: str | None, *, loopback: bool) -> FastAPI:
     app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
     for kind in (*EXPECTED, OSError, Exception):
         app.add_exception_handler(kind, refuse)
+    # For a body of unstated length. The guard refuses the others, which this would answer in plain text.
+    app.add_middleware(RequestBodyLimitMiddleware, bridge.serve.max_body)
     app.add_middleware(Guard, bridge.serve, token, loopback)
     app.add_middleware(
         CORSMiddleware,
