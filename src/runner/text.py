@@ -9,14 +9,14 @@ from runner.errors import UserError
 from runner.limits import CONFIG_BYTES, MB
 
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
-_ACCENT = re.compile(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff])")
+_ACCENT = re.compile(rb"(?<![\x80-\xff])[\x80-\xff](?![\x80-\xff])|[a-z][\x80-\xff]{2}(?=[a-z])")
 _CHINESE = re.compile(rb"[\x80-\xff]{2}")
 
 
 def decode(data: bytes, source: object) -> str:
     readings = from_bytes(data, cp_isolation=ENCODINGS, threshold=100.0, preemptive_behaviour=False)
     # The library ranks by language, and so misreads a table of figures with a few Chinese labels. In GBK the bytes
-    # beyond ASCII come in pairs, and in Western text they mostly stand alone.
+    # beyond ASCII come in pairs, and in Western text they stand alone or inside a word.
     sample = data[:MB]
     is_western = len(_ACCENT.findall(sample)) > len(_CHINESE.findall(sample))
     order = ["utf_8", "utf_16", "cp1252", "gb18030"] if is_western else ENCODINGS
