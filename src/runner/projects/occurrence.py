@@ -1,19 +1,19 @@
 """Runs one occurrence of a schedule, as an ordinary run or a turn of a lasting session."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from runner.chat.turns import Chat
 from runner.config.build import Builder
+from runner.config.command import Command
 from runner.config.compose import Composer
 from runner.errors import UserError
 from runner.project import Project
 from runner.projects.day import is_summary
 from runner.projects.history import History, Occurrence
 from runner.projects.schedules import Schedule
-from runner.spec.run import Job, RunSpec
+from runner.spec.run import RunSpec
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.store.named_sessions import load_session, session_lock
@@ -54,7 +54,8 @@ async def _ask(sitting: Sitting, schedule: Schedule, occurrence: Occurrence) -> 
             started = partial(setattr, sitting, "top")
             await Chat(launcher).turn(message, session=session, overrides=overrides, afresh=True, on_start=started)
     except UserError as error:
-        await _leave_run(sitting, occurrence, [schedule.question(Composer(sitting.project), occurrence.due)], error)
+        job = schedule.question(Composer(sitting.project), occurrence.due)
+        await _leave_run(sitting, occurrence, Command([job], sweep=False), error)
 
 
 def _forget_deleted_turns(project: Project, name: str) -> None:
@@ -66,16 +67,16 @@ def _forget_deleted_turns(project: Project, name: str) -> None:
 
 
 async def _run_pipeline(sitting: Sitting, schedule: Schedule, occurrence: Occurrence) -> None:
-    jobs = schedule.jobs(Builder(sitting.project), occurrence.due)
-    sweep = schedule.sweep or len(jobs) > 1
+    command = schedule.command(Builder(sitting.project), occurrence.due)
+    first = command.jobs[0]
     # A sweep's runs are separate samples, and a summary must not see earlier ones.
-    if _continues(schedule, occurrence) and not sweep and not is_summary(spec := jobs[0].spec):
-        logs = _conversations(sitting.project, schedule, spec)
-        jobs = [replace(jobs[0], spec=spec.model_copy(update={"history": logs}))]
+    if _continues(schedule, occurrence) and not command.sweep and not is_summary(first.spec):
+        logs = _conversations(sitting.project, schedule, first.spec)
+        command = replace(command, jobs=[replace(first, spec=first.spec.model_copy(update={"history": logs}))])
     try:
-        await sitting.start(jobs, sweep=sweep)
+        await sitting.carry_out(command)
     except UserError as error:
-        await _leave_run(sitting, occurrence, jobs, error)
+        await _leave_run(sitting, occurrence, command, error)
 
 
 def _conversations(project: Project, schedule: Schedule, spec: RunSpec) -> dict[str, str]:
@@ -93,11 +94,11 @@ def _conversations(project: Project, schedule: Schedule, spec: RunSpec) -> dict[
     return {unit: log for unit, log in logs.items() if (project.root / log).is_file()}
 
 
-async def _leave_run(sitting: Sitting, occurrence: Occurrence, jobs: Sequence[Job], error: UserError) -> None:
+async def _leave_run(sitting: Sitting, occurrence: Occurrence, command: Command, error: UserError) -> None:
     """Nobody saw what kept it from starting, such as a key that cron lacks. So leave a run that says, to resume."""
     if sitting.top or occurrence.origin != "clock":
         raise error
     async with sitting.launcher() as launcher:
-        sitting.top = launcher.create(jobs, sweep=len(jobs) > 1).top
+        sitting.top = launcher.create(command.jobs, sweep=command.sweep).top
         with sitting.top.held():
             sitting.top.append("finished", status="failed", error=str(error))

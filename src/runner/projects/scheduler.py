@@ -91,8 +91,11 @@ class Scheduler:
         from runner.sweep.sitting import Sitting
 
         self._tell(schedule, occurrence)
+        sitting = Sitting(self.project)
         with suppress(UserError):  # it is in the history
-            await run_occurrence(Sitting(self.project), schedule, occurrence)
+            await run_occurrence(sitting, schedule, occurrence)
+        if problem := next(iter(sitting.unsynced.values()), None):
+            self.say(f"{schedule.name} is not in MLflow ({problem}). Upload it later with: dsh-runner sync")
 
     def _tell(self, schedule: Schedule, occurrence: Occurrence) -> None:
         run = f" (run {occurrence.folder.id})" if occurrence.folder else ""

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 from runner.chat.question import question
 from runner.config.build import Builder
+from runner.config.command import Command
 from runner.config.compose import Composer
-from runner.config.jobs import build_jobs
 from runner.config.overrides import Override, quote
 from runner.errors import UserError, located, unknown
 from runner.graph.templates import is_template, render
@@ -66,10 +66,10 @@ class Schedule:
             for each in map(Override.parse, self.overrides)
         ]
 
-    def jobs(self, builder: Builder, due: float) -> list[Job]:
+    def command(self, builder: Builder, due: float) -> Command:
         """For a pipeline. As overrides, the facts reach `${scheduled.date}`, MLflow's params and a later resume."""
         facts = [f"+scheduled.{key}={quote(value)}" for key, value in self.facts(due).items()]
-        return build_jobs(builder, [*facts, *self.arguments(due)], multirun=self.sweep)
+        return Command.of(builder, [*facts, *self.arguments(due)], multirun=self.sweep)
 
     def question(self, composer: Composer, due: float) -> Job:
         """For a prompt, outside any conversation."""
@@ -80,7 +80,7 @@ class Schedule:
         if self.file.prompt:
             self.question(composer, due)
         else:
-            self.jobs(Builder(composer.project, composer, dry=True), due)
+            self.command(Builder(composer.project, composer, dry=True), due)
 
     def message(self, due: float) -> str:
         """A late occurrence must not take today for its day."""

@@ -3,6 +3,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
+from typing import Any
 
 from runner.cli.words import dollars, print_table, say
 from runner.errors import UserError, unknown
@@ -29,16 +30,18 @@ def main(project: Project, options: Namespace) -> int:
     close_abandoned(project)
     if options.sweep:
         runs = _readable(find(project, options.sweep).runs())
-        records = [run for run in runs if all(getattr(run, key) == value for key, value in wanted.items())]
+        records: Iterable[RunRecord] = (run for run in runs if all(getattr(run, k) == wanted[k] for k in wanted))
     else:
         folders = matching(project, wanted) if wanted else newest_first(project)
-        records = list(islice(_readable(folders), options.limit if options.limit > 0 else None))
-    if not records and (name := wanted.get("project")):
+        records = islice(_readable(folders), options.limit if options.limit > 0 else None)
+    rows = [record.model_dump(mode="json") if options.json else _row(record) for record in records]
+    if not rows and (name := wanted.get("project")):
         _check_known(project, name, wanted)
     if options.json:
-        print(json.dumps([record.model_dump(mode="json") for record in records], ensure_ascii=False, indent=1))
-    elif records:
-        _print(records)
+        print(json.dumps(rows, ensure_ascii=False, indent=1))
+    elif rows:
+        columns = [column for column in rows[0] if any(row[column] for row in rows)]
+        print_table(columns, [[row[column] or "-" for column in columns] for row in rows])
     else:
         which = f" with {' '.join(options.overrides)}" if wanted else ""
         say(f"There are no runs{which} in {project.root} yet.")
@@ -69,12 +72,15 @@ def _check_known(project: Project, name: str, wanted: dict[str, str | None]) -> 
         raise UserError(unknown("project", name, names))
 
 
-def _print(records: list[RunRecord]) -> None:
-    named = any(record.project for record in records)
-    rows = []
-    for record in records:
-        what = record.name + (f" of {len(record.runs)}" if record.runs else "") + " (scripted)" * record.scripted
-        started, spent = f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M}", record.spent
-        row = [record.id, started, record.status, f"{spent.tokens.total:,}", dollars(spent.cost_usd)]
-        rows.append([*row, *[record.project or "-"] * named, ": ".join(filter(None, [what, record.session]))])
-    print_table(["id", "started", "status", "tokens", "cost", *["project"] * named, "what"], rows)
+def _row(record: RunRecord) -> dict[str, Any]:
+    what = record.name + (f" of {len(record.runs)}" if record.runs else "") + " (scripted)" * record.scripted
+    spent = record.spent
+    return {
+        "id": record.id,
+        "started": f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M}",
+        "status": record.status,
+        "tokens": f"{spent.tokens.total:,}",
+        "cost": dollars(spent.cost_usd),
+        "project": record.project,
+        "what": ": ".join(filter(None, [what, record.session])),
+    }

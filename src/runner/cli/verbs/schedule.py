@@ -1,14 +1,12 @@
-import asyncio
 import json
-import signal
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Awaitable
 from datetime import datetime, tzinfo
-from typing import Any, TypeVar
+from typing import Any
 
 from runner.cli.main import BAD_USAGE, FAILED, INTERRUPTED, WAITING
 from runner.cli.options import refuse_overrides
+from runner.cli.signals import until_signalled
 from runner.cli.words import command, print_table, say
 from runner.config.compose import Composer
 from runner.errors import UserError, located, unknown
@@ -19,7 +17,6 @@ from runner.projects.schedules import Schedule, load_schedule, load_schedules
 from runner.projects.times import day_span, parse_moment, shown, zone_of
 
 NONE_YET = "There are no schedules. Write one in conf/schedule/NAME.yaml, with `when: daily 21:00` and `overrides`."
-T = TypeVar("T")
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -144,7 +141,7 @@ def _moment(schedule: Schedule, written: str | None) -> float:
 def _tick(project: Project, options: Namespace) -> int:
     """Silent when nothing is due, since cron mails whatever is printed."""
     scheduler = Scheduler(project, say)
-    ended = _until_signalled(scheduler.tick())
+    ended = until_signalled(scheduler.tick())
     if ended is None:
         return INTERRUPTED
     if options.json:
@@ -163,17 +160,5 @@ def _outcome(ended: list[Occurrence]) -> int:
 def _serve(project: Project, _: Namespace) -> int:
     names = Composer(project).options("schedule")
     say(f"Serving {', '.join(names)}. Edits to conf/schedule/ apply as you save. Ctrl-C stops." if names else NONE_YET)
-    _until_signalled(Scheduler(project, lambda line: say(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")).serve())
+    until_signalled(Scheduler(project, lambda line: say(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")).serve())
     return 0
-
-
-def _until_signalled(work: Awaitable[T]) -> T | None:
-    async def guarded() -> T | None:
-        task = asyncio.ensure_future(work)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
-        await asyncio.wait([task])
-        return None if task.cancelled() else task.result()
-
-    return asyncio.run(guarded())

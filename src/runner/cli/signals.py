@@ -1,0 +1,22 @@
+"""Ctrl-C, SIGTERM and a closed terminal all wind work up in order."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def until_signalled(work: Awaitable[T]) -> T | None:
+    """Run `work`. A signal cancels it once, and waits for it to end. The result is then None."""
+
+    async def guarded() -> T | None:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    return asyncio.run(guarded())
