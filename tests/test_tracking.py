@@ -1,6 +1,10 @@
 """What reaches a real MLflow store."""
 
+import json
+import re
 import socket
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import mlflow
@@ -8,6 +12,13 @@ import pytest
 from support import write
 
 import runner
+from runner.project import Project
+from runner.store.index import find
+from runner.tracking.client import Client
+from runner.tracking.connection import connect
+from runner.tracking.embedded import Embedded
+from runner.tracking.target import Target
+from runner.tracking.upload import Upload
 
 TASKS = {
     "写": {"prompt": "go", "outputs": ["out.md"], "scores": {"clear": {"judge": "Clear?"}}},
@@ -107,3 +118,45 @@ def test_the_python_api_gives_typed_results_inside_an_event_loop(project):
     assert record.status == "succeeded" and record.tasks["a"].data == ["a, b", "三", 1.5] and record.tokens.total == 0
     with pytest.raises(runner.UserError, match="Did you mean 'report'"):
         runner.run(pipeline="reprot", project=project.root)
+
+
+def test_the_embedded_store_gets_the_rows_and_files_that_mlflows_client_writes(project, tmp_path):
+    failing = {"prompt": "{{ item }}", "for_each": [{"n": "二\0"}], "checks": {"never": {"contains": "?"}}}
+    tasks = {
+        **TASKS,
+        "fails": failing,
+        "odd": {"run": ["true"], "scores": {"none": {"run": ["echo", '{"score": []}']}}},
+    }
+    project.pipeline(tasks, SCRIPT | {"fails": [{"tool": "read", "args": {"file_path": "no"}}, {"text": "a\0b"}]})
+    record = project.demo(code=1)
+    folder, found = find(Project.open(project.root), record["id"]), []
+    for way in ("client", "embedded"):
+        target = Target(f"sqlite:///{tmp_path}/{way}/mlflow.db")
+        connect(target.uri)
+        store = Client(target.uri, int) if way == "client" else Embedded.at(target.database)
+        assert store, "MLflow's schema has changed. Compare the rows, then update embedded.SCHEMA."
+        folder.tracking.unlink(missing_ok=True)
+        for _ in range(2):
+            Upload(folder, target, store, int).run()
+        found.append(contents_of(target.database, json.loads(folder.tracking.read_text())))
+    assert found[0] == found[1] and len(found[0]["assessments"]) == 3 and len(found[0]["spans"]) > 10
+
+
+def contents_of(database, uploaded):
+    """Every row and file, without the ids and times that differ between any two stores."""
+
+    def comparable(value):
+        text = str(value).replace(str(database.parent), "").replace(uploaded["run_id"], "RUN")
+        return re.sub(
+            r'\b(tr-|a-)[0-9a-f]{32}|\b(?!\d+\b)[0-9a-f]{16}\b|\b\d{16}\b|"[\w+/]{11,22}==?"',
+            "ID",
+            text,
+            flags=re.ASCII,
+        )
+
+    with closing(sqlite3.connect(database)) as store:
+        store.execute("update experiments set creation_time = 0, last_update_time = 0")
+        tables = [name for (name,) in store.execute("select name from sqlite_master where type = 'table'")]
+        rows = {name: store.execute(f"select * from {name}").fetchall() for name in tables}
+    rows["files"] = [(path, path.read_text()) for path in database.parent.glob("*/*/**/*") if path.is_file()]
+    return {name: sorted([comparable(value) for value in row] for row in found) for name, found in rows.items()}

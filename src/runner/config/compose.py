@@ -1,12 +1,14 @@
 """Overrides in, one config tree out.
 
-Hydra composes each combination of group options once. Plain values are then set on a copy, which is what keeps a
-large sweep quick and a typed value exactly as typed.
+Hydra composes as seldom as it can. Plain options and values are then set on a copy, which is what keeps a large sweep
+quick and a typed value exactly as typed.
 """
 
 import json
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import source
+from runner.config import source, swaps
 from runner.config.interpolation import protect_text, resolved
 from runner.config.overrides import Override
 from runner.errors import UserError, unknown
@@ -74,10 +76,22 @@ class Config:
         return self.composer.label(group, self.choices.get(group, ""))
 
 
+@dataclass(frozen=True)
+class _Composition:
+    tree: str
+    choices: dict[str, str]
+    hydra: DictConfig
+    swappable: set[str]
+
+    def can_become(self, choices: dict[str, str]) -> bool:
+        return all(group in self.swappable or self.choices.get(group) == name for group, name in choices.items())
+
+
 class Composer:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._composed: dict[tuple[str, ...], tuple[str, dict[str, str], DictConfig]] = {}
+        self._composed: dict[tuple[str, ...], list[_Composition]] = {}
+        self._is_plain = cache(swaps.is_plain)
         self._options: dict[tuple[str, str], dict[str, Any]] = {}
 
     def options(self, group: str) -> list[str]:
@@ -126,19 +140,31 @@ class Composer:
         return override.key.startswith(("hydra.", "hydra/")) or self.is_group(override.key)
 
     def _choose(self, for_hydra: list[Override], overrides: list[Override]) -> Config:
-        key = tuple(map(str, for_hydra))
-        if key not in self._composed:
-            latest = {each.key: each for each in for_hydra}
-            composed = self._hydra_compose(PRIMARY, [self._checked(each).for_hydra() for each in latest.values()])
-            choices = {group: name for group, name in composed.hydra.runtime.choices.items() if name}
-            own = {name: _plain(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
-            self._composed[key] = (
-                json.dumps(own),
-                {g: n for g, n in choices.items() if "hydra/" not in g},
-                composed.hydra,
-            )
-        tree, choices, hydra_node = self._composed[key]
-        return Config(self, json.loads(tree), dict(choices), overrides, hydra_node)
+        latest = {each.key: each for each in for_hydra}
+        checked = {key: self._checked(each).for_hydra() for key, each in latest.items()}
+        plain = {key: each.as_text for key, each in latest.items() if self._is_plain_choice(each)}
+        # Compositions that differ at most in their plain choices.
+        alike = self._composed.setdefault(tuple(key if key in plain else checked[key] for key in checked), [])
+        composed = next((each for each in alike if each.can_become(plain)), None)
+        if composed is None:
+            alike.append(composed := self._compose_fully(checked))
+        tree, choices = json.loads(composed.tree), dict(composed.choices)
+        for group in plain.keys() & composed.swappable:
+            tree[group], choices[group] = deepcopy(self.option(group, plain[group])), plain[group]
+        return Config(self, tree, choices, overrides, composed.hydra)
+
+    def _is_plain_choice(self, override: Override) -> bool:
+        if override.prefix or override.key not in AGENT_GROUPS or override.as_text.endswith(source.SUFFIXES):
+            return False
+        return bool((path := self.file(override.key, override.as_text)) and self._is_plain(path))
+
+    def _compose_fully(self, checked: dict[str, str]) -> _Composition:
+        composed = self._hydra_compose(PRIMARY, list(checked.values()))
+        choices = {g: name for g, name in composed.hydra.runtime.choices.items() if name and "hydra/" not in g}
+        own = {name: _plain(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
+        is_foreign = composed.hydra.searchpath or any("@" in key for key in checked)
+        swappable = set() if is_foreign else swaps.untouched(AGENT_GROUPS, source.ProjectSource.loaded)
+        return _Composition(json.dumps(own), choices, composed.hydra, swappable)
 
     def _checked(self, override: Override) -> Override:
         group, name = override.key.partition("@")[0], override.as_text

@@ -63,6 +63,9 @@ def _with_choices(content: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 class ProjectSource(ConfigSource):
+    # The group and file of each config that Hydra has read since `searching` began.
+    loaded: ClassVar[set[tuple[str, Path]]] = set()
+
     @staticmethod
     def scheme() -> str:
         return "project"
@@ -70,6 +73,7 @@ class ProjectSource(ConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         path = option_file(Path(self.path), config_path)
         assert path, "Hydra asks only for what is_config has confirmed"
+        self.loaded.add((config_path.rpartition("/")[0].partition("/")[0], path))
         content, text = load(path)
         header = self._get_header_dict(text[:512])
         if path.relative_to(self.path).with_suffix("").parts[:2] in (("conf", "config"), ("conf", "experiment")):
@@ -110,6 +114,7 @@ class ProjectSearchPath(SearchPathPlugin):
 @contextmanager
 def searching(project: Project) -> Iterator[None]:
     """While this lasts, a Hydra that is set up looks in the project."""
+    ProjectSource.loaded.clear()
     Plugins.instance().register(ProjectSource)
     Plugins.instance().register(ProjectSearchPath)
     before, ProjectSearchPath.roots = ProjectSearchPath.roots, project.roots

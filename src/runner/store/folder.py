@@ -105,7 +105,7 @@ class RunFolder:
             return record.ended == ended.ended
 
     def _write_record(self, record: RunRecord) -> None:
-        write_atomically(self.path / "run.json", self._with_tracking(record).model_dump_json(indent=1))
+        write_atomically(self.path / "run.json", self.add_tracking(record).model_dump_json(indent=1))
 
     def read(self) -> RunRecord:
         """The run as it is now, for anyone who does not hold it."""
@@ -121,9 +121,9 @@ class RunFolder:
             if state.record.is_open and not self.is_live:
                 state.apply({"type": "abandoned", "time": self.journal.stat().st_mtime})
             record = state.record
-        return self._with_tracking(record)
+        return self.add_tracking(record)
 
-    def _with_tracking(self, record: RunRecord) -> RunRecord:
+    def add_tracking(self, record: RunRecord) -> RunRecord:
         if self.tracking.exists():
             tracked = json.loads(self.tracking.read_text(encoding="utf-8"))
             record.mlflow_run_id = tracked.get("run_id")

@@ -65,13 +65,19 @@ def _spending(usage: Usage, prefix: str) -> dict[str, float | None]:
 
 
 def metrics(record: RunRecord) -> dict[str, float]:
+    # The UI plots the first metric until it is told otherwise.
     found = {
+        **{f"score/{name}": score for name, score in record.scores.items()},
         **_spending(record, ""),
         "cost/list_usd": Usage.sum([record, record.reused]).list_usd,
         "time/seconds": record.seconds,
         **(_spending(record.judge, "judge/") if record.judge.calls else {}),
-        **{f"score/{name}": score for name, score in record.scores.items()},
     }
+    if record.runs is None:
+        # A run's score is the mean of the results that have one. These say how many have none.
+        results = [result for task in record.tasks.values() for result in task.results]
+        found["unscored/failed"] = sum(result.status == "failed" for result in results)
+        found["unscored/missing"] = sum(any(v.score is None for v in result.scores.values()) for result in results)
     for name, task in list(record.tasks.items())[:MOST_TASKS_WITH_METRICS]:
         found |= {
             f"task/{name}/tokens": task.tokens.total,
@@ -90,16 +96,16 @@ def metrics(record: RunRecord) -> dict[str, float]:
 
 
 def results_table(record: RunRecord) -> str:
-    """In the layout of `log_table`, which the UI shows side by side across runs."""
+    """In the layout of `log_table`, which the UI shows side by side across runs, first by its second column."""
     scores = sorted(record.scores)
     rows = []
     for name, task in record.tasks.items():
         for result in task.results:
             marks = [result.scores[score].score if score in result.scores else None for score in scores]
             rows.append(
-                [result.unit, result.status, result.text, result.error or "", result.usage.tokens.total, *marks]
+                [result.unit, result.text, result.status, result.error or "", result.usage.tokens.total, *marks]
             )
         if not task.results:
-            rows.append([name, task.status, "", task.error or "", 0, *[None] * len(scores)])
-    columns = ["task", "status", "text", "error", "tokens", *(f"score/{score}" for score in scores)]
+            rows.append([name, "", task.status, task.error or "", 0, *[None] * len(scores)])
+    columns = ["task", "text", "status", "error", "tokens", *(f"score/{score}" for score in scores)]
     return json.dumps({"columns": columns, "data": rows}, ensure_ascii=False)

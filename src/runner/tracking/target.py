@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import urlencode
 
 from runner.errors import UserError
 from runner.project import Project
@@ -13,6 +13,8 @@ from runner.spec.run import Mlflow
 from runner.store.records import RunRecord
 
 UI_PORT = 5000
+ARTIFACTS = "mlartifacts"
+MOST_RUNS_COMPARED = 12
 # MLflow calls outside hosts and retries a dead server for minutes, unless these are set before it is imported.
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -45,6 +47,10 @@ class Target:
         return Path(self.uri.removeprefix("sqlite:///")) if self.uri.startswith("sqlite:///") else None
 
     @property
+    def artifacts(self) -> Path | None:
+        return self.database.with_name(ARTIFACTS) if self.database else None
+
+    @property
     def shown(self) -> str:
         return without_password(self.uri)
 
@@ -62,9 +68,26 @@ def run_link(record: RunRecord) -> str:
     return f"{_site(record)}/experiments/{record.mlflow_experiment_id}/runs/{record.mlflow_run_id}"
 
 
-def comparison_link(runs: list[RunRecord]) -> str:
-    def listed(values: list[str | None]) -> str:
-        return quote(json.dumps(list(dict.fromkeys(values)), separators=(",", ":")))
-
-    ids, experiments = listed([run.mlflow_run_id for run in runs]), listed([run.mlflow_experiment_id for run in runs])
-    return f"{_site(runs[0])}/compare-runs?runs={ids}&experiments={experiments}"
+def sweep_links(sweep: RunRecord, runs: list[RunRecord], page: str) -> dict[str, str]:
+    """The UI's views that compare a sweep's runs, by title. `page` is one of the sweep's artifacts."""
+    experiment = f"{_site(sweep)}/experiments/{sweep.mlflow_experiment_id}"
+    links = {"Verdict": f"{run_link(sweep)}/artifacts/{page}"}
+    # A sweep starts one run of every arm before it repeats any.
+    ids = [run.mlflow_run_id for run in runs if run.mlflow_run_id][:MOST_RUNS_COMPARED]
+    if len(ids) < 2:
+        return links
+    # Sorted by time, the runs would be folded away under their parent, and the views would be empty.
+    children = {
+        "workflowType": "machine_learning",
+        "searchFilter": f"tags.mlflow.parentRunId='{sweep.mlflow_run_id}'",
+        "orderByKey": "tags.`mlflow.runName`",
+        "orderByAsc": "true",
+    }
+    side_by_side = {"runs": ids, "experiments": [sweep.mlflow_experiment_id]}
+    listed = {name: json.dumps(values, separators=(",", ":")) for name, values in side_by_side.items()}
+    return links | {
+        "Charts": f"{experiment}/runs?{urlencode(children)}&compareRunsMode=CHART",
+        "Results": f"{experiment}/runs?{urlencode(children)}&compareRunsMode=ARTIFACT",
+        "Traces": f"{experiment}/evaluation-runs?selectedRunUuid={ids[1]}&compareToRunUuid={ids[0]}",
+        "Compare": f"{_site(sweep)}/compare-runs?{urlencode(listed)}",
+    }

@@ -1,15 +1,17 @@
 """One trace per result: a span for the task, and under it one for each model call and tool call."""
 
 import json
+from base64 import b64encode
+from dataclasses import dataclass
 from typing import Any
 
-from mlflow.entities import AssessmentError, AssessmentSource, Feedback, Span, TraceInfo, TraceLocation, TraceState
-
 from runner.spec.base import digest
-from runner.store.records import MAIN_ROLE, Result, Tokens, is_judge
+from runner.store.records import MAIN_ROLE, Result, RunRecord, Tokens, is_judge
 from runner.store.sessionlog import Conversation, ModelCall
 
 PREVIEW = 1000
+NO_SCORE = "NO_SCORE"
+SOURCE = ("CODE", "dsh-runner")
 
 
 def trace_id(mlflow_run_id: str, result: Result) -> str:
@@ -17,31 +19,66 @@ def trace_id(mlflow_run_id: str, result: Result) -> str:
     return f"tr-{digest([mlflow_run_id, result.unit, result.attempt, result.fingerprint, result.status])[:32]}"
 
 
+@dataclass(frozen=True)
+class Span:
+    id: str
+    parent: str | None
+    kind: str
+    status: str
+    # In MLflow's own JSON form.
+    content: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Feedback:
+    name: str
+    # A score, or whether a check passed. None if it could not be carried out.
+    value: float | bool | None
+    reason: str
+
+
 class Trace:
-    def __init__(
-        self, mlflow_run_id: str, result: Result, conversations: dict[str, Conversation], start: float
-    ) -> None:
-        self.id = trace_id(mlflow_run_id, result)
-        self.spans: list[Span] = []
-        self._run_id = mlflow_run_id
-        self._result = result
-        self._conversations = conversations
-        self._start = result.started or start
-        calls = [call for conversation in conversations.values() for call in conversation.calls]
-        self._end = max([self._start + result.seconds, *(call.ended for call in calls)])
+    def __init__(self, run: RunRecord, run_id: str, result: Result, conversations: dict[str, Conversation]) -> None:
+        start = result.started or run.created
+        end = max([start + result.seconds, *(call.ended for each in conversations.values() for call in each.calls)])
         # Equal inputs pair traces across runs, so nothing that a sweep varies may be in them.
-        self._inputs = {"task": result.task, **({} if result.key is None else {"item": result.item})}
-        self._outputs = {"text": result.text, **({} if result.data is None else {"data": result.data})}
+        inputs = {"task": result.task, **({} if result.key is None else {"item": result.item})}
+        outputs = {"text": result.text, **({} if result.data is None else {"data": result.data})}
+        self.id, self.name = trace_id(run_id, result), result.unit
+        self.start = int(start * 1e9) // 10**6  # rounded as its spans are
+        self.duration = int(end * 1e9) // 10**6 - self.start
+        self.state = "OK" if result.status == "succeeded" else "ERROR"
+        self.request = _preview(result.unit if result.key is None else as_json(result.item))
+        self.response = _preview(result.error or result.text)
+        self.tokens, self.cost = _usage(result.usage.tokens), result.usage.cost_usd
+        self.metadata = {
+            "mlflow.sourceRun": run_id,
+            "mlflow.trace_schema.version": "3",
+            "mlflow.traceInputs": _preview(as_json(inputs)),
+            "mlflow.traceOutputs": _preview(as_json(outputs)),
+        }
+        self.tags = {"runner.scripted": str(run.scripted).lower(), "mlflow.trace.spansLocation": "TRACKING_STORE"}
+        self.tags |= {"session": main.id} if (main := conversations.get(MAIN_ROLE)) else {}
+        self.tags |= {"cached_from": result.cached.run} if result.cached else {}
+        self.feedback = [
+            *(
+                Feedback(f"check/{n}", None if v.score is None else v.passed, v.reason)
+                for n, v in result.checks.items()
+            ),
+            *(Feedback(name, verdict.score, verdict.reason) for name, verdict in result.scores.items()),
+        ]
+        self.spans: list[Span] = []
         attributes = {"prompt": result.prompt, "skills_loaded": result.skills_loaded, "sources": result.sources}
-        whole = (self._start, self._end)
-        root = self._span(result.unit, "AGENT", None, whole, self._inputs, self._outputs, result.error, attributes)
+        root = self._span(result.unit, "AGENT", None, (start, end), inputs, outputs, result.error, attributes)
         for role, conversation in conversations.items():
-            parent = root
-            if role != MAIN_ROLE and conversation.calls:
-                times = (conversation.calls[0].started, conversation.calls[-1].ended)
-                parent = self._span(role, "EVALUATOR" if is_judge(role) else "AGENT", root, times, None, None)
-            for call in conversation.calls:
-                self._model_call(call, parent, counted=not is_judge(role))
+            self._conversation(role, conversation.calls, root)
+
+    def _conversation(self, role: str, calls: list[ModelCall], parent: str) -> None:
+        if role != MAIN_ROLE and calls:
+            times = (calls[0].started, calls[-1].ended)
+            parent = self._span(role, "EVALUATOR" if is_judge(role) else "AGENT", parent, times, None, None)
+        for call in calls:
+            self._model_call(call, parent, counted=not is_judge(role))
 
     def _model_call(self, call: ModelCall, parent: str, *, counted: bool) -> None:
         heard = [{"role": "system" if who == "system" else "user", "content": text} for who, text in call.heard]
@@ -70,66 +107,36 @@ class Trace:
         error: str | None = None,
         attributes: dict[str, Any] | None = None,
     ) -> str:
-        span_id = digest([self.id, len(self.spans)])[:16]
+        span_id, status = digest([self.id, len(self.spans)])[:16], "ERROR" if error else "OK"
         values = {"mlflow.traceRequestId": self.id, "mlflow.spanType": kind, **(attributes or {})}
         values |= {"mlflow.spanInputs": inputs, "mlflow.spanOutputs": outputs}
-        fields = {
+        content = {
+            "trace_id": _encoded(self.id.removeprefix("tr-")),
+            "span_id": _encoded(span_id),
+            "parent_span_id": parent and _encoded(parent),
             "name": name,
-            "trace_id": self.id,
-            "span_id": span_id,
-            "parent_span_id": parent,
+            "kind": "SPAN_KIND_INTERNAL",
             "start_time_unix_nano": int(times[0] * 1e9),
             "end_time_unix_nano": int(times[1] * 1e9),
-            "status": {"code": "ERROR" if error else "OK", "message": error or ""},
-            "attributes": {key: _json(value) for key, value in values.items() if value is not None},
+            "events": [],
+            "status": {"code": f"STATUS_CODE_{status}", "message": error or ""},
+            "attributes": {key: as_json(value) for key, value in values.items() if value is not None},
+            "links": [],
         }
-        self.spans.append(Span.from_dict(fields))
+        self.spans.append(Span(span_id, parent, kind, status, content))
         return span_id
 
-    def info(self, experiment_id: str, run_tags: dict[str, str]) -> TraceInfo:
-        result = self._result
-        metadata = {
-            "mlflow.sourceRun": self._run_id,
-            "mlflow.trace_schema.version": "3",
-            "mlflow.traceInputs": _json(self._inputs)[:PREVIEW],
-            "mlflow.traceOutputs": _json(self._outputs)[:PREVIEW],
-            "mlflow.trace.tokenUsage": _json(_usage(result.usage.tokens)),
-        }
-        if result.usage.cost_usd is not None:
-            metadata["mlflow.trace.cost"] = _json({"total_cost": result.usage.cost_usd})
-        tags = {**run_tags, "mlflow.traceName": result.unit, "mlflow.trace.spansLocation": "TRACKING_STORE"}
-        tags |= {"session": main.id} if (main := self._conversations.get(MAIN_ROLE)) else {}
-        tags |= {"cached_from": result.cached.run} if result.cached else {}
-        return TraceInfo(
-            trace_id=self.id,
-            trace_location=TraceLocation.from_experiment_id(experiment_id),
-            request_time=int(self._start * 1000),
-            execution_duration=int((self._end - self._start) * 1000),
-            state=TraceState.OK if result.status == "succeeded" else TraceState.ERROR,
-            request_preview=(result.unit if result.key is None else _json(result.item))[:PREVIEW],
-            response_preview=(result.error or result.text)[:PREVIEW],
-            trace_metadata=metadata,
-            tags=tags,
-            assessments=self._feedback(),
-        )
 
-    def _feedback(self) -> list[Any]:
-        verdicts = {**{f"check/{name}": v for name, v in self._result.checks.items()}, **self._result.scores}
-        return [
-            Feedback(
-                name=name,
-                value=verdict.score if name in self._result.scores or verdict.score is None else verdict.passed,
-                error=AssessmentError("NO_SCORE", verdict.reason) if verdict.score is None else None,
-                rationale=verdict.reason or None,
-                source=AssessmentSource("CODE", "dsh-runner"),
-                trace_id=self.id,
-            )
-            for name, verdict in verdicts.items()
-        ]
-
-
-def _json(value: Any) -> str:
+def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _encoded(hex_id: str) -> str:
+    return b64encode(bytes.fromhex(hex_id)).decode()
+
+
+def _preview(text: str) -> str:
+    return text[:PREVIEW].replace("\0", " ")
 
 
 def _usage(tokens: Tokens) -> dict[str, int]:

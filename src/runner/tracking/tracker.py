@@ -37,7 +37,7 @@ class Tracker:
         self.failures: dict[str, str] = {}
 
     def start(self) -> None:
-        """Let the worker import MLflow while there is nothing to upload yet."""
+        """Let the worker start while there is nothing to upload yet."""
         if self._worker is None:
             self._heard = time.monotonic()
             self._worker = subprocess.Popen(

@@ -21,17 +21,5 @@ def become_ui(target: Target, port: int) -> NoReturn:
         raise UserError(f"cannot listen on port {port}: {error}. Use --port.") from error
     environment = {**QUIET, **LEAN, **os.environ, "MLFLOW_BACKEND_STORE_URI": target.uri}
     environment.pop("MLFLOW_TRACKING_URI", None)
-    argv = [
-        sys.executable,
-        "-P",
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    os.execve(sys.executable, argv, environment)
+    options = ["--host=127.0.0.1", f"--port={port}", "--workers=1", "--uvicorn-opts=--no-access-log"]
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)

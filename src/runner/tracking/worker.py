@@ -38,11 +38,9 @@ def main() -> None:
     os.dup2(2, 1)  # MLflow prints
     backlog = Backlog()
     threading.Thread(target=backlog.fill, daemon=True).start()
-    gc.disable()  # collecting during the import finds nothing, and takes a fifth of its time
+    gc.set_threshold(50_000)  # collecting during MLflow's import finds nothing, and takes a fifth of its time
     from runner.tracking.upload import upload
 
-    gc.freeze()
-    gc.enable()
     project = Project.open(sys.argv[1])
     while True:
         request = backlog.take()

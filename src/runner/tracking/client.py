@@ -1,0 +1,119 @@
+"""Any MLflow store, through MLflow's own client."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlflow.entities import (
+    AssessmentError,
+    AssessmentSource,
+    Feedback,
+    Metric,
+    Param,
+    RunTag,
+    Span,
+    TraceInfo,
+    TraceLocation,
+    TraceState,
+)
+from mlflow.exceptions import MlflowException
+from mlflow.tracing.client import TracingClient
+
+from runner.tracking.connection import connect
+from runner.tracking.destination import Files, Progress, Values
+from runner.tracking.target import Target
+from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
+
+
+class Client:
+    def __init__(self, uri: str, progress: Progress) -> None:
+        self._uri = uri
+        self._client = connect(uri)
+        self._progress = progress
+
+    def experiment(self, name: str) -> str:
+        if (experiment := self._client.get_experiment_by_name(name)) is None:
+            try:
+                artifacts = Target(self._uri).artifacts
+                return str(self._client.create_experiment(name, artifacts.as_uri() if artifacts else None))
+            except MlflowException:  # another command was quicker
+                if (experiment := self._client.get_experiment_by_name(name)) is None:
+                    raise
+        if experiment.lifecycle_stage == "deleted":
+            self._client.restore_experiment(experiment.experiment_id)
+        return str(experiment.experiment_id)
+
+    def has_run(self, run_id: str) -> bool:
+        try:
+            return bool(self._client.get_run(run_id).info.lifecycle_stage == "active")
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
+
+    def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
+        found = self._client.search_runs([experiment], f"tags.`{tag}` = '{value}'", max_results=1)
+        return (found[0].info.run_id, dict(found[0].data.params)) if found else None
+
+    def create_run(self, experiment: str, name: str, start: int, tags: dict[str, str]) -> str:
+        return str(self._client.create_run(experiment, start, tags, name).info.run_id)
+
+    def log_values(self, run_id: str, values: Values) -> None:
+        self._client.log_batch(
+            run_id,
+            [Metric(name, value, values.moment, 0) for name, value in values.metrics.items()],
+            [Param(name, value) for name, value in values.params.items()],
+            [RunTag(name, value) for name, value in values.tags.items()],
+        )
+
+    def log_traces(self, experiment: str, traces: list[Trace], *, again: bool) -> None:
+        tracing = TracingClient(self._uri)
+        if again:  # its feedback would be added a second time
+            tracing.delete_traces(experiment, trace_ids=[trace.id for trace in traces])
+        for trace in traces:
+            tracing.start_trace(_info(experiment, trace))
+            self._progress()
+        tracing.log_spans(experiment, [Span.from_dict(span.content) for trace in traces for span in trace.spans])
+
+    def log_files(self, run_id: str, files: Files) -> None:
+        with TemporaryDirectory() as staging:
+            for name, source in files.items():
+                path = source if isinstance(source, Path) else Path(staging, Path(name).name)
+                if isinstance(source, str):
+                    path.write_text(source, encoding="utf-8", errors="replace")
+                self._client.log_artifact(run_id, str(path), name.rpartition("/")[0] or None)
+                self._progress()
+
+    def set_status(self, run_id: str, status: str, end: int | None) -> None:
+        if end is None:
+            self._client.update_run(run_id, status)
+        else:
+            self._client.set_terminated(run_id, status, end)
+
+
+def _info(experiment: str, trace: Trace) -> TraceInfo:
+    totals = {"mlflow.trace.tokenUsage": as_json(trace.tokens)}
+    totals |= {} if trace.cost is None else {"mlflow.trace.cost": as_json({"total_cost": trace.cost})}
+    return TraceInfo(
+        trace_id=trace.id,
+        trace_location=TraceLocation.from_experiment_id(experiment),
+        request_time=trace.start,
+        execution_duration=trace.duration,
+        state=TraceState(trace.state),
+        request_preview=trace.request,
+        response_preview=trace.response,
+        trace_metadata={**trace.metadata, **totals},
+        tags={**trace.tags, "mlflow.traceName": trace.name},
+        assessments=[
+            Feedback(
+                name=each.name,
+                value=each.value,
+                error=AssessmentError(NO_SCORE, each.reason) if each.value is None else None,
+                rationale=each.reason or None,
+                source=AssessmentSource(*SOURCE),
+                trace_id=trace.id,
+                create_time_ms=trace.start + trace.duration,
+                last_update_time_ms=trace.start + trace.duration,
+            )
+            for each in trace.feedback
+        ],
+    )

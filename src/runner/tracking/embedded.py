@@ -1,0 +1,174 @@
+"""A SQLite store, written row by row as MLflow would.
+
+MLflow takes two seconds to import and a tenth of a second for each run, which is more than the runs themselves take.
+This serves only the one schema that tests/test_tracking.py compares with MLflow's own rows. MLflow creates the store.
+"""
+
+import json
+import shutil
+import sqlite3
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote
+
+from runner.tracking.destination import Files, Values
+from runner.tracking.target import ARTIFACTS
+from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
+
+SCHEMA = "a8f7c2d654e9"
+BUSY_SECONDS = 60
+# Anything else is left to MLflow: another schema, artifacts that are not local files, or its optional roll-up tables.
+IS_KNOWN = """
+select not exists (select 1 from experiments where artifact_location not like 'file:///%'
+                                               and artifact_location not like '/%')
+   and not exists (select 1 from sql_trace_metric_daily_rollups)
+"""
+Row = dict[str, Any]
+
+
+class Embedded:
+    def __init__(self, database: Path, connection: sqlite3.Connection) -> None:
+        self._artifacts = database.with_name(ARTIFACTS)
+        self._connection = connection
+
+    @classmethod
+    def at(cls, database: Path) -> Self | None:
+        if not database.is_file():
+            return None
+        store = cls(database, sqlite3.connect(database, BUSY_SECONDS, isolation_level=None))
+        has_version = store._one("select 1 from sqlite_master where name = 'alembic_version'")
+        if has_version and store._one("select version_num from alembic_version") == SCHEMA and store._one(IS_KNOWN):
+            store._connection.execute("pragma foreign_keys = on")
+            return store
+        return None
+
+    def __del__(self) -> None:
+        self._connection.close()
+
+    def _one(self, query: str, *values: object) -> Any:
+        with closing(self._connection.execute(query, values)) as rows:
+            return next(rows, [None])[0]
+
+    def _insert(self, table: str, rows: list[Row], on_conflict: str = "abort") -> None:
+        if rows:
+            columns, marks = ", ".join(f'"{name}"' for name in rows[0]), ", ".join(f":{name}" for name in rows[0])
+            self._connection.executemany(f"insert or {on_conflict} into {table} ({columns}) values ({marks})", rows)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._connection:
+            self._connection.execute("begin immediate")
+            yield
+
+    def experiment(self, name: str) -> str:
+        query = "select {} from experiments where workspace = 'default' and name = ?"
+        with self._transaction():
+            now, stage = int(time.time() * 1000), self._one(query.format("lifecycle_stage"), name)
+            if stage is None:
+                row = {"name": name, "artifact_location": self._artifacts.as_uri(), "lifecycle_stage": "active"}
+                self._insert("experiments", [{**row, "creation_time": now, "last_update_time": now}])
+            found = self._one(query.format("experiment_id"), name)
+            if stage == "deleted":
+                restore = "update {} set lifecycle_stage = 'active', {} = ? where experiment_id = ?"
+                self._connection.execute(restore.format("experiments", "last_update_time"), (now, found))
+                self._connection.execute(restore.format("runs", "deleted_time"), (None, found))
+        return str(found)
+
+    def has_run(self, run_id: str) -> bool:
+        return bool(self._one("select lifecycle_stage = 'active' from runs where run_uuid = ?", run_id))
+
+    def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
+        query = """select run_uuid from tags join runs using (run_uuid)
+                   where experiment_id = ? and lifecycle_stage = 'active' and key = ? and value = ?"""
+        if (run_id := self._one(query, experiment, tag, value)) is None:
+            return None
+        return run_id, dict(self._connection.execute("select key, value from params where run_uuid = ?", [run_id]))
+
+    def _location(self, experiment: str) -> str:
+        return str(self._one("select artifact_location from experiments where experiment_id = ?", experiment))
+
+    def create_run(self, experiment: str, name: str, start: int, tags: dict[str, str]) -> str:
+        run_id = uuid.uuid4().hex
+        row: Row = {"run_uuid": run_id, "name": name, "experiment_id": experiment, "start_time": start}
+        row |= {"status": "RUNNING", "lifecycle_stage": "active", "source_type": "UNKNOWN", "user_id": "unknown"}
+        row |= dict.fromkeys(["source_name", "entry_point_name", "source_version"], "")
+        with self._transaction():
+            self._insert("runs", [{**row, "artifact_uri": f"{self._location(experiment)}/{run_id}/artifacts"}])
+            self._insert("tags", _pairs({**tags, "mlflow.runName": name}, run_uuid=run_id))
+        return run_id
+
+    def log_values(self, run_id: str, values: Values) -> None:
+        metrics = _pairs(values.metrics, run_uuid=run_id, timestamp=values.moment, step=0, is_nan=False)
+        with self._transaction():
+            self._insert("params", _pairs(values.params, run_uuid=run_id), "ignore")
+            self._insert("tags", _pairs(values.tags, run_uuid=run_id), "replace")
+            self._insert("metrics", metrics, "ignore")
+            self._insert("latest_metrics", metrics, "replace")
+
+    def log_traces(self, experiment: str, traces: list[Trace], *, again: bool) -> None:
+        with self._transaction():
+            for trace in traces:
+                if not self._one("select 1 from trace_info where request_id = ?", trace.id):  # it is whole, or absent
+                    self._log_trace(experiment, trace)
+
+    def _log_trace(self, experiment: str, trace: Trace) -> None:
+        info: Row = {"request_id": trace.id, "experiment_id": experiment, "trace_name": trace.name}
+        info |= {"timestamp_ms": trace.start, "execution_time_ms": trace.duration, "status": trace.state}
+        info |= {"request_preview": trace.request, "response_preview": trace.response, "db_payload_generation": 1}
+        self._insert("trace_info", [{**info, **trace.tokens, "total_cost": trace.cost}])
+        place = {"mlflow.artifactLocation": f"{self._location(experiment)}/traces/{trace.id}/artifacts"}
+        self._insert("trace_tags", _pairs({**trace.tags, **place}, request_id=trace.id))
+        metadata = {**trace.metadata, "mlflow.trace.infoFinalized": "true"}
+        self._insert("trace_request_metadata", _pairs(metadata, request_id=trace.id))
+        owner = {"trace_id": trace.id, "experiment_id": experiment}
+        self._insert("spans", [{**owner, **row} for row in _span_rows(trace)])
+        self._insert("assessments", [{**owner, **row} for row in _feedback_rows(trace)])
+
+    def log_files(self, run_id: str, files: Files) -> None:
+        uri = self._one("select artifact_uri from runs where run_uuid = ?", run_id)
+        root = Path(unquote(uri.removeprefix("file://")) if uri.startswith("file://") else uri)
+        for folder in sorted({name.rpartition("/")[0] for name in files}):
+            (root / folder).mkdir(parents=True, exist_ok=True)
+        for name, source in files.items():
+            if isinstance(source, str):
+                (root / name).write_text(source, encoding="utf-8", errors="replace")
+            else:
+                shutil.copyfile(source, root / name)
+
+    def set_status(self, run_id: str, status: str, end: int | None) -> None:
+        change = "update runs set status = ?, end_time = coalesce(?, end_time) where run_uuid = ?"
+        self._connection.execute(change, (status, end, run_id))
+
+
+def _pairs(values: dict[str, Any], **shared: object) -> list[Row]:
+    return [{"key": key, "value": value, **shared} for key, value in values.items()]
+
+
+def _span_rows(trace: Trace) -> Iterator[Row]:
+    for span in trace.spans:
+        row = {name: span.content[name] for name in ("name", "start_time_unix_nano", "end_time_unix_nano")}
+        row |= {"span_id": span.id, "parent_span_id": span.parent, "type": span.kind, "status": span.status}
+        yield {**row, "content": as_json(span.content)}
+
+
+def _feedback_rows(trace: Trace) -> Iterator[Row]:
+    for each in trace.feedback:
+        error = {"error_code": NO_SCORE, "error_message": each.reason, "stack_trace": None}
+        yield {
+            "assessment_id": f"a-{uuid.uuid4().hex}",
+            "name": each.name,
+            "assessment_type": "feedback",
+            "value": json.dumps(each.value),
+            "error": json.dumps(error) if each.value is None else None,
+            "rationale": each.reason or None,
+            "aggregate_value": each.value,
+            "is_numeric_value": isinstance(each.value, float),
+            "trace_timestamp_ms": trace.start,
+            "valid": True,
+            **dict(zip(("source_type", "source_id"), SOURCE, strict=True)),
+            **dict.fromkeys(("created_timestamp", "last_updated_timestamp"), trace.start + trace.duration),
+        }
