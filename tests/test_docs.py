@@ -16,6 +16,11 @@ from pathlib import Path
 import pytest
 from support import UserProject
 
+from runner import limits
+from runner.spec.agent import AgentChoice, McpServer, Model, Price, Sandbox
+from runner.spec.pipeline import Check, Pipeline, Task
+from runner.spec.run import Mlflow, Settings
+from runner.spec.script import Step
 from runner.yamlfile import parse_yaml
 
 ROOT = Path(__file__).parent.parent
@@ -95,3 +100,27 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], target
+
+
+@pytest.mark.parametrize(
+    ("page", "kinds"),
+    [
+        ("config", [Settings, Mlflow]),
+        ("pipelines", [Pipeline, Task, Check]),
+        ("agents", [Model, Price, McpServer, AgentChoice]),
+        ("sandbox", [Sandbox]),
+        ("demo", [Step]),
+    ],
+)
+def test_every_key_is_in_the_manual(page, kinds):
+    text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+    keys = {field.alias or name for kind in kinds for name, field in kind.model_fields.items()}
+    assert not {key for key in keys if not re.search(rf"[`.{{]{key}[`.:]|\b{key}: ", text)}
+
+
+def test_the_manual_states_the_limits_that_hold():
+    rows = re.findall(
+        r"\| ([\d,]+) ?(MB|GB|)(?:levels|characters)? \|$", (ROOT / "docs/limits.md").read_text("utf-8"), re.MULTILINE
+    )
+    stated = [int(number.replace(",", "")) * {"": 1, "MB": 2**20, "GB": 2**30}[unit] for number, unit in rows]
+    assert sorted(stated) == sorted(value for name, value in vars(limits).items() if name.isupper() and name != "MB")
