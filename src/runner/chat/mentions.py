@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runner.config.compose import Config
+from runner.config.knowledge import base_names
 from runner.errors import UserError, unknown
 from runner.knowledge.readers import READERS, ending
 from runner.project import is_dotenv
@@ -46,7 +47,7 @@ def _as_text(name: str) -> str:
 class _Names:
     def __init__(self, config: Config, workspace: str | None) -> None:
         self._project = config.composer.project
-        self._bases = {*config.composer.options("knowledge"), *config.tree.get("knowledge", {})}
+        self._bases = base_names(config)
         self._folders = [*([self._project.locate(workspace).resolve()] if workspace else []), self._project.root]
         self._exists: dict[str, Callable[[str], bool]] = {
             "file": self._is_file,

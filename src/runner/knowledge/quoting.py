@@ -24,7 +24,7 @@ def session_text(project: Project, name: str) -> str:
     turns: list[str] = []
     left = SESSION_CHARS
     for folder in reversed(session.folders(project)):
-        result = folder.state.results.get(TASK) if folder.journal.exists() else None
+        result = folder.state.results.get(TASK)
         if result and result.status == "succeeded":
             question, answer = shortened(result.prompt, SESSION_CHARS // 3), shortened(result.text, SESSION_CHARS // 2)
             turn = f"User: {question}\n\nAssistant: {answer}"

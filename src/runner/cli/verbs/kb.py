@@ -11,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from runner.cli.words import command, print_table, printable, say
 from runner.config.compose import TOP_KEYS, Composer
+from runner.config.knowledge import base_names
 from runner.errors import UserError
 from runner.knowledge.base import Base, Status
 from runner.project import Project
@@ -68,7 +69,7 @@ def _bases(project: Project, names: list[str], overrides: list[str]) -> list[Bas
     if not names and (named := config.settings().project):
         names = list(named.knowledge)
     elif not names:
-        names = sorted({*config.composer.options("knowledge"), *config.tree.get("knowledge", {})})
+        names = base_names(config)
     if not names:
         raise UserError("there is no knowledge base. Write `sources: [docs]` in conf/knowledge/NAME.yaml.")
     return [Base(project, name, validate(KnowledgeBase, *config.mount("knowledge", name))) for name in names]

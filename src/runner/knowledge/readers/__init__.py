@@ -1,6 +1,5 @@
 """A file in, sections out. A new kind of document is one module here and one line in READERS."""
 
-import mimetypes
 from importlib import import_module
 from pathlib import Path
 
@@ -29,6 +28,7 @@ SAVE_AS = {
 }
 # Files that a model cannot be shown as they are.
 PACKED = {".docx", ".pptx", ".xlsx", ".xlsm", ".pdf", ".ipynb"}
+MEDIA = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".svg", ".tif", ".tiff", ".mp3", ".wav", ".mp4", ".mov"}
 KEYS = {".pem", ".key", ".p12", ".pfx"}
 
 
@@ -49,7 +49,7 @@ def check_kind(name: str, size: int) -> None:
         raise NoDocument(f"{suffix} files are not read. Save it as {SAVE_AS[suffix]}.")
     if suffix in KEYS:
         raise NoDocument("it may hold a private key.")
-    if (mimetypes.types_map.get(suffix) or "").startswith(("image/", "audio/", "video/")):
+    if suffix in MEDIA:
         raise NoDocument("pictures, sound and video are not read.")
     if not size:
         raise NoDocument("it is empty.")
