@@ -11,11 +11,10 @@ from runner.store.records import RunRecord
 from runner.sweep.conclusion import PAGE, concluded
 from runner.sweep.launcher import runs_of
 from runner.sweep.sitting import Sitting
-from runner.tracking.target import comparison_link, run_link
+from runner.tracking.target import run_link, sweep_links
 
 EXIT_CODES = {"succeeded": 0, "waiting": WAITING, "interrupted": INTERRUPTED}
 MOST_FILES_SHOWN = 8
-MOST_RUNS_COMPARED = 24
 
 
 def report(sitting: Sitting, *, as_json: bool) -> int:
@@ -68,9 +67,8 @@ def _say_tracking(sitting: Sitting, record: RunRecord, runs: list[RunRecord]) ->
     elif record.mlflow_run_id:
         hint = "" if (record.mlflow_uri or "").startswith("http") else f"  (after `{command()} ui`)"
         say(f"MLflow:   {run_link(record)}{hint}")
-        tracked = [run for run in runs if run.mlflow_run_id]
-        if 1 < len(tracked) <= MOST_RUNS_COMPARED:
-            say(f"Compare:  {comparison_link(tracked)}")
+        for title, link in sweep_links(record, runs, PAGE).items() if record.runs else ():
+            say(f"{title + ':':<9} {link}")
 
 
 def _say_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:

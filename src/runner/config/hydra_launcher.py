@@ -17,8 +17,7 @@ from runner.errors import TaskError, UserError
 from runner.spec.run import Limits, RunSpec
 
 KEY = "hydra/launcher"
-# Each run's own folder has its config and its log.
-QUIET = ["hydra/job_logging=none", "hydra.output_subdir=null", "hydra.job.chdir=false", "hydra.sweep.subdir=."]
+QUIET = ["hydra/job_logging=none", "hydra.job.chdir=false"]
 
 
 class HydraLauncher:

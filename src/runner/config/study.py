@@ -8,7 +8,6 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import IntervalSweep, RangeSweep
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import OmegaConf
@@ -82,9 +81,11 @@ class Study:
 
 def _space(override: Override, builder: Builder) -> tuple[str, list[Override]]:
     """The override in Hydra's strict grammar, and the values that are worth checking."""
-    value = function.value() if (function := override.sweep_function) else None
-    if isinstance(value, IntervalSweep | RangeSweep):
-        ends = (value.start, value.end) if isinstance(value, IntervalSweep) else (value.start, value.stop - value.step)
+    parsed = override.sweep_function
+    if parsed and (parsed.is_interval_sweep() or parsed.is_range_sweep()):
+        value: Any = parsed.value()
+        # Unlike Hydra's own sweeper, Optuna counts a range's stop in.
+        ends = (value.start, value.end if parsed.is_interval_sweep() else value.stop)
         return str(override), [Override(override.prefix, override.key, quote(end)) for end in ends]
     values = override.sweep(builder.composer.options)
     return f"{override.prefix}{override.key}={','.join(quote(each.value) for each in values)}", values

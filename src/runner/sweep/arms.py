@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from runner.errors import UserError
 from runner.graph.templates import as_text
-from runner.spec.base import digest
 from runner.spec.run import RunSpec, Settings
 from runner.store.folder import RunFolder
 from runner.sweep.contrast import flat_config
@@ -19,7 +18,9 @@ def arms_of(chosen: Sequence[RunFolder]) -> list[Arm]:
     for top in chosen:
         for folder in top.runs():
             run = Run(folder, folder.read())
-            key = digest(flat_config(folder.spec())) if folder is top else (top.id, *run.record.arm.items())
+            key: object = (
+                frozenset(flat_config(folder.spec()).items()) if folder is top else (top.id, *run.record.arm.items())
+            )
             groups.setdefault(key, Arm(arm_name(run.record.arm) or run.record.pipeline)).runs.append(run)
     arms = list(groups.values())
     _check([run for arm in arms for run in arm.runs])

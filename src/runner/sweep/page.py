@@ -14,7 +14,7 @@ from runner.sweep.plot import colour, plot
 from runner.sweep.samples import Arm, Run
 
 MOST_COLUMNS, MOST_KEYS, MOST_RESULTS, MOST_FILES, MOST_PLOTS = 8, 60, 40, 3, 6
-LONGEST_TEXT = 6000
+LONGEST_TEXT, LONGEST_ITEM = 6000, 160
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -105,20 +105,30 @@ def _outputs(columns: list[tuple[int, Arm]]) -> list[Element]:
     results = [{result.unit: result for result in run.results} for run in runs]
     last_tasks = {task for _, arm in columns for task in arm.graph.last_tasks}
 
-    def order(unit: str) -> tuple[bool, bool]:
+    def order(unit: str) -> tuple[bool, bool, bool]:
         own = [each[unit] for each in results if unit in each]
         marks = {(result.status, *(verdict.score for verdict in result.scores.values())) for result in own}
-        return len(marks) == 1, own[0].task not in last_tasks
+        is_same = all((result.text, result.outputs) == (own[0].text, own[0].outputs) for result in own)
+        return len(marks) == 1, own[0].task not in last_tasks, is_same
 
     units = sorted(dict.fromkeys(unit for each in results for unit in each), key=order)
     rows = [
-        [unit, *(_result(run, each[unit]) if unit in each else "–" for run, each in zip(runs, results, strict=True))]
+        [
+            _subject(unit, results),
+            *(_result(run, each[unit]) if unit in each else "–" for run, each in zip(runs, results, strict=True)),
+        ]
         for unit in units[:MOST_RESULTS]
     ]
     header = [[_arm(n, arm.name), tag("small", run.record.id)] for (n, arm), run in zip(columns, runs, strict=True)]
     shown = f"{len(rows)} of {len(units):,} results" if len(rows) < len(units) else "The results"
-    note = _note(f"{shown} of one run of each arm. Those whose scores differ come first.")
+    note = _note(f"{shown} of one run of each arm. Those that differ come first.")
     return [tag("h2", "Outputs"), note, _table(["task", *header], rows, "side")]
+
+
+def _subject(unit: str, results: list[dict[str, Result]]) -> list[Child]:
+    result = next(each[unit] for each in results if unit in each)
+    item = "" if result.key is None or as_text(result.item) == result.key else as_text(result.item)
+    return [unit, tag("small", item[:LONGEST_ITEM], " …" * (len(item) > LONGEST_ITEM)) if item else None]
 
 
 def _result(run: Run, result: Result) -> list[Child]:

@@ -14,6 +14,8 @@ LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 28, 14, HEIGHT - 46
 MOST_LABELS = 12
 LINE, LETTER = 14, 7
 COLOURS = 8
+# Left, right, and the height of its middle.
+Box = tuple[float, float, float]
 TITLES = {"cost": "cost per run, at list prices", "tokens": "tokens per run", "time": "time per run"}
 
 
@@ -55,9 +57,9 @@ def plot(comparison: Comparison, across: str, up: str) -> Element | None:
     if not points:
         return None
     xs, ys = _Axis.over([p[2] for p in points], LEFT, RIGHT), _Axis.over([p[3] for p in points], BOTTOM, TOP)
-    marks, taken = [], list[tuple[float, float, float]]()
-    for number, name, x_found, y_found in points:
-        x, y = xs.at(x_found.mean or 0), ys.at(y_found.mean or 0)
+    places = [(xs.at(x.mean or 0), ys.at(y.mean or 0)) for *_, x, y in points]
+    marks, taken = [], [(x - 6, x + 6, y) for x, y in places]
+    for (number, name, x_found, y_found), (x, y) in zip(points, places, strict=True):
         bars = []
         if x_found.low is not None and x_found.high is not None:
             bars += [f"M{xs.at(x_found.low):.1f} {y:.1f}m0 -4v8m0 -4H{xs.at(x_found.high):.1f}m0 -4v8"]
@@ -71,17 +73,23 @@ def plot(comparison: Comparison, across: str, up: str) -> Element | None:
     return tag("svg", _frame(xs, ys, across, up), marks, viewBox=f"0 0 {WIDTH} {HEIGHT}", role="img", aria_label=title)
 
 
-def _name(name: str, x: float, y: float, taken: list[tuple[float, float, float]]) -> Element:
-    """Beside its point, and moved off the names that are there already."""
+def _name(name: str, x: float, y: float, taken: list[Box]) -> Element:
+    """In the nearest corner of its point that no other point or name has."""
     width = LETTER * sum(1 if letter.isascii() else 2 for letter in name)
-    left = max(0.0, x + 8 if x + 8 + width < WIDTH else x - 8 - width)
-    line, step = (y - 8, -LINE) if y > (TOP + BOTTOM) / 2 else (y + 16, LINE)
-    while any(abs(line - other) < LINE and left < end and start < left + width for start, end, other in taken):
-        line += step
-    taken.append((left, left + width, line))
-    return (
-        tag("text", name, x=left, y=line) if left > x else tag("text", name, x=left + width, y=line, text_anchor="end")
-    )
+    spots = [
+        (left, left + width, y + side * (LINE * away + 10))
+        for away in range(MOST_LABELS)
+        for left in (x + 8, x - 8 - width)
+        for side in (-1, 1)
+    ]
+    inside = [spot for spot in spots if spot[0] > LEFT and spot[1] < WIDTH and TOP < spot[2] < BOTTOM] or spots
+    left, right, line = next((spot for spot in inside if not any(_overlap(spot, box) for box in taken)), inside[0])
+    taken.append((left, right, line))
+    return tag("text", name, x=left if left > x else right, y=line + 4, text_anchor="start" if left > x else "end")
+
+
+def _overlap(one: Box, other: Box) -> bool:
+    return abs(one[2] - other[2]) < LINE and one[0] < other[1] and other[0] < one[1]
 
 
 def _frame(xs: _Axis, ys: _Axis, across: str, up: str) -> Element:

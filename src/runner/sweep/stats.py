@@ -87,10 +87,12 @@ def unpaired(values: Values, baseline: Values) -> Gap:
     error = safe = math.sqrt(ours + theirs)
     freedom = error**4 / (ours**2 / (n - 1) + theirs**2 / (m - 1)) if error else n + m - 2
     pooled = Counter(map(_tidy, (*values, *baseline)))
-    if len(pooled) < n + m:
+    has_ties = len(pooled) < n + m
+    if has_ties or 2 * min(n, m) <= max(n, m):
         # A small arm may show no spread by luck, so it is not trusted to have less than both together.
         spread = (ours * n * (n - 1) + theirs * m * (m - 1)) / (n + m - 2)
         safe = max(error, math.sqrt(spread * (1 / n + 1 / m)))
+    if has_ties:
         safe = max(safe, _error_for(_shuffle_p(pooled, n, mean * n * m / (n + m)), mean, freedom))
     return Gap(mean, error, safe, freedom)
 

@@ -127,9 +127,13 @@ def verdicts(comparison: Comparison) -> list[str]:
     if undecided and comparison.judged:
         lines.append(f"Inconclusive: the scores do not tell {_listed(undecided, 'or')} from {comparison.baseline}.")
     elif undecided:
-        lines.append("No task has `scores`, so no arm is better or worse than another.")
+        lines.append("The pipeline has no scores, so no arm is better or worse than another.")
     if comparison.best and comparison.rivals:
-        lines.append(f"Best by {_listed([label(each) for each in comparison.objective])}: {_listed(comparison.best)}.")
+        goals, is_tie = (
+            [label(each) for each in comparison.objective],
+            len(comparison.objective) < 2 <= len(comparison.best),
+        )
+        lines.append(f"{'Tied for best' if is_tie else 'Best'} by mean {_listed(goals)}: {_listed(comparison.best)}.")
     return lines
 
 

@@ -1,0 +1,152 @@
+"""Hydra's Optuna sweeper and its stock launchers."""
+
+import re
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+from support import is_alive, wait_for
+
+import runner
+from runner.standin.wire import Reply
+
+OPTUNA = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=1"]
+# Highest at x = 3.
+HILL = {"a": {"run": ["echo", "{{ inputs.x }}"], "scores": {"height": {"expr": "9 - (data - 3) ** 2"}}}}
+KEEPER = """
+from hydra.experimental.callback import Callback
+
+class Keeper(Callback):
+    def on_job_end(self, config, job_return, **_):
+        open(f"returned {job_return.return_value}", "w").close()
+"""
+LAUNCHERS = ["basic", *(pytest.param(name, marks=pytest.mark.slow) for name in ("joblib", "submitit_local"))]
+
+
+def sweep_folder(records):
+    return Path(records[0]["dir"]).with_name(records[0]["sweep"])
+
+
+def best_of(records):
+    return yaml.safe_load((sweep_folder(records) / "optimization_results.yaml").read_text())
+
+
+def test_the_shipped_example_finds_the_best_persona_and_temperature(project, model):
+    def reply(request):
+        if request.tool_results:
+            return Reply("done")
+        is_good = request.body["temperature"] < 0.75 and "sceptical" in str(request.body["system"])
+        return Reply(tools=[("submit_result", {"answer": "4" if is_good else "5"})])
+
+    model.reply = reply
+    project.write("sums.jsonl", '{"id": "a", "question": "2 + 2?", "answer": 4}\n')
+    records = project.cli(
+        "+experiment=tune", "inputs.dataset=sums.jsonl", "hydra.sweeper.sampler.seed=1", "--json"
+    ).json
+    best = best_of(records)
+    assert len(records) == 12 and len({record["sweep"] for record in records}) == 1
+    assert best["best_value"] == 1 and best["best_params"]["persona"] == "critic"
+    assert best["best_params"]["model.temperature"] < 0.75
+    assert all(name.startswith("critic") for name in runner.compare(project=project.root).best)
+
+
+@pytest.mark.parametrize(
+    ("extra", "pick"), [([], max), pytest.param(["lower_is_better=height"], min, marks=pytest.mark.slow)]
+)
+def test_the_direction_follows_the_objective(project, extra, pick):
+    project.pipeline(HILL, inputs={"x": 0.0, "label": ""})
+    space = ["inputs.x=interval(0.0,6.0)", "inputs.label=甲,it's", "hydra.sweeper.n_trials=5", "repeats=2"]
+    records = project.run(*OPTUNA, *space, "objective=score/height", *extra)
+    assert len(records) == 10 and {record["arm"]["inputs.label"] for record in records} == {"甲", "it's"}
+    assert best_of(records)["best_value"] == pytest.approx(pick(record["scores"]["height"] for record in records))
+
+
+def test_one_budget_holds_over_all_rounds(project):
+    project.pipeline({"a": {"prompt": "x", "plugins": "none"}}, {"a": [{"text": "ok", "usage": {"input": 100}}]})
+    space = ["model.temperature=interval(0.0,1.0)", "hydra.sweeper.n_jobs=1", "objective=tokens"]
+    assert len(project.demo(*OPTUNA, *space, "budget.sweep.tokens=250", code=1)) == 3
+
+
+@pytest.mark.slow
+def test_a_failed_trial_has_no_value_and_stops_the_study_unless_that_is_allowed(project):
+    project.pipeline({"a": {"run": ["sh", "-c", "test {{ inputs.x }} = slow && sleep 0.3"]}}, inputs={"x": ""})
+    study = [*OPTUNA, "pipeline=p", "inputs.x=slow,broken", "objective=time", "hydra.sweeper.n_trials=6"]
+    assert "max_failure_rate" in project.cli(*study, code=1).err
+    records = project.cli(*study, "hydra.sweeper.max_failure_rate=1", "--json", code=1).json
+    assert len(records) == 6 and best_of(records)["best_params"] == {"inputs.x": "slow"}
+
+
+@pytest.mark.slow
+def test_several_objectives_under_joblib_give_a_front_and_one_mlflow_parent(project):
+    project.pipeline(HILL, inputs={"x": 0.0})
+    space = ["inputs.x=interval(0.0,6.0)", "hydra.sweeper.n_trials=4", "objective=[score/height,time]"]
+    records = project.run(*OPTUNA, *space, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "mlflow.enabled=true")
+    assert len(best_of(records)["solutions"]) == len(runner.compare(project=project.root).best) > 0
+    runs = project.mlflow_runs()
+    (parent,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    assert [run.info.status for run in runs] == ["FINISHED"] * 5
+    assert "comparison.html" in [each.path for each in project.mlflow().list_artifacts(parent.info.run_id)]
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_stock_launcher_runs_the_jobs_and_gets_their_objective(project, launcher):
+    project.pipeline({**HILL, "b": {"prompt": "x", "plugins": "none"}}, inputs={"x": 0})
+    project.write("keeper.py", KEEPER)
+    callback = "+hydra.callbacks.keeper._target_=keeper.Keeper"
+    project.write("conf/experiment/grid.yaml", "# @package _global_\nhydra: {sweeper: {params: {inputs.x: '1,3'}}}")
+    records = project.demo("-m", "+experiment=grid", f"hydra/launcher={launcher}", "objective=score/height", callback)
+    assert [(record["status"], record["scores"]) for record in records] == [
+        ("succeeded", {"height": 5}),
+        ("succeeded", {"height": 9}),
+    ]
+    assert sorted(path.name for path in project.root.glob("returned *")) == ["returned 5.0", "returned 9.0"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["terminate", "ctrl-c", "kill a worker"])
+def test_a_launchers_jobs_stop_with_the_command_and_resume(project, how):
+    wait = f"test -e {project.root}/go || sleep 300"
+    project.pipeline({"a": {"run": ["sh", "-c", wait], "sandbox": "danger-full-access"}})
+    launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+    process = project.start("pipeline=p", "repeats=3", *launcher, start_new_session=True)
+
+    def sleepers():
+        found = [each for each in psutil.Process(process.pid).children(recursive=True) if is_alive(each)]
+        return [each for each in found if each.name() == "sleep"]
+
+    asleep = wait_for(lambda: len(found := sleepers()) == 2 and found)
+    if how == "kill a worker":
+        next(each for each in asleep[0].parents() if each.ppid() == process.pid).kill()
+    else:
+        workers = psutil.Process(process.pid).children() if how == "ctrl-c" else []
+        for each in (process, *workers):
+            each.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGTERM)
+    _, err = process.communicate(timeout=120)
+    assert process.returncode == (1 if how == "kill a worker" else 130) and "Traceback" not in err, err
+    wait_for(lambda: not any(map(is_alive, asleep)))
+    project.write("go", "")
+    assert [record["status"] for record in project.cli("resume", "last", "--json").json] == ["succeeded"] * 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["hydra/launcher=joblib", "budget.sweep.tokens=5"], "budget.sweep cannot be enforced"),
+        (["hydra/launcher=basic", "executor=ray"], "Remove one"),
+        (["hydra/launcher=basic,joblib"], "cannot be swept"),
+        (["objective=score/heigth"], "Did you mean 'height'"),
+        (["objective=height"], "Write score/NAME"),
+        (["inputs.x=interval(0,1)"], "hydra/sweeper=optuna"),
+        (["hydra/sweeper=optuna", "inputs.x=1,2"], "Add objective="),
+        # The sampler might not have come to these until many trials had been paid for.
+        (["hydra/sweeper=optuna", "objective=time", "persona=analyst,critik"], "Did you mean 'critic'"),
+        (["hydra/sweeper=optuna", "objective=time", "model.temperature=interval(0.0,2.01)"], "temperature"),
+    ],
+)
+def test_mistakes_are_refused_before_any_run(project, arguments, message):
+    project.pipeline(HILL, inputs={"x": 0})
+    with pytest.raises(runner.UserError, match=re.escape(message)):
+        runner.run_many("pipeline=p", "model=demo", *arguments, project=project.root)
+    assert not project.events()
