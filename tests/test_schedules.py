@@ -115,6 +115,7 @@ def test_conversations_continue_unless_told_otherwise_and_a_trial_is_no_part_of_
     assert [line["by"] for line in history(project)] == ["clock", "trial", "clock", "clock"]
 
 
+@pytest.mark.slow
 def test_a_prompt_is_told_its_day_and_follows_edits_to_its_overrides(project, model):
     schedule(project, "weekly fri 18:00", "model.temperature=0.5", prompt="Week to {{ scheduled.date }}?")
     assert tick(project, "2027-01-02 07:00") == ["succeeded"]
@@ -146,6 +147,7 @@ def test_two_schedulers_run_each_occurrence_once_and_never_overlap(project, mode
     assert len(model.requests) == 2
 
 
+@pytest.mark.slow
 def test_serve_wakes_on_time_and_sees_new_schedules(project):
     project.pipeline(QUICK)
     schedule(project, "once 2027-01-01 09:00:07", "pipeline=p")
@@ -169,6 +171,7 @@ def test_serve_wakes_on_time_and_sees_new_schedules(project):
 
 
 @pytest.mark.parametrize("work", [{"prompt": "Go"}, {"overrides": ["pipeline=p"]}], ids=["prompt", "pipeline"])
+@pytest.mark.slow
 def test_a_missing_key_leaves_a_run_to_resume(project, model, work):
     project.pipeline({"t": {"plugins": "none", "prompt": "Go"}})
     schedule(project, "daily 09:00", **work)
@@ -180,6 +183,7 @@ def test_a_missing_key_leaves_a_run_to_resume(project, model, work):
     assert project.cli("resume", line["run"]).out == "ok\n"
 
 
+@pytest.mark.slow
 def test_one_broken_schedule_stops_no_other(project):
     project.pipeline(QUICK)
     schedule(project, just_now(), "pipeline=p", name="好的")
@@ -211,6 +215,7 @@ def test_list_finds_mistakes_before_they_are_due(project, text, complaint):
     assert "conf/schedule/s.yaml" in err and complaint in err
 
 
+@pytest.mark.slow
 def test_overrides_as_a_list_a_line_or_keys(project):
     project.pipeline(QUICK, inputs={"topic": ""})
     project.write("conf/schedule/a.yaml", "when: {weekly: [mon, 9:00]}\noverrides: pipeline=p 'inputs.topic=三月, b'")

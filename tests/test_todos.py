@@ -103,6 +103,7 @@ def test_a_newer_or_damaged_store_is_left_alone(project):
     assert path.read_bytes() == b"not a database" * 100
 
 
+@pytest.mark.slow
 def test_a_pipeline_adds_linked_todos_once(project):
     wanted = ["Fix the tests", "fix the  tests.", {"text": "Ship", "due": "2999-01-01"}]
     project.pipeline({"t": {"call": "runner.projects.calls:add_todos", "with": {"todos": wanted}}})

@@ -68,7 +68,8 @@ class Schedule:
 
     def command(self, builder: Builder, due: float) -> Command:
         """For a pipeline. As overrides, the facts reach `${scheduled.date}`, MLflow's params and a later resume."""
-        facts = [f"+scheduled.{key}={quote(value)}" for key, value in self.facts(due).items()]
+        written = {**self.facts(due), "name": quote(self.name)}
+        facts = [f"+scheduled.{key}={value}" for key, value in written.items()]
         return Command.of(builder, [*facts, *self.arguments(due)], multirun=self.sweep)
 
     def question(self, composer: Composer, due: float) -> Job:

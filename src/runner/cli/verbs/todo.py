@@ -22,7 +22,7 @@ ACTIONS = {
     "rm": ("NUMBER ...", set()),
 }
 # A todo may well read `x=3 is wrong`. Only these keys can bear on which list is meant.
-_OVERRIDE = re.compile(r"[+~]{0,2}(project(\.\w+)?|experiment)=.*", re.DOTALL)
+_OVERRIDE = re.compile(r"~project|[+~]{0,2}(project(\.\w+)?|experiment)=.*", re.DOTALL)
 
 
 def arguments(parser: ArgumentParser) -> None:
