@@ -24,6 +24,7 @@ from runner.standin.wire import Reply, Request
 TARGET_MS = 100
 TARGET_KB_A_SESSION = 20
 DELAY = 0.5
+LOOKS = 12
 
 
 class Echo(Model):
@@ -122,15 +123,15 @@ def latency(bridge: Bridge, turns: int, clients: int) -> str:
 
 def memory(bridge: Bridge, sessions: int) -> str:
     print("Resident memory in MB, after so many more sessions")
-    step, totals = sessions // 6, []
-    for done in range(step, 6 * step + 1, step):
+    step, totals = sessions // LOOKS, []
+    for done in range(step, LOOKS * step + 1, step):
         bridge.talk_at_once([f"passing-{n}" for n in range(done - step, done)], 1, 4)
         bridge.uploaded()
         totals.append(sum((parts := bridge.megabytes()).values()))
         print(f"  {done:>6}  " + ", ".join(f"{name} {size:.0f}" for name, size in parts.items()))
-    # Heaps find their size first, and rise and fall with garbage collection.
-    growth = (median(totals[3:]) - median(totals[:3])) * 1000 / (3 * step)
-    return verdict(f"memory grows by {growth:.1f} kB a session", growth, TARGET_KB_A_SESSION)
+    # The runtime collects its garbage about every 1,200 sessions, so only the peaks of long halves compare.
+    growth = (max(totals[LOOKS // 2 :]) - max(totals[: LOOKS // 2])) * 1000 / (LOOKS // 2 * step)
+    return verdict(f"peak memory grows by {growth:.1f} kB a session", growth, TARGET_KB_A_SESSION)
 
 
 def verdict(what: str, figure: float, target: float) -> str:
@@ -141,12 +142,12 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bridge", description=__doc__)
     parser.add_argument("--turns", type=int, default=100, help="how long the timed conversation is")
     parser.add_argument("--clients", type=int, default=50, help="how many talk at once, for ten turns each")
-    parser.add_argument("--sessions", type=int, default=1800, help="how many pass through while memory is watched")
+    parser.add_argument("--sessions", type=int, default=3000, help="how many pass through while memory is watched")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that the benchmark works")
     options = parser.parse_args(arguments)
-    turns, clients, sessions = (3, 2, 6) if options.quick else (options.turns, options.clients, options.sessions)
-    if turns < 2 or clients < 1 or sessions < 6:
-        parser.error("it needs at least 2 turns, 1 client and 6 sessions.")
+    turns, clients, sessions = (3, 2, LOOKS) if options.quick else (options.turns, options.clients, options.sessions)
+    if turns < 2 or clients < 1 or sessions < LOOKS:
+        parser.error(f"it needs at least 2 turns, 1 client and {LOOKS} sessions.")
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     try:
         with Echo() as model, serving(model) as bridge:

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -325,6 +326,31 @@ def test_schemathesis_finds_no_500(project, model):
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{bridge.url}/openapi.json", *options]
         done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr
-    print(done.stdout)
     assert len(model.requests) > 20
     assert any(said(request)[0].startswith("Say ") for request in model.requests)
+
+
+@pytest.mark.slow
+def test_a_job_that_ends_between_turns_leaves_a_log_that_can_be_continued(project, model):
+    job = {
+        "description": "Wait",
+        "command": "until [ -e go ]; do sleep 0.1; done; touch ended",
+        "run_in_background": True,
+    }
+    model.reply = lambda request: Reply(tools=[("bash", job)]) if len(model.requests) == 1 else obey(request)
+    with Served(project, "plugins=full", "plugins.rows.tool-bash.config.enableRunInBackground=true") as bridge:
+        bridge.say("one", "s")
+        project.write("workspace/go", "")
+        wait_for((project.root / "workspace/ended").exists)
+        bridge.say("run: sleep 1", "another")
+        run_id = bridge.send("two", "s").json()["runId"]
+    log = (project.root / f"sessions/{run_id}/ask/1.jsonl").read_bytes().splitlines()
+    assert [json.loads(line)["seq"] for line in log[1:]] == list(range(len(log) - 1))
+    assert {"one", "two", "three"} <= set(project.cli("ask", "three", "--session-id", "s").json)
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs():
+    command = [sys.executable, "-m", "benchmarks.bridge", "--quick"]
+    done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    assert done.returncode == 0 and "a warm turn adds" in done.stdout, done.stdout + done.stderr

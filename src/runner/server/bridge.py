@@ -12,7 +12,7 @@ from runner.config.compose import Composer
 from runner.errors import UserError
 from runner.project import Project
 from runner.server.catalogue import Catalogue
-from runner.server.shapes import Answer, Offer, Refused, Usage
+from runner.server.shapes import Answer, Offer, Refused, Run, Usage
 from runner.server.work import Work
 from runner.store.folder import Listener, RunFolder
 from runner.store.index import find
@@ -127,6 +127,10 @@ class Bridge:
             if RUN_ID.fullmatch(run_id) and (folder := find(self.project, run_id)).read().project == self._named:
                 return folder
         raise Refused(404, "there is no run with that id.")
+
+    def describe(self, folder: RunFolder) -> Run:
+        """One in progress is in memory, which saves each poll the reading of its journal."""
+        return Run.of(folder.state.record if self.running(folder.id) else folder.read())
 
     def _of(self, session: str | None) -> list[Work]:
         return [work for work in self._works if work.session == session]

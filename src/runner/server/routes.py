@@ -19,7 +19,6 @@ from runner.server.shapes import (
     Problem,
     Refused,
     Run,
-    outputs_of,
 )
 from runner.server.work import Work
 from runner.store.folder import RunFolder
@@ -87,13 +86,13 @@ async def list_pipelines(bridge: TheBridge) -> Offers:
 @router.post("/pipelines/{name}/runs", status_code=202)
 async def start_pipeline(name: str, bridge: TheBridge, body: Inputs | None = None) -> Run:
     """Start a pipeline. Poll it at /runs/{runId}."""
-    return Run.of((await bridge.start(name, body.inputs if body else {})).read())
+    return bridge.describe(await bridge.start(name, body.inputs if body else {}))
 
 
 @router.get("/runs/{runId}")
-async def poll_run(folder: Folder) -> Run:
+async def poll_run(folder: Folder, bridge: TheBridge) -> Run:
     """A run as it is now. It is over once `status` is neither `pending` nor `running`."""
-    return Run.of(folder.read())
+    return bridge.describe(folder)
 
 
 @router.get("/runs/{runId}/events", response_class=EventSourceResponse)
@@ -102,13 +101,13 @@ async def stream_run(folder: Folder, bridge: TheBridge) -> AsyncIterator[ServerS
     if work := bridge.running(folder.id):
         async for event, data in work.progress():
             yield ServerSentEvent(event=event, data=data)
-    yield ServerSentEvent(event="done", data=Run.of(folder.read()).model_dump(mode="json"))
+    yield ServerSentEvent(event="done", data=bridge.describe(folder).model_dump(mode="json"))
 
 
 @router.get("/runs/{runId}/outputs/{name:path}", response_class=FileResponse)
-async def download_output(folder: Folder, name: str) -> FileResponse:
+async def download_output(folder: Folder, name: str, bridge: TheBridge) -> FileResponse:
     """One of the files that the run lists under `outputs`."""
-    if name not in outputs_of(folder.read()) or not (path := folder.artifacts / name).is_file():
+    if name not in bridge.describe(folder).outputs or not (path := folder.artifacts / name).is_file():
         raise Refused(404, "the run has no output of that name.")
     # As a download: a page that an agent wrote must never run with the bridge's origin.
     return FileResponse(path, media_type="application/octet-stream", filename=path.name)

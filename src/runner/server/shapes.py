@@ -137,13 +137,13 @@ class Run(Shape):
             **record.model_dump(include={"pipeline", "status", "error", "result"}),
             run_id=record.id,
             tasks={name: Task(**task.model_dump(include={*Task.model_fields})) for name, task in record.tasks.items()},
-            outputs=outputs_of(record),
+            outputs=_outputs(record),
             usage=Usage.of(record),
             sources=record.sources,
         )
 
 
-def outputs_of(record: RunRecord) -> list[str]:
+def _outputs(record: RunRecord) -> list[str]:
     """The run's files, as they are named under artifacts/."""
     results = (result for task in record.tasks.values() for result in task.results)
     patch = [PATCH] if Path(record.dir, "artifacts", PATCH).is_file() else []

@@ -13,6 +13,7 @@ from runner.chat import history
 from runner.cli.words import dollars, print_table, printable, say, spending
 from runner.errors import UserError, unknown
 from runner.project import Project
+from runner.store.index import newest_first
 from runner.store.named_sessions import TASK, NamedSession, load_session
 from runner.store.records import MAIN_ROLE, Result, RunRecord, Usage
 from runner.store.sessionlog import Conversation, ModelCall
@@ -107,11 +108,12 @@ def _show(project: Project, words: list[str], options: Namespace) -> None:
     if len(words) != 1:
         raise UserError("name one session, as in: sessions show NAME.")
     name, turns = words[0], []
-    if history.PAST_TASK.fullmatch(name) and (history.FOLLOW_UP.fullmatch(name) or not load_session(project, name)):
+    session = load_session(project, name)
+    if history.PAST_TASK.fullmatch(name) and (session is None or _has_origin(project, session)):
         folder, result = history.past_task(project, name)
-        name = f"{folder.id}:{result.unit}"
-        turns.append(_turn(project, folder.read(), result))
-        session = load_session(project, name) or NamedSession(name=name, project=folder.read().project)
+        name, record = f"{folder.id}:{result.unit}", folder.read()
+        turns.append(_turn(project, record, result))
+        session = load_session(project, name) or NamedSession(name=name, project=record.project)
     else:
         session = history.find_session(project, name, options.project)
     turns += [_turn(project, each.read(), each.state.results.get(TASK)) for each in session.folders(project)]
@@ -123,6 +125,11 @@ def _show(project: Project, words: list[str], options: Namespace) -> None:
     for number, turn in enumerate(turns, 1):
         lines += _turn_lines(number, turn, full=options.full)
     print(printable("\n".join(lines)))
+
+
+def _has_origin(project: Project, session: NamedSession) -> bool:
+    """Whether it follows up a task whose run is still there."""
+    return bool(session.origin_log and next(newest_first(project, session.name.partition(":")[0], jobs=True), None))
 
 
 def _turn(project: Project, record: RunRecord, result: Result | None) -> dict[str, Any]:
