@@ -42,7 +42,7 @@ def test_each_project_has_its_own_list_and_time_zone(project):
     assert todo(project, "project=west", "add", "b", "--due", due)[0]["status"] == "open"
     assert todo(project) == [] and "Add project=评测" in cli(project, "todo", "rm", "1", "project=west", code=2).err
     project.write("conf/config.yaml", "defaults:\n  - override /project: west")
-    assert [each["text"] for each in todo(project)] == ["b"]
+    assert [each["text"] for each in todo(project)] == ["b"] and todo(project, "project=null") == []
 
 
 def test_a_todo_for_a_day_is_overdue_only_after_that_day():
