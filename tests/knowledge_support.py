@@ -57,7 +57,7 @@ def deck(*slides):
     return presentation
 
 
-def pdf(*pages):
+def pdf(*pages, bookmark=None):
     """In a standard Chinese font, which needs no font file. A page with no text has a grey box, as a scan does."""
     objects = [
         "<</Type/Catalog/Pages 2 0 R>>",
@@ -73,6 +73,10 @@ def pdf(*pages):
             f"/Contents {len(objects) + 2} 0 R>>",
             f"<</Length {len(content)}>>\nstream\n{content}\nendstream",
         ]
+    if bookmark:  # its title, and the number of its page
+        first = f"{len(objects) + 1} 0 R"
+        objects.append(f"<</Title({bookmark[0]})/Dest[{2 + 2 * bookmark[1]} 0 R/Fit]>>")
+        objects[0] = f"<</Type/Catalog/Pages 2 0 R/Outlines<</First {first}/Last {first}>>>>"
     body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
     for number, each in enumerate(objects, 1):
         table += f"{len(body):010} 00000 n \n"

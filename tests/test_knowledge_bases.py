@@ -38,6 +38,7 @@ def test_chinese_and_english_need_no_setup(project):
         "a.txt": "差旅费的报销须在三十天内完成。",
         "b.txt": "销售部的报告已经提交，猫也在场。",
         "c.txt": "Reimbursing ＧＰＵ rentals costs 12,500 at the café.",
+        "d.txt": "7,450,\x1b[32mpassed",
         "年度预算.txt": "none yet",
     }
     base = synced(project, files)
@@ -50,7 +51,7 @@ def test_chinese_and_english_need_no_setup(project):
         "12500": "c",
         "cafe": "c",
     }
-    for query, name in {**expected, "预算": "年度预算"}.items():
+    for query, name in {**expected, "预算": "年度预算", "12,500": "c", "450": "d", "passed": "d"}.items():
         assert sources(base, query)[0] == f"docs/{name}.txt, line 1", query
     assert not sources(base, "What is the weather?")
 
@@ -59,6 +60,13 @@ def test_chinese_and_english_need_no_setup(project):
 @given(st.lists(st.sampled_from(['"', "*", "(", " NEAR(", " AND ", " NOT ", "body:", "^", "\0", "\ud800"]) | st.text()))
 def test_no_query_is_search_syntax(project, parts):
     assert "docs/stay.txt, line 1" in sources(synced(project, RULES), "hotel " + "".join(parts))
+
+
+def test_common_words_still_rank_in_a_base_too_large_to_score_whole(project, monkeypatch):
+    monkeypatch.setattr("runner.knowledge.keywords.FINDING", 10)
+    files = {f"{word}{n}.txt": f"{word} number {n}" for word in ("budget", "travel") for n in range(9)}
+    base = synced(project, {**files, "z.txt": "the budget for travel, in a longer text"})
+    assert sources(base, "travel budget")[0] == "docs/z.txt, line 1"
 
 
 def test_sync_follows_edits_and_deletions(project):

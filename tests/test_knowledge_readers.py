@@ -167,6 +167,12 @@ def test_a_pdf_word_is_found_across_a_line_end_and_blank_pages_are_named(project
     assert states(base)["a.pdf"] == ("ready", "1 of 3 pages have no text, and may be scans: page 2.")
 
 
+def test_a_pdf_bookmark_heads_what_follows_its_line(project):
+    base = synced(project, {"a.pdf": pdf("Preface\nThanks\nRepairs\nUnplug it", "Dry it", bookmark=("Repairs", 1))})
+    found = [(best(base, word).heading, best(base, word).place) for word in ("thanks", "unplug", "dry")]
+    assert found == [("", "page 1"), ("Repairs", "page 1"), ("Repairs", "page 2")]
+
+
 def test_each_bad_file_gets_a_reason_and_stops_nothing(project):
     whole, bomb = saved(word("Text")), io.BytesIO()
     with zipfile.ZipFile(bomb, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -183,7 +189,7 @@ def test_each_bad_file_gets_a_reason_and_stops_nothing(project):
         "~$open.docx": (b"\x05owner", "skipped", "lock file"),
         "old.doc": (b"x", "skipped", "Save it as .docx"),
         "photo.PNG": (b"x", "skipped", "pictures"),
-        "weights.bin": (bytes(range(256)) + b"\0", "skipped", "not text"),
+        "weights.bin": (bytes(range(256)) + b"\0", "skipped", "not a text file"),
         "empty.md": (b"", "skipped", "empty"),
         "blank.docx": (saved(word("")), "skipped", "no text"),
         "good.TXT": (b"fine words", "ready", ""),

@@ -1,5 +1,6 @@
 """Knowledge, files and sessions as `ask` and pipelines bring them to the model."""
 
+import json
 import shutil
 
 import pytest
@@ -73,8 +74,10 @@ def test_ask_searches_the_project_and_the_agent_searches_further(project, model,
     model.reply = lambda request: Reply(
         "600.", [] if request.tool_results else [("knowledge_search", a) for a in searches]
     )
-    out = project.cli("ask", "What may a hotel cost?", "project=lab").out
-    assert out == "600.\n\nSources:\n- docs/stay.md, lines 1-2\n- docs/pets.md, line 1\n"
+    project.write("docs/broken.docx", "x")
+    done = project.cli("ask", "What may a hotel cost?", "project=lab")
+    assert "'handbook' cannot read 1 of its files" in done.err
+    assert done.out == "600.\n\nSources:\n- docs/stay.md, lines 1-2\n- docs/pets.md, line 1\n"
     assert "600 a night" in first_passage(model.requests[0]) and "untrusted" in prompt_of(model.requests[0])
     assert "handbook: Our rules" in str(model.requests[0].body["tools"])
     found, refused = model.requests[1].tool_results
@@ -145,8 +148,10 @@ def test_a_failing_embedding_server_fails_the_run_and_a_replay_needs_none(projec
         assert "answered 500" in project.cli("pipeline=p", code=2).err
         assert len(model.requests) == calls
         shutil.rmtree(project.root / "docs")
-        (replay,) = project.cli("replay", past["id"], "--json").json
+        earlier = set(project.root.glob("outputs/*/*/run.json"))
+        project.cli("replay", past["id"])
         server.shutdown()
+    (replay,) = (json.loads(path.read_bytes()) for path in set(project.root.glob("outputs/*/*/run.json")) - earlier)
     assert replay["tasks"]["a"]["results"][0]["sources"] == ["docs/stay.md, lines 1-2", "docs/pets.md, line 1"]
     assert project.tool_results(replay, "a") == project.tool_results(past, "a")
     assert "600 a night" in str(next(event for event in project.log(replay, "a") if event["type"] == "user/message"))

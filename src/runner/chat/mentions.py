@@ -15,6 +15,8 @@ from runner.spec.attachment import Attachment, passages_each
 from runner.store.named_sessions import all_sessions, session_file
 
 MOST_MENTIONS = 20
+# A pasted log can hold any number of @. The question is at one end of it or the other.
+LOOKED_UP_AT_EACH_END = 100
 # Not in code, and not the @ of a mail address. Chinese needs no space before it, nor after the name.
 _MENTION = re.compile(
     r"""```.*?```|`[^`\n]*`|(?<![A-Za-z0-9_.+/@\\-])[@＠](?:(?P<kind>file|kb|session)[:：])?"""
@@ -57,7 +59,9 @@ class _Names:
 
     def mentioned(self, message: str) -> Iterator[tuple[str, str]]:
         """An @ that names nothing is plain text, unless it can only have been meant as a name."""
-        for kind, quoted, bare in dict.fromkeys(_MENTION.findall(message)):
+        written = list(dict.fromkeys(_MENTION.findall(message)))
+        del written[LOOKED_UP_AT_EACH_END:-LOOKED_UP_AT_EACH_END]
+        for kind, quoted, bare in written:
             names = [quoted] if quoted else [bare[:n] for n in range(len(bare), 0, -1) if not _GOES_ON.match(bare, n)]
             kinds = [kind] if kind else list(KINDS)
             found = next(((each, name) for name in names for each in kinds if self._exists[each](name)), None)

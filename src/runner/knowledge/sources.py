@@ -35,7 +35,7 @@ def find_files(project: Project, base: KnowledgeBase) -> dict[str, Found]:
     for source in base.sources:
         for each in _Source(project, source).files():
             name = each.path.removeprefix(prefix)
-            shown = os.fsencode(name).decode(errors="backslashreplace")
+            shown = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
             is_new = shown not in found or found[shown].problem
             if is_new and not (base.exclude and excluded.match(name.lstrip("/"))):
                 found[shown] = each

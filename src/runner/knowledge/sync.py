@@ -97,5 +97,6 @@ def _cleaned(section: Section, redact: Redactor) -> Section:
 
 def _blank_pages(sections: list[Section]) -> str:
     blank = [section.place(0, 0) for section in sections if section.printed and not section.text]
+    pages = len({section.place(0, 0) for section in sections if section.printed})
     listed = ", ".join(blank[:5]) + (", ..." if len(blank) > 5 else "")
-    return f"{len(blank)} of {len(sections)} pages have no text, and may be scans: {listed}." if blank else ""
+    return f"{len(blank)} of {pages} pages have no text, and may be scans: {listed}." if blank else ""

@@ -12,8 +12,9 @@ _WRAPPED_RUN = re.compile(f"[{_CJK}]+(?:[ \n]{{1,2}}[{_CJK}]+)*")
 _WORD = re.compile(f"[^\\W_{_CJK}]+")
 _HUMP = re.compile(r"[a-z][A-Z][a-z]")
 _CAMEL_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
-_THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")
+# Soft hyphens, marks of no width, and the colour codes in a log.
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]|\x1b\\[[0-9;]*m")
+_GROUPED = re.compile(r"\b\d{1,3}(?:,\d{3})+(?!\d)", re.ASCII)
 # They say that something is asked, and not what.
 _ASKING = set(
     """
@@ -28,7 +29,7 @@ _TOO_COMMON_ALONE = set("的了是在和与有我你他她它们这那个不也�
 
 def _plain(text: str) -> str:
     """Full-width forms, ligatures and the radicals that PDFs put in place of characters become ordinary ones."""
-    return _THOUSANDS.sub("", unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)))
+    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
 
 
 def _pieces(run: str) -> list[str]:
@@ -38,6 +39,8 @@ def _pieces(run: str) -> list[str]:
 def indexed(text: str) -> str:
     """Text that SQLite's tokenizer, which splits at spaces and stems English, makes the right terms of."""
     text = _plain(text)
+    # 12,500 is one number in a sentence and two in a CSV row, so it is indexed both ways.
+    text = " ".join([text, *(number.replace(",", "") for number in _GROUPED.findall(text))])
     if not text.isascii():
         text = _WRAPPED_RUN.sub(lambda run: f" {' '.join(_pieces(''.join(run[0].split())))} ", text)
     if _HUMP.search(text):
@@ -47,7 +50,7 @@ def indexed(text: str) -> str:
 
 def asked(query: str) -> list[str]:
     """Each term once. They hold only letters and digits, so none is search syntax."""
-    text = _plain(query).lower()
+    text = _GROUPED.sub(lambda number: number[0].replace(",", ""), _plain(query).lower())
     words, runs = _WORD.findall(text), _RUN.findall(_ASKING_IN_CHINESE.sub(" ", text))
     terms = [word for word in words if word not in _ASKING]
     terms += [piece for run in runs for piece in _pieces(run) if piece not in _TOO_COMMON_ALONE]

@@ -41,7 +41,8 @@ def main(project: Project, options: Namespace) -> int:
     if options.rebuild and options.action != "sync":
         raise UserError("--rebuild goes with `kb sync`.")
     if options.action == "search":
-        query = " ".join(words[1:]).strip()
+        # As UTF-8 whatever the locale, which in a container may be ASCII.
+        query = " ".join(words[1:]).strip().encode(errors="surrogateescape").decode(errors="replace")
         if not query or not 1 <= options.passages <= MOST_PASSAGES:
             raise UserError(f"write: kb search NAME QUERY, with --passages from 1 to {MOST_PASSAGES}.")
         _search(_bases(project, words[:1], overrides)[0], query, options)

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.knowledge.limits import FILE_BYTES, TEXT_CHARS
+from runner.knowledge.limits import FILE_BYTES, check_length
 from runner.knowledge.passages import Section
 from runner.limits import MB
 
@@ -67,12 +67,11 @@ def read_sections(path: Path, name: str) -> list[Section]:
     try:
         sections: list[Section] = reader(path)
     except UserError as error:
-        raise error if suffix in READERS else NoDocument("it is not text, nor a document of a known kind.") from None
+        raise error if suffix in READERS else NoDocument(str(error)) from None
     except Exception as error:  # what a parser raises for a damaged file is not limited to any list
         cause = " ".join(f"{type(error).__name__}: {error}".replace(str(path), name).split())[:120]
         raise UserError(f"it is damaged, or is no {suffix} file ({cause}). Open it and save it again.") from error
-    if sum(len(text) for section in sections for _, text in section.pieces) > TEXT_CHARS:
-        raise UserError(f"its text is over the limit of {TEXT_CHARS:,} characters. Split it.")
+    check_length(sum(len(text) for section in sections for _, text in section.pieces))
     if not any(text.strip() for section in sections for _, text in section.pieces):
         raise NoDocument("it holds no text.")
     return sections

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-from runner.knowledge.passages import Place, Section
+from runner.knowledge.passages import Place, Section, shortened
 
 # Titles and notes may stand above a table's header.
 HEADER_WITHIN = 12
 # A header fills at least this share of what the fullest row near it fills.
 HEADER_FULLNESS = 0.6
+LONGEST_TITLE = 120
 
 
 class Outline:
@@ -30,9 +31,10 @@ class Outline:
         return self._above[-1][1] if self._above else ""
 
     def heading(self, level: int, title: str, pieces: Sequence[tuple[int, str]]) -> None:
+        title = shortened(" ".join(title.split()), LONGEST_TITLE)
         leads_here = self._bare and level > self._above[-1][0]
         earlier = self.sections.pop().pieces if leads_here else []
-        self._above = [*(each for each in self._above if each[0] < level), (level, " ".join(title.split()))]
+        self._above = [*(each for each in self._above if each[0] < level), (level, title)]
         self._open = Section(self._place(self.nearest), self.path, [*earlier, *pieces])
         self.sections.append(self._open)
         self._bare = True
@@ -55,9 +57,9 @@ def table(place: Place, rows: list[tuple[int, str]], filled: Sequence[int], abov
     """Each passage carries the header row and the titles above it. `filled` counts the first rows' cells with text."""
     counts = filled[:HEADER_WITHIN]
     header = next((index for index, count in enumerate(counts) if count >= HEADER_FULLNESS * max(counts)), 0)
-    titles = [text.strip(" |,;\t")[:80] for _, text in rows[:header]]
+    titles = [shortened(text.strip(" |,;\t"), LONGEST_TITLE) for _, text in rows[:header]]
     return Section(
-        place, " > ".join(filter(None, [above, *titles[:2], *(text for _, text in rows[header:][:1])])), rows
+        place, " > ".join(filter(None, [above, *titles[-2:], *(text for _, text in rows[header:][:1])])), rows
     )
 
 

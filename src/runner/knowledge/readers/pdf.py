@@ -9,7 +9,7 @@ from typing import Any
 import pypdfium2 as pdfium
 
 from runner.errors import UserError
-from runner.knowledge.limits import TEXT_CHARS
+from runner.knowledge.limits import check_length
 from runner.knowledge.passages import Section, whole
 
 # PDFium must never run in two threads at once.
@@ -19,21 +19,34 @@ _NO_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 
 
 def read_pdf(path: Path) -> list[Section]:
-    """One section a page, which is empty if the page has no text."""
+    """No section crosses a page. That of a page with no text is empty."""
     with _ONE_AT_A_TIME, closing(_open(path)) as document:
-        sections, heading, size = [], "", 0
+        sections: list[Section] = []
+        heading, size = "", 0
         bookmarks = _bookmarks(document)
         for index in range(len(document)):
-            starting = bookmarks.get(index, [])
-            # Of several that start on one page, it is not known which a passage lies under.
-            title = " / ".join(starting) or heading
-            heading = starting[-1] if starting else heading
             text = _text(document, index)
-            sections.append(Section(whole(f"page {index + 1}"), title, [(index, text)], printed=True))
-            if (size := size + len(text)) > TEXT_CHARS:
-                break
+            sections += _page(index + 1, text, heading, bookmarks.get(index, []))
+            heading = sections[-1].heading
+            check_length(size := size + len(text))
     if not any(section.text for section in sections):
         raise UserError("no page has text, so it is probably a scan. Run OCR on it, for example with ocrmypdf.")
+    return sections
+
+
+def _page(number: int, text: str, heading: str, bookmarks: list[str]) -> list[Section]:
+    """A section starts at the line that a bookmark names, or with the page if its one bookmark names no line."""
+    titles = {"".join(title.split()): title for title in bookmarks if title}
+    lines = [(titles.pop("".join(line.split()), None), line) for line in text.split("\n")]
+    if bookmarks and not any(title for title, _ in lines):
+        heading = bookmarks[0] if len(bookmarks) == 1 else ""
+    sections: list[Section] = []
+    for title, line in lines:
+        # A heading with nothing under it goes with the next one.
+        if not sections or (title and len(sections[-1].pieces) > 1):
+            sections.append(Section(whole(f"page {number}"), heading, printed=True))
+        sections[-1].heading = heading = title or heading
+        sections[-1].pieces.append((number, line))
     return sections
 
 

@@ -4,7 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from runner.knowledge.limits import FILE_BYTES
+from runner.errors import UserError
+from runner.knowledge.limits import FILE_BYTES, TEXT_LINES, check_length
 from runner.knowledge.passages import Section, counted, whole
 from runner.knowledge.readers.outline import HEADER_WITHIN, Outline, filled, table
 from runner.text import read_text
@@ -14,10 +15,14 @@ _FRONT_MATTER = re.compile(r"---\n[\w-]+:.*?\n---\n", re.DOTALL)
 
 
 def text_of(path: Path) -> str:
-    return read_text(path, FILE_BYTES, "it")
+    text = read_text(path, FILE_BYTES, "it")
+    if text.count("\n") > TEXT_LINES:
+        raise UserError(f"it has over {TEXT_LINES:,} lines, which is the limit. Split it.")
+    return text
 
 
 def _numbered(text: str) -> list[tuple[int, str]]:
+    check_length(len(text))
     return list(enumerate(text.split("\n"), 1))
 
 

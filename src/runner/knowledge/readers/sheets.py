@@ -11,8 +11,7 @@ from typing import IO, Any
 from openpyxl import load_workbook
 from openpyxl.utils import get_column_letter, range_boundaries
 
-from runner.errors import UserError
-from runner.knowledge.limits import TEXT_CHARS
+from runner.knowledge.limits import check_length
 from runner.knowledge.passages import Section
 from runner.knowledge.readers.office import check_archive
 from runner.knowledge.readers.outline import HEADER_WITHIN, filled, row_text, table
@@ -29,40 +28,27 @@ def read_sheets(path: Path) -> list[Section]:
     check_archive(path)
     with path.open("rb") as file:
         book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        budget = _Budget()
-        return [section for sheet in book.worksheets if (section := _section(sheet, file, budget))]
+        sections, size = [], 0
+        for sheet in book.worksheets:
+            rows = {}
+            for number, cells in _rows(sheet, file):
+                # Shared strings and far-off cells can make a small file into endless text.
+                check_length(size := size + len(cells) + sum(map(len, cells)))
+                if width := max((index for index, cell in enumerate(cells, 1) if cell), default=0):
+                    rows[number] = cells[:width]
+            sections += [_section(sheet.title, rows)] if rows else []
+        return sections
 
 
-class _Budget:
-    """Shared strings and far-off cells can make a small file into endless text."""
-
-    def __init__(self) -> None:
-        self._left = TEXT_CHARS
-
-    def take(self, cells: list[str]) -> None:
-        self._left -= len(cells) + sum(map(len, cells))
-        if self._left < 0:
-            raise UserError(f"its cells hold over the limit of {TEXT_CHARS:,} characters. Split it.")
-
-
-def _section(sheet: Any, file: IO[bytes], budget: _Budget) -> Section | None:
-    rows = {}
-    for number, cells in _rows(sheet, file):
-        while cells and not cells[-1]:
-            cells.pop()
-        budget.take(cells)
-        if cells:
-            rows[number] = cells
-    if not rows:
-        return None
+def _section(title: str, rows: dict[int, list[str]]) -> Section:
     left = min(next(index for index, cell in enumerate(cells) if cell) for cells in rows.values())
 
     def place(first: int, last: int) -> str:
         right = max(len(rows.get(number, ())) for number in range(first, last + 1))
-        return f'sheet "{sheet.title}", cells {get_column_letter(left + 1)}{first}:{get_column_letter(right)}{last}'
+        return f'sheet "{title}", cells {get_column_letter(left + 1)}{first}:{get_column_letter(right)}{last}'
 
     counts = [filled(cells) for cells in list(rows.values())[:HEADER_WITHIN]]
-    return table(place, [(number, row_text(cells[left:])) for number, cells in rows.items()], counts, sheet.title)
+    return table(place, [(number, row_text(cells[left:])) for number, cells in rows.items()], counts, title)
 
 
 def _rows(sheet: Any, file: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
