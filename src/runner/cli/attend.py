@@ -2,12 +2,11 @@
 
 import asyncio
 import re
-import signal
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from runner.cli.progress import Lines
+from runner.cli.signals import until_signalled
 from runner.cli.words import say
 from runner.project import Project
 from runner.sweep.sitting import Sitting
@@ -21,18 +20,13 @@ def attend(project: Project, work: Callable[[Sitting], Awaitable[object]]) -> Si
     approver = _Questions(progress).ask if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
     sitting = Sitting(project, [progress], approver)
 
-    async def guarded() -> None:
-        task = asyncio.ensure_future(work(sitting))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    async def shown() -> None:
         try:
-            with suppress(asyncio.CancelledError):
-                await task
+            await work(sitting)
         finally:
             progress.close()
 
-    asyncio.run(guarded())
+    until_signalled(shown())
     if sitting.top is None:
         raise KeyboardInterrupt
     return sitting

@@ -1,6 +1,7 @@
 """The command line: finds the verb, and turns errors into messages and exit codes."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -31,10 +32,13 @@ VERBS = {
     "todo": "keep a project's todos",
     "schedule": "list and run scheduled work",
 }
+CALLING_MODELS = ("ask", "resume", "rerun", "approve")
+RUN_FLAGS = ("-m", "--multirun", "--json")
 FAILED, BAD_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # collecting during imports finds nothing, and takes a tenth of their time
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a container's locale may be ASCII
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -50,6 +54,7 @@ def main() -> None:
         code = FAILED
     except OSError as error:
         code = _complain(_disk_problem(error), FAILED)
+    gc.freeze()  # spares the interpreter a last collection
     sys.exit(code)
 
 
@@ -70,7 +75,13 @@ def _dispatch(argv: list[str]) -> int:
     module.arguments(parser)
     parser.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="config overrides")
     options = parser.parse_intermixed_args(argv[1:] if verb else argv)
-    return int(module.main(Project.open(), options))
+    project = Project.open()
+    # Hydra's own flags start no run.
+    if verb in CALLING_MODELS or (not verb and all(word in RUN_FLAGS or "=" in word for word in argv)):
+        from runner.harness import headstart
+
+        headstart.begin(project)
+    return int(module.main(project, options))
 
 
 def _disk_problem(error: OSError) -> str:

@@ -170,6 +170,8 @@ class Composer:
         group, name = override.key.partition("@")[0], override.as_text
         if group in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
             raise UserError(f"{override}: runs are always kept in the project's outputs/, which may be a link.")
+        if group in ("project", "agent") and override.prefix != "~" and override.value is None:
+            return Override(override.prefix, override.key, "[]")  # Hydra's way to choose none
         if group.startswith("hydra") or override.prefix == "~" or isinstance(override.value, list | None):
             return override
         if not self.file(group, name):

@@ -1,8 +1,6 @@
 """The hash of everything that decides a unit's result. Resume and the cache both go by it."""
 
 from collections.abc import Mapping
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 from runner.engine.knowledge import outside_state
@@ -10,16 +8,12 @@ from runner.engine.unit import Unit
 from runner.graph.references import task_references, templates_in
 from runner.graph.templates import Reference, Variables, references
 from runner.harness.providers import endpoint
+from runner.harness.runtime import runtime_version
 from runner.spec.agent import Agent
 from runner.spec.base import digest
 from runner.spec.pipeline import Task
 from runner.spec.run import RunSpec, judge_seat
 from runner.spec.script import Script
-
-
-@cache
-def runtime_version() -> str:
-    return version("deepseek-harness-runtime-bin")
 
 
 def fingerprint(unit: Unit) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from runner.engine.knowledge import sync_bases
 from runner.engine.services import Services
 from runner.errors import UserError, located
+from runner.harness import headstart
 from runner.harness.access import refuse_project
 from runner.harness.providers import api_key
 from runner.harness.sandbox import backend
@@ -36,6 +37,9 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
         if isinstance(outcome, BaseException):
             raise outcome
     services.tried.update(trials)
+    services.pool.end_unused()
+    if trials:
+        headstart.remember(services.project, list(trials.values()))
 
 
 def _place(seat: str) -> str:

@@ -7,13 +7,11 @@ from functools import cached_property
 from runner.engine.manifest import git_commit
 from runner.engine.warm import WarmSessions
 from runner.errors import TaskError
-from runner.harness.pool import Pool
-from runner.harness.scratch import Scratch
+from runner.harness.headstart import pool_for
 from runner.project import Project
 from runner.spec.agent import Agent
 from runner.standin.server import Responder, StandIn
 from runner.standin.wire import Reply, Request
-from runner.store.blobs import Blobs
 from runner.store.cache import Cache
 
 # Asks a person: (run id, task, question) -> (approved, comment), or None for no answer yet.
@@ -24,10 +22,9 @@ class Services:
     def __init__(self, project: Project, approver: Approver | None = None) -> None:
         self.project = project
         self.approver = approver
-        self.blobs = Blobs(project.state)
+        self.pool = pool_for(project)
+        self.blobs, self.scratch = self.pool.blobs, self.pool.scratch
         self.cache = Cache(project, self.blobs)
-        self.scratch = Scratch()
-        self.pool = Pool(project, self.blobs, self.scratch)
         self.warm = WarmSessions()
         # The agents that have passed the preflight.
         self.tried: set[str] = set()

@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.errors import UserError
 from runner.harness.access import PROXY_VARIABLES, Access, command_variables, host_variables
 from runner.harness.providers import KEY_VARIABLE, api_key, endpoint, provider_rows
-from runner.harness.runtime import Runtime
+from runner.harness.runtime import Runtime, runtime_version
 from runner.harness.sandbox import Confinement
 from runner.harness.scratch import Scratch
 from runner.harness.throttle import Throttle
@@ -20,34 +20,56 @@ from runner.spec.base import digest
 from runner.store.blobs import Blobs
 
 LOOK_AGAIN_SECONDS = 10
-_NO_AGENT = Agent(
-    names={"model": "none"},
-    model=Model(provider="demo", id="none", base_url="http://127.0.0.1"),
-    persona=Persona(prompt="none"),
-    plugins=Plugins(),
-    sandbox=Sandbox(mode="read-only"),
-)
+
+
+def bare_agent(model: Model) -> Agent:
+    """Enough of an agent to start a runtime for."""
+    rest = {"persona": Persona(prompt="none"), "plugins": Plugins(), "sandbox": Sandbox(mode="read-only")}
+    return Agent.model_validate({"names": {"model": model.id}, "model": model, **rest})
+
+
+def _rows(agent: Agent) -> list[object]:
+    return [agent.plugins.plain().get("rows"), agent.plugin_files, provider_rows(agent.model)]
 
 
 class Pool:
     def __init__(self, project: Project, blobs: Blobs, scratch: Scratch) -> None:
         self.project = project
         self.scratch = scratch
-        self._blobs = blobs
+        self.blobs = blobs
         self._runtimes: dict[str, tuple[Runtime, asyncio.Task[None]]] = {}
+        self._early: dict[str, Runtime] = {}
         self._throttles: dict[str, Throttle] = defaultdict(Throttle)
         self._access: dict[Sandbox, tuple[object, Access]] = {}
 
     async def runtime(self, agent: Agent) -> Runtime:
         """A running process for this agent. One that has died is replaced."""
-        variables = self._variables(agent)
-        key = digest([agent.plugins.plain().get("rows"), agent.plugin_files, provider_rows(agent.model), variables])
+        key = self._key(agent)
         if key not in self._runtimes or not self._runtimes[key][0].alive:
-            runtime = Runtime(self.scratch.folder("runtime"), variables, self._throttles[endpoint(agent.model)])
-            self._blobs.lay_down(agent.plugin_files, runtime.profile)
-            self._runtimes[key] = runtime, asyncio.create_task(runtime.start(agent))
+            runtime = self._early.pop(key, None) or self._new(agent)
+            checked = self.project.state / "checked-rows" / digest([_rows(agent), runtime_version()])
+            self._runtimes[key] = runtime, asyncio.create_task(runtime.start(checked))
         runtime, starting = self._runtimes[key]
         await asyncio.shield(starting)
+        return runtime
+
+    def start_early(self, agent: Agent) -> None:
+        """Before there is an event loop."""
+        runtime = self._early[self._key(agent)] = self._new(agent)
+        runtime.spawn()
+
+    def end_unused(self) -> None:
+        while self._early:
+            self._early.popitem()[1].kill()
+
+    def _key(self, agent: Agent) -> str:
+        return digest([_rows(agent), self._variables(agent)])
+
+    def _new(self, agent: Agent) -> Runtime:
+        runtime = Runtime(
+            self.scratch.folder("runtime"), agent, self._variables(agent), self._throttles[endpoint(agent.model)]
+        )
+        self.blobs.lay_down(agent.plugin_files, runtime.profile)
         return runtime
 
     def _variables(self, agent: Agent) -> dict[str, str]:
@@ -85,13 +107,14 @@ class Pool:
         """The command that runs `argv` inside the confinement."""
         if confinement.backend == "harness":  # only the runtime knows how its own sandbox is started
             policy = {"mode": confinement.sandbox.mode, "workspaceRoot": str(confinement.workspace)}
-            argv = await (await self.runtime(_NO_AGENT)).command("confine", argv=list(argv), policy=policy)
+            agent = bare_agent(Model(provider="demo", id="none", base_url="http://127.0.0.1"))
+            argv = await (await self.runtime(agent)).command("confine", argv=list(argv), policy=policy)
         return [*confinement.launcher, *argv]
 
     def skill_folder(self, skill: Skill) -> Path:
         folder = self.scratch.root / f"skill-{digest(skill.files)[:16]}"
         if not folder.exists():
-            self._blobs.lay_down(skill.files, folder)
+            self.blobs.lay_down(skill.files, folder)
         return folder
 
     async def close(self) -> None:

@@ -9,6 +9,8 @@ import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -20,16 +22,22 @@ from pydantic import BaseModel
 
 from runner.errors import TaskError, UserError
 from runner.harness import reaper
-from runner.harness.patch import Rows, base_rows, plugin_rows
+from runner.harness.patch import base_rows, plugin_rows
 from runner.harness.providers import endpoint, provider_rows
 from runner.harness.rowcheck import check_rows
 from runner.harness.throttle import Throttle
 from runner.spec.agent import Agent
+from runner.store.files import write_atomically
 
 Message = dict[str, Any]
 ADAPTER = Path(__file__).with_name("adapter.mjs")
 START_SECONDS = 120
 STOP_SECONDS = 1.5
+
+
+@cache
+def runtime_version() -> str:
+    return version("deepseek-harness-runtime-bin")
 
 
 class RuntimeDied(TaskError):
@@ -42,7 +50,7 @@ class _Started(BaseModel):
 
 
 class Runtime:
-    def __init__(self, home: Path, variables: dict[str, str], throttle: Throttle) -> None:
+    def __init__(self, home: Path, agent: Agent, variables: dict[str, str], throttle: Throttle) -> None:
         self.home = home
         self.profile = home / "profiles/sdk"
         self.spill = home / "spill"
@@ -53,13 +61,18 @@ class Runtime:
         self.receivers: dict[str, Callable[[list[Message]], None]] = {}
         self._mark = uuid.uuid4().hex
         self._variables = {**variables, reaper.RUNTIME: self._mark, "DSH_HOME": str(home)}
-        self._loop = asyncio.get_running_loop()
+        self._patch = home / "patch.json"
         self._tickets = itertools.count()
         self._pending: dict[int, asyncio.Future[Any]] = {}
-        self._host = ""
+        self._host = urlsplit(endpoint(agent.model)).netloc
+        self.profile.mkdir(parents=True)
+        adapter = Path(shutil.copy(ADAPTER, self.profile))  # only from here can it import the bundled packages
+        own, provider = plugin_rows(agent.plugins, self.profile), provider_rows(agent.model)
+        self._patch.write_text(json.dumps([*base_rows(adapter, self.spill), *provider, *own]), encoding="utf-8")
+        self._to_check = own + (provider if agent.model.compat else [])
         self._client = HarnessClient(
             HarnessConfig(
-                patches=(str(home / "patch.json"),),
+                patches=(str(self._patch),),
                 dsh_home=str(home),
                 cwd=str(home),  # the runtime loads a .env from here
                 env={**dict.fromkeys(os.environ, ""), **self._variables},
@@ -67,25 +80,25 @@ class Runtime:
             )
         )
 
-    async def start(self, agent: Agent) -> None:
-        self._host = urlsplit(endpoint(agent.model)).netloc
-        self.profile.mkdir(parents=True, exist_ok=True)
-        adapter = Path(shutil.copy(ADAPTER, self.profile))  # only from here can it import the bundled packages
-        own, provider = plugin_rows(agent.plugins, self.profile), provider_rows(agent.model)
-        patch = self.home / "patch.json"
-        patch.write_text(json.dumps([*base_rows(adapter, self.spill), *provider, *own]), encoding="utf-8")
+    def spawn(self) -> None:
+        """Begin the process, if it has not begun. `start` waits for it."""
+        self._client.start()
+
+    async def start(self, checked: Path) -> None:
+        """The file `checked` says that these rows have passed the check, which takes longer than the start."""
         try:
-            await asyncio.to_thread(self._boot, patch, own + (provider if agent.model.compat else []))
+            await asyncio.to_thread(self._boot, checked)
         except BaseException:
             self.kill()
             raise
-        threading.Thread(target=self._pump, daemon=True).start()
+        threading.Thread(target=self._pump, args=[asyncio.get_running_loop()], daemon=True).start()
 
-    def _boot(self, patch: Path, to_check: Rows) -> None:
-        if to_check:
-            check_rows(to_check, patch, self._variables)
+    def _boot(self, checked: Path) -> None:
+        if self._to_check and not checked.exists():
+            check_rows(self._to_check, self._patch, self._variables)
+            write_atomically(checked, "")
         try:
-            self._client.start()
+            self.spawn()
             started = self._client.request("initialize", {}, response_model=_Started, timeout_seconds=START_SECONDS)
         except (HarnessError, OSError) as error:
             raise UserError(f"the harness runtime did not start: {str(error)[-1500:]}") from error
@@ -93,14 +106,14 @@ class Runtime:
         if started.inactive:
             raise UserError("; ".join(f"rows.{row} did not activate: {why}" for row, why in started.inactive.items()))
 
-    def _pump(self) -> None:
+    def _pump(self, loop: asyncio.AbstractEventLoop) -> None:
         with suppress(RuntimeError):  # the loop has closed
             try:
                 while True:
                     batch: Any = self._client.next_notification().payload
-                    self._loop.call_soon_threadsafe(self._receive, batch["messages"])
+                    loop.call_soon_threadsafe(self._receive, batch["messages"])
             except HarnessError as error:
-                self._loop.call_soon_threadsafe(self._died, str(error))
+                loop.call_soon_threadsafe(self._died, str(error))
 
     def _receive(self, messages: list[Message]) -> None:
         for (kind, root, _), group in groupby(messages, lambda m: (m["kind"], m.get("root"), m.get("session"))):
@@ -139,7 +152,7 @@ class Runtime:
         if not self.alive:
             raise RuntimeDied("the harness runtime died")
         ticket = next(self._tickets)
-        future = self._pending[ticket] = self._loop.create_future()
+        future = self._pending[ticket] = asyncio.get_running_loop().create_future()
         self.tell(method, ticket=ticket, **params)
         return await future
 

@@ -10,11 +10,11 @@ from runner.cli.words import printable
 from runner.config.agents import Agents
 from runner.config.build import Builder
 from runner.config.skills import find_skills
-from runner.engine.fingerprint import runtime_version
 from runner.engine.preflight import try_agent
 from runner.engine.services import Services
 from runner.errors import UserError
 from runner.harness.providers import api_key
+from runner.harness.runtime import runtime_version
 from runner.harness.sandbox import backend
 from runner.project import Project
 from runner.spec.agent import Agent, Model, Seat

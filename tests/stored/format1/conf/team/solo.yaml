@@ -1,0 +1,3 @@
+leader: boss
+members:
+  boss: {plugins: none}
