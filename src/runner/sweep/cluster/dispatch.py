@@ -52,11 +52,12 @@ class Cluster:
             why = " ".join(nodes.news) or "None has a CPU: start one without --num-cpus=0."
             raise UserError(f"the Ray cluster has no node to work on. {why}")
         problems = await asyncio.gather(*(_problem(link, briefs) for link in links))
+        for link, problem in zip(links, problems, strict=True):
+            # What no node can do is the run's fault, and they stay fit for other runs.
+            if isinstance(problem, RayError) or (problem and not all(problems)):
+                nodes.drop(link, problem)
         if all(problems):
             raise UserError(f"on node {links[0].name}: {problems[0]}")
-        for link, problem in zip(links, problems, strict=True):
-            if problem:
-                nodes.drop(link, problem)
 
     async def attempt(self, unit: Unit, fingerprint: str, is_retry: bool) -> tuple[Result, bool]:
         """As `attempt_unit`. A lost node counts as a runtime that died, so it uses up no retry."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import ray
+from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from runner.engine.manifest import versions
@@ -47,7 +48,14 @@ class Link:
         ).remote()
 
     async def start(self) -> None:
-        theirs = await self.actor.start.remote()
+        try:
+            theirs = await self.actor.start.remote()
+        except RayActorError as error:
+            if error.actor_init_failed:
+                raise UserError(
+                    "its Python cannot load dsh-runner. Install 'dsh-runner[ray]' beside its Ray."
+                ) from error
+            raise
         for name in SAME_EVERYWHERE:
             if theirs[name] != versions()[name]:
                 raise UserError(f"it has {name} {theirs[name]}. Install {versions()[name]}, which this machine has.")

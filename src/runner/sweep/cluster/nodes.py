@@ -32,6 +32,7 @@ class Nodes:
         self._starts: Counter[str] = Counter()
         # The nodes that have an actor, be it only starting.
         self._taken: dict[str, Link] = {}
+        self._connecting = asyncio.Lock()
         self._joined = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._watcher: asyncio.Task[None] | None = None
@@ -39,12 +40,12 @@ class Nodes:
 
     async def connect(self, address: str | None) -> None:
         """Returns once every node that is there now has an actor, or has failed to start one."""
-        if self._watcher is None:
+        async with self._connecting:
             if not ray.is_initialized():
                 # In a thread also because Ray, in the main one, would take SIGTERM for itself.
                 await asyncio.to_thread(_connect, address or os.environ.get("RAY_ADDRESS"))
             await self._look()
-            self._watcher = asyncio.create_task(self._watch())
+            self._watcher = self._watcher or asyncio.create_task(self._watch())
             await asyncio.gather(*self._tasks)
 
     async def least_busy(self) -> Link:
@@ -113,6 +114,8 @@ def _connect(address: str | None) -> None:
                 raise ValueError("write it as HOST:PORT, as `ray start` prints it")
             socket.create_connection((head.hostname, head.port), CONNECT_SECONDS).close()
         ray.init(address or "auto", logging_level=logging.ERROR, log_to_driver=False)
+        # Ray prints the loss of a node on stdout, where our result goes, and has no public switch for that.
+        ray._private.worker._worker_logs_enabled = False
     except AuthenticationError as error:
         raise UserError(f"the Ray cluster wants its token, in RAY_AUTH_TOKEN or ~/.ray/auth_token. {error}") from error
     except (OSError, ValueError, RayError) as error:
