@@ -149,7 +149,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _JSON = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=lambda _: None)
 
 
-def _loads(text: str) -> Any:
+def _loads(text: Any) -> Any:
     try:
         return _JSON.decode(text)
     except RecursionError:
