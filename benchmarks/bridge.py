@@ -24,6 +24,7 @@ from runner.standin.wire import Reply, Request
 TARGET_MS = 100
 TARGET_KB_A_SESSION = 20
 DELAY = 0.5
+PAUSE = 11
 LOOKS = 12
 
 
@@ -38,11 +39,12 @@ class Bridge:
     def __init__(self, folder: Path, process: psutil.Process, port: int) -> None:
         self._folder, self._process, self._port = folder, process, port
 
-    def talk(self, session: str, turns: int) -> list[float]:
+    def talk(self, session: str, turns: int, pause: float = 0) -> list[float]:
         """The seconds that each turn of a new session takes."""
         times = []
-        with closing(HTTPConnection("127.0.0.1", self._port)) as connection:
-            for turn in range(turns):
+        for turn in range(turns):
+            time.sleep(pause)
+            with closing(HTTPConnection("127.0.0.1", self._port)) as connection:
                 body, began = json.dumps({"message": f"Question {turn}", "sessionId": session}), time.perf_counter()
                 connection.request("POST", "/agent/run", body.encode())
                 answer = json.load(connection.getresponse())
@@ -103,7 +105,7 @@ def added(label: str, times: list[float]) -> float:
     return median(extra)
 
 
-def latency(bridge: Bridge, turns: int, clients: int) -> str:
+def latency(bridge: Bridge, turns: int, clients: int, pause: float) -> str:
     print(f"Time over the model's {DELAY} s")
     before, times = bridge.cpu(), bridge.talk("long", turns + 1)[1:]
     bridge.uploaded()
@@ -111,6 +113,8 @@ def latency(bridge: Bridge, turns: int, clients: int) -> str:
     warm = added("a warm turn", times)
     added("  the last quarter of them", times[-max(2, turns // 4) :])
     print(f"  {'  CPU for each':<34}{cpu}")
+    # A person reads and types between turns, by when what the bridge knows of the project's files is out of date.
+    warm = max(warm, added(f"a warm turn after {pause:g} s of quiet", bridge.talk("slow", 6, pause)[1:]))
     added("a new session's first turn", bridge.talk_at_once([f"new-{n}" for n in range(max(2, turns // 4))], 1, 1))
     began, times = time.perf_counter(), bridge.talk_at_once([f"crowd-{n}" for n in range(clients)], 10, clients)
     answered = time.perf_counter()
@@ -154,7 +158,7 @@ def main(arguments: list[str] | None = None) -> int:
             bridge.talk("warm-up", 3)
             bridge.uploaded()
             model.reset(DELAY)
-            verdicts = [latency(bridge, turns, clients)]
+            verdicts = [latency(bridge, turns, clients, 0 if options.quick else PAUSE)]
             model.reset(0)
             verdicts.append(memory(bridge, sessions))
     except Invalid as error:

@@ -338,8 +338,10 @@ def test_a_job_that_ends_between_turns_leaves_a_log_that_can_be_continued(projec
         "run_in_background": True,
     }
     model.reply = lambda request: Reply(tools=[("bash", job)]) if len(model.requests) == 1 else obey(request)
-    with Served(project, "plugins=full", "plugins.rows.tool-bash.config.enableRunInBackground=true") as bridge:
-        bridge.say("one", "s")
+    rows = {"jobs": {}, "tool-jobs": {}, "tool-bash": {"config": {"enableRunInBackground": True}}}
+    project.write("conf/plugins/jobs.yaml", {"rows": rows})
+    with Served(project, "plugins=jobs") as bridge:
+        assert "background" in bridge.say("one", "s")
         project.write("workspace/go", "")
         wait_for((project.root / "workspace/ended").exists)
         bridge.say("run: sleep 1", "another")
