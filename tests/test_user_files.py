@@ -158,6 +158,7 @@ def test_plain_yaml_values_stay_what_they_look_like():
         ('files: {a: "C:\\Users\\me"}\n', "single quotes"),
         ("tasks: {}\n---\ntasks: {}\n", "one document"),
         ("tasks: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
+        ("description: !!binary aGk=\n", "line 1: not valid YAML"),
         ("- a\n", "must hold keys and values"),
     ],
 )

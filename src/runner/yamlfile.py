@@ -40,11 +40,11 @@ for _tag, _pattern, _first in [
     ("merge", r"<<", "<"),
 ]:
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), list(_first))
-# Config is stored as JSON, which has none of these.
-for _tag in ("binary", "timestamp", "set", "omap", "pairs"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_undefined(node))
 # Cordis writes JavaScript expressions with this tag, and reads them back in this form.
 _Loader.add_constructor("tag:yaml.org,2002:js", lambda _, node: {"__jsExpr": node.value})
+# Config is stored as JSON, which has none of these. The table is _Loader's own copy by now.
+for _tag in ("binary", "timestamp", "set", "omap", "pairs"):
+    del _Loader.yaml_constructors[f"tag:yaml.org,2002:{_tag}"]
 
 
 def read_yaml(path: Path) -> Any:
