@@ -1,11 +1,15 @@
 """Syncing and searching, by keywords and with an embedding model."""
 
 import os
+import re
 import shutil
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -245,3 +249,11 @@ def test_a_real_onnx_model_finds_what_keywords_miss(project):
     question = "Can I bring my puppy?"
     assert sources(base, question)[0] == "docs/pets.txt, line 1"
     assert not sources(synced(project, {}), question)
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs_and_keyword_recall_holds():
+    command = [sys.executable, "-m", "benchmarks.knowledge", "--quick"]
+    out = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True, check=True).stdout
+    assert "400 passages" in out and "hybrid search:" in out
+    assert re.findall(r"same words +(\S+)", out) == ["36/36", "36/36"]

@@ -16,7 +16,7 @@ from runner.store.named_sessions import all_sessions, session_file
 
 MOST_MENTIONS = 20
 # A pasted log can hold any number of @. The question is at one end of it or the other.
-LOOKED_UP_AT_EACH_END = 100
+LOOKED_UP_AT_EACH_END = 50
 # Not in code, and not the @ of a mail address. Chinese needs no space before it, nor after the name.
 _MENTION = re.compile(
     r"""```.*?```|`[^`\n]*`|(?<![A-Za-z0-9_.+/@\\-])[@＠](?:(?P<kind>file|kb|session)[:：])?"""
@@ -49,6 +49,7 @@ def _as_text(name: str) -> str:
 class _Names:
     def __init__(self, config: Config, workspace: str | None) -> None:
         self._project = config.composer.project
+        self._private = self._project.private_paths()
         self._bases = base_names(config)
         self._folders = [*([self._project.locate(workspace).resolve()] if workspace else []), self._project.root]
         self._exists: dict[str, Callable[[str], bool]] = {
@@ -80,7 +81,7 @@ class _Names:
         if path is None:
             return False
         real = path.resolve()
-        is_private = is_dotenv(real.name) or any(map(real.is_relative_to, self._project.private_paths()))
+        is_private = is_dotenv(real.name) or any(map(real.is_relative_to, self._private))
         return any(map(real.is_relative_to, self._folders)) and (not is_private or self._is_output(real))
 
     def _is_output(self, path: Path) -> bool:
