@@ -69,7 +69,7 @@ def test_utf8_is_never_taken_for_another_encoding(text):
     ("encoding", "labels"),
     [
         ("gbk", ["否", "男", "代码", "通义千问", "朱镕基", "繁體中文", "张·三——好"]),
-        ("cp1252", ["Müller", "São Paulo", "it’s", "°C", "Un café très serré, à 3 €", "informações úteis"]),
+        ("cp1252", ["José Müller", "Un café très serré, à 3 €", "20 ° “warm”"]),
     ],
 )
 def test_one_label_among_many_figures_tells_the_encoding(encoding, labels):

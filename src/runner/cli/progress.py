@@ -27,7 +27,8 @@ class Lines:
             self.detail(f"{event['task']} started")
         elif event["type"] == "result" and event["result"].get("key") and not job:
             result = event["result"]
-            self.detail(" ".join([f"{result['task']}/{result['key']}", result["status"], result.get("error") or ""]))
+            note = "(cached)" if "cached" in result else result.get("error") or ""
+            self.detail(f"{result['task']}/{result['key']} {result['status']} {note}")
         elif event["type"] == "task" and event["status"] != "pending" and not job:
             task = record.tasks[event["task"]]
             cached = " (cached)" if task.results and all(result.cached for result in task.results) else ""

@@ -67,8 +67,7 @@ class Override:
 
     def _collection(self, text: str) -> Any:
         """In Hydra's grammar, as JSON, or a list that neither takes, such as [it's,f(x)]."""
-        if max(accumulate((char in "[{") - (char in "]}") for char in text)) > VALUE_DEPTH:
-            raise UserError(f"the value of {self.key} is nested deeper than the limit of {VALUE_DEPTH} levels.")
+        _refuse_depth(text, f"the value of {self.key}")
         if (collection := _hydra_value(text)) is not None:
             return collection
         with suppress(ValueError):
@@ -140,8 +139,14 @@ def _has_bare_keys(value: Any) -> bool:
     return not isinstance(value, list | tuple) or all(map(_has_bare_keys, value))
 
 
+def _refuse_depth(text: str, name: str) -> None:
+    if max(accumulate((char in "[{") - (char in "]}") for char in text), default=0) > VALUE_DEPTH:
+        raise UserError(f"{name} is nested deeper than the limit of {VALUE_DEPTH} levels.")
+
+
 def _split(text: str) -> list[str]:
     """Cut at commas. A quote or bracket protects them only where it opens a value: `it's` is no quotation."""
+    _refuse_depth(text, f"'{text[:20]}...'")
     pieces, start = [], 0
     while start <= len(text):
         comma = re.compile(r"(?<!\\),|\Z").search(text, _protected_until(text, start))

@@ -57,7 +57,9 @@ def _sandboxes(spec: RunSpec) -> set[tuple[Sandbox, bool]]:
 def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_shell: bool) -> None:
     if not sandbox.confined:
         return
-    services.pool.confinement(sandbox, services.scratch.root)
+    if (name := digest(sandbox.plain())) not in services.tried:
+        services.pool.confinement(sandbox, services.scratch.root)
+        services.tried.add(name)
     if has_shell:
         backend(sandbox.backend)
     if spec.in_place is not None:

@@ -26,7 +26,7 @@ class Services:
         self.blobs, self.scratch = self.pool.blobs, self.pool.scratch
         self.cache = Cache(project, self.blobs)
         self.warm = WarmSessions()
-        # The agents that have passed the preflight.
+        # The agents and sandboxes that have passed the preflight.
         self.tried: set[str] = set()
         # Session id -> who answers its model calls, in a scripted or replayed run.
         self.responders: dict[str, Responder] = {}

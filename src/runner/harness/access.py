@@ -131,9 +131,10 @@ def _link_prefixes(program: Path) -> list[Path]:
 
 def _without(path: Path, private: list[Path]) -> list[Path]:
     real = Path(os.path.realpath(path))
-    if real in private or not os.path.exists(real):
+    prefix = os.path.join(real, "")
+    inside = [each for each in private if f"{each}/".startswith(prefix)]
+    if real in inside or not os.path.exists(real):
         return []
-    inside = [each for each in private if each.is_relative_to(real)]
     if not inside:
         # bubblewrap needs the name too: /bin is a link to /usr/bin, and scripts say /bin/sh.
         return list(dict.fromkeys([real, Path(os.path.abspath(path))]))

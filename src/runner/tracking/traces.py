@@ -110,7 +110,7 @@ class Trace:
         span_id, status = digest([self.id, len(self.spans)])[:16], "ERROR" if error else "OK"
         values = {"mlflow.traceRequestId": self.id, "mlflow.spanType": kind, **(attributes or {})}
         values |= {"mlflow.spanInputs": inputs, "mlflow.spanOutputs": outputs}
-        content = {
+        content: dict[str, Any] = {
             "trace_id": _encoded(self.id.removeprefix("tr-")),
             "span_id": _encoded(span_id),
             "parent_span_id": parent and _encoded(parent),
