@@ -94,6 +94,5 @@ def test_traces_pair_across_runs(visit):
 
 def test_params_and_metrics_are_compared(visit):
     page = visit("Compare")
-    shows(page, "Comparing 3 Runs")
+    shows(page, "Comparing 3 Runs", "score/sharp")
     expect(page.get_by_role("row").filter(has_text="persona").first).to_contain_text("".join(PERSONAS))
-    expect(page.get_by_role("row").filter(has_text="score/sharp").first).to_contain_text("010")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from runner.config.build import Builder
 from runner.config.hydra_launcher import HydraLauncher
-from runner.config.jobs import grid_jobs, read_arguments
+from runner.config.jobs import grid_jobs, is_grid, read_arguments
 from runner.config.study import Study
 from runner.spec.run import Job
 
@@ -21,8 +21,7 @@ class Command:
     @classmethod
     def of(cls, builder: Builder, arguments: Sequence[str], *, multirun: bool) -> "Command":
         config, overrides, multirun = read_arguments(builder, arguments, multirun=multirun)
-        is_grid = not multirun or config.hydra.sweeper._target_.endswith(".BasicSweeper")
-        study = None if is_grid else Study(builder, config, overrides)
+        study = Study(builder, config, overrides) if multirun and not is_grid(config) else None
         jobs = study.ask() if study else grid_jobs(builder, overrides, multirun=multirun)
         sweep = multirun or len(jobs) > 1
         return cls(jobs, sweep, HydraLauncher.chosen(config, [job.spec for job in jobs]) if sweep else None, study)

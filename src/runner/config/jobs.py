@@ -1,6 +1,7 @@
 """One command's jobs: every combination of its swept values, times its repeats."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +24,11 @@ SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective")
 
 
 def build_jobs(builder: Builder, arguments: Sequence[str], *, multirun: bool) -> list[Job]:
-    _, overrides, multirun = read_arguments(builder, arguments, multirun=multirun)
+    config, overrides, multirun = read_arguments(builder, arguments, multirun=multirun)
+    if multirun and not is_grid(config):
+        raise UserError(
+            "this hydra/sweeper picks its trials as it goes, so they cannot be listed. Just start the sweep."
+        )
     return grid_jobs(builder, overrides, multirun=multirun)
 
 
@@ -37,11 +42,20 @@ def read_arguments(
     for axis in axes:
         if len(axis) > 1 and axis[0].key.startswith("hydra"):
             raise UserError(f"{axis[0].key} cannot be swept. Give it one value, in quotes if that has commas.")
-    config = composer.compose([str(axis[0]) for axis in axes])
+    try:
+        config = composer.compose([str(axis[0]) for axis in axes])
+    except UserError as error:
+        if plugin := re.search(r"Could not find 'hydra/\w+/(optuna|joblib|submitit)(_local|_slurm)?'", str(error)):
+            raise UserError(f"Hydra's {plugin[1]} plugin is missing: pip install 'dsh-runner[{plugin[1]}]'") from error
+        raise
     if not multirun and config.hydra.mode != RunMode.MULTIRUN:
         return config, typed, False
     params = [Override.parse(f"{key}={value}") for key, value in (config.hydra.sweeper.get("params") or {}).items()]
     return config, [*(each for each in params if all(each.key != other.key for other in typed)), *typed], True
+
+
+def is_grid(config: Config) -> bool:
+    return str(config.hydra.sweeper._target_).endswith(".BasicSweeper")
 
 
 def grid_jobs(builder: Builder, overrides: Sequence[Override], *, multirun: bool) -> list[Job]:

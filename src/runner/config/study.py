@@ -60,13 +60,18 @@ class Study:
     def ask(self) -> list[Job]:
         """The next round's jobs, or none when the sweeper is done. Raises UserError when it gives up."""
         if not (trials := self._asked.get()) and (error := self._sweeping.exception()):
-            hint = " To go on after failed trials, set hydra.sweeper.max_failure_rate=1."
-            cause = f"{error}{hint}" if isinstance(error, TaskError) else f"{type(error).__name__}: {error}"
-            raise UserError(f"{KEY} stopped: {cause}")
+            raise UserError(f"{KEY} stopped: {self._cause(error)}")
         chosen = [[Override.parse(each) for each in trial] for trial in trials]
         arms = [arm_job(self._builder, [*self._fixed, *each], each) for each in chosen]
         self.trials = [job.spec.arm for job in arms]
         return with_repeats(arms, self._twins) if arms else []
+
+    def _cause(self, error: BaseException) -> str:
+        if isinstance(error, TaskError):
+            return f"{error}. To go on after failed trials, set hydra.sweeper.max_failure_rate=1."
+        if isinstance(error, AssertionError) and self._master.hydra.sweeper.get("storage"):
+            return "Optuna 2, which Hydra's plugin needs, cannot use SQLAlchemy 2. Remove hydra.sweeper.storage."
+        return f"{type(error).__name__}: {error}"
 
     def tell(self, values: Sequence[object], folder: Path) -> None:
         """A value or a TaskError for each trial. The sweeper leaves its own summary in `folder`."""

@@ -1,8 +1,10 @@
 """Starts and resumes runs from start to finish, for the command line and the Python API alike."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib import import_module
 
 from runner.config import again
 from runner.config.build import Builder
@@ -37,6 +39,8 @@ class Sitting:
             await launcher.check([*command.jobs, *(command.study.probes if command.study else ())])
             launch = _steered(launcher.create(command.jobs, sweep=command.sweep), command)
             self.top = launch.top
+            if command.sweep:  # the comparison needs it, and the runs spend most of their time waiting
+                asyncio.get_running_loop().run_in_executor(None, import_module, "scipy.special")
             with launch.top.held():
                 await launcher.run(launch)
         return launch.top

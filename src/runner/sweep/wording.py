@@ -37,7 +37,7 @@ def amount(measure: str, value: float) -> str:
 def arms_table(comparison: Comparison) -> Table:
     rows = [
         [
-            *(arm.name, str(len(arm.runs)), str(len(arm.failed))),
+            *(arm.name, _count(arm), str(len(arm.failed))),
             *(estimate_text(measure, arm.measures[measure]) for measure in (*comparison.judged, "cost")),
             "-" if arm.billed_usd is None else amount("cost", arm.billed_usd),
             *(estimate_text(measure, arm.measures[measure]) for measure in ("tokens", "time")),
@@ -45,6 +45,11 @@ def arms_table(comparison: Comparison) -> Table:
         for arm in comparison.arms
     ]
     return [["arm", "n", "failed", *map(label, comparison.judged), "cost", "billed", "tokens", "time"], *rows]
+
+
+def _count(arm: ArmFigures) -> str:
+    ended = len(arm.runs) - len(arm.unfinished)
+    return f"{ended} of {len(arm.runs)}" if arm.unfinished else str(ended)
 
 
 def estimate_text(measure: str, found: Estimate) -> str:
