@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import requests
 from bridge_support import Served, events, heard, obedient_project, obey, problem, said
 from support import is_alive, runtimes_of, wait_for
 
@@ -132,6 +133,10 @@ def test_pages_from_other_origins_and_names_are_refused(bridge):
     for headers in ({"host": "Chat.test:8790"}, {"host": "[::1]:1"}, {"host": "localhost"}, {"origin": bridge.url}):
         assert bridge.get("/health", headers=headers).ok
     assert bridge.send("x", headers={"origin": PAGE}).headers["access-control-allow-origin"] == PAGE
+    asking = {"access-control-request-method": "POST", "access-control-request-headers": "authorization,content-type"}
+    for origin, allowed in ((PAGE, PAGE), ("http://other.test", None)):
+        preflight = requests.options(f"{bridge.url}/agent/run", headers={"origin": origin, **asking}, timeout=300)
+        assert preflight.headers.get("access-control-allow-origin") == allowed
 
 
 def test_the_docs_need_no_other_host(bridge):
@@ -356,3 +361,22 @@ def test_the_benchmark_runs():
     command = [sys.executable, "-m", "benchmarks.bridge", "--quick"]
     done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert done.returncode == 0 and "a warm turn adds" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_a_projects_turns_give_their_sources_and_read_files_made_since_the_start(project, model):
+    model.reply = obey
+    project.write("documents/退款.md", "# 退款\n\n退款在七天内到账。\n")
+    project.write("conf/knowledge/help.yaml", {"sources": ["documents/*.md"]})
+    project.write("conf/project/shop.yaml", {"knowledge": ["help"]})
+    with Served(project, "project=shop") as bridge:
+        [source] = bridge.send("退款几天到账？", "s").json()["sources"]
+        assert "documents/退款.md" in source
+        assert "no such file" in problem(bridge.send("Read @file:.env"), 400)
+        project.write("later.txt", "made later")
+        model.reply = lambda request: Reply(request.tool_results[0]) if request.tool_results else Reply(tools=[reading])
+        reading = ("read", {"file_path": "../../later.txt"})
+        assert "made later" in bridge.say("Read it")
+    model.reply = lambda request: Reply("七天")
+    assert project.cli("ask", "退款呢？", "--session-id", "s").out == f"七天\n\nSources:\n- {source}\n"
+    assert "sources:" in project.cli("sessions", "show", "s", "project=shop").out
