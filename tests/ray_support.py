@@ -56,7 +56,8 @@ class Cluster:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_TMPDIR": folder,
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_health_check_period_ms": "1000",
+            # Ray would give its workers the lowest priority, and on a busy machine no time.
+            "RAY_worker_niceness": "0",
         }
         # A node's own settings must not decide where a run's calls go.
         self.head = Machine(
@@ -71,7 +72,8 @@ class Cluster:
         script = """if True:
             import ray, sys
             ray.init(sys.argv[1])
-            state, kv = ray._private.state.state._connect_and_get_accessor(), ray._private.worker.global_worker.gcs_client
+            state = ray._private.state.state._connect_and_get_accessor()
+            kv = ray._private.worker.global_worker.gcs_client
             print(state.get_job_table(), state.get_actor_table(None, None), state.get_task_events())
             for space in (None, b"fun", b"job", b"session", b"cluster"):
                 print([kv.internal_kv_get(key, space) for key in kv.internal_kv_keys(b"", space)])

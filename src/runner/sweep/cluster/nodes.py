@@ -64,7 +64,7 @@ class Nodes:
                 self._starts[link.id] = MOST_STARTS
                 self.news.append(f"node {link.name} is left out: {error}")
             else:
-                self.news.append(f"node {link.name} was lost: {str(error).strip().splitlines()[-1][:300]}")
+                self.news.append(f"node {link.name} was lost: {str(error).strip().splitlines()[-1].strip()[:300]}")
 
     async def close(self) -> None:
         for task in filter(None, [self._watcher, *self._tasks]):
