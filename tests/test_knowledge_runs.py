@@ -202,3 +202,11 @@ def test_what_an_at_sign_names(project, handbook, tmp_path):
     ):
         with pytest.raises(UserError, match=r"^@.*(no such file|unknown)"):
             named(message)
+
+
+@pytest.mark.slow
+def test_each_arm_of_a_sweep_over_sources_searches_its_own(project, handbook):
+    project.pipeline({"a": {"prompt": "hotel dog", "context": {"knowledge": "handbook"}}})
+    runs = project.demo("-m", "knowledge.handbook.sources=docs/stay.md,docs/pets.md", "repeats=2")
+    found = {(*run["arm"].values(), *run["tasks"]["a"]["results"][0]["sources"]) for run in runs}
+    assert found == {("docs/stay.md", "docs/stay.md, lines 1-2"), ("docs/pets.md", "docs/pets.md, line 1")}

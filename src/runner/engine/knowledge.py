@@ -45,7 +45,8 @@ def _bases(project: Project, spec: RunSpec, task: str) -> dict[str, "Base"]:
 
 async def sync_bases(project: Project, specs: Iterable[RunSpec]) -> None:
     """Bring every base that these runs can read up to date, which also tries its embedding model."""
-    reading = {id(spec.pipeline): spec for spec in specs if spec.knowledge and not spec.replay_of}.values()
+    # Repeats share their parts.
+    reading = {id(spec.knowledge): spec for spec in specs if spec.knowledge and not spec.replay_of}.values()
     bases = (base for spec in reading for task in spec.pipeline.tasks for base in _bases(project, spec, task).values())
     cancelled = threading.Event()
     try:
