@@ -133,7 +133,7 @@ def memory(bridge: Bridge, sessions: int) -> str:
         bridge.uploaded()
         totals.append(sum((parts := bridge.megabytes()).values()))
         print(f"  {done:>6}  " + ", ".join(f"{name} {size:.0f}" for name, size in parts.items()))
-    # The runtime collects its garbage about every 1,200 sessions, so only the peaks of long halves compare.
+    # The runtime may keep garbage for over 1,000 sessions, so only the peaks of long halves compare.
     growth = (max(totals[LOOKS // 2 :]) - max(totals[: LOOKS // 2])) * 1000 / (LOOKS // 2 * step)
     return verdict(f"peak memory grows by {growth:.1f} kB a session", growth, TARGET_KB_A_SESSION)
 
