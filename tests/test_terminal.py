@@ -69,3 +69,10 @@ def test_an_approval_does_not_cover_work_that_has_changed_since(project):
     project.cli("pipeline=p", code=3)
     project.pipeline({**ASKING, "draft": {"run": ["echo", "v2"]}})
     assert "Ship v2?" in project.cli("approve", "last", "gate", code=3).err
+
+
+def test_help_lists_the_projects_options_and_hydras_flags_work(project):
+    project.write("conf/persona/诗人.yaml", {"prompt": "Rhyme."})
+    assert "judge, 诗人" in project.cli("--help").out
+    assert "prompt: Rhyme." in project.cli("persona=诗人", "--cfg", "job").out
+    assert "Defaults List" in project.cli("--info", "defaults").out

@@ -65,7 +65,7 @@ def _dispatch(argv: list[str]) -> int:
         argv = argv[1:] if argv[0] == "run" else [*argv[1:], "--help"]
     verb = argv[0] if argv and argv[0] in VERBS else None
     if not verb and argv and argv[0].isidentifier():
-        from runner.config.source import option_file
+        from runner.config.layout import option_file
 
         is_pipeline = any(option_file(root, f"pipeline/{argv[0]}") for root in Project.open().roots)
         raise UserError(f"write pipeline={argv[0]}." if is_pipeline else unknown("verb", argv[0], VERBS))

@@ -18,7 +18,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import source, swaps
+from runner.config import layout, source, swaps
 from runner.config.interpolation import protect_text, resolved
 from runner.config.overrides import Override
 from runner.errors import UserError, unknown
@@ -95,10 +95,10 @@ class Composer:
         self._options: dict[tuple[str, str], dict[str, Any]] = {}
 
     def options(self, group: str) -> list[str]:
-        return sorted({name for root in self.project.roots for name in source.option_names(root, group)})
+        return sorted({name for root in self.project.roots for name in layout.option_names(root, group)})
 
     def file(self, group: str, name: str) -> Path | None:
-        return next(filter(None, (source.option_file(root, f"{group}/{name}") for root in self.project.roots)), None)
+        return next(filter(None, (layout.option_file(root, f"{group}/{name}") for root in self.project.roots)), None)
 
     def label(self, group: str, name: str) -> str:
         path = self.file(group, name)
@@ -106,7 +106,7 @@ class Composer:
 
     def is_group(self, key: str) -> bool:
         group = key.partition("@")[0]
-        return group in GROUPS or any(source.location(root, group).is_dir() for root in self.project.roots)
+        return group in GROUPS or any(layout.location(root, group).is_dir() for root in self.project.roots)
 
     def option(self, group: str, name: str) -> dict[str, Any]:
         if (group, name) not in self._options:
@@ -154,7 +154,7 @@ class Composer:
         return Config(self, tree, choices, overrides, composed.hydra)
 
     def _is_plain_choice(self, override: Override) -> bool:
-        if override.prefix or override.key not in AGENT_GROUPS or override.as_text.endswith(source.SUFFIXES):
+        if override.prefix or override.key not in AGENT_GROUPS or override.as_text.endswith(layout.SUFFIXES):
             return False
         return bool((path := self.file(override.key, override.as_text)) and self._is_plain(path))
 

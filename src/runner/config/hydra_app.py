@@ -1,4 +1,4 @@
-"""Hands the command to Hydra itself, for its own flags such as --help and --info."""
+"""Hands the command to Hydra itself, for its own flags such as --cfg and --info."""
 
 import sys
 from collections.abc import Callable, Sequence

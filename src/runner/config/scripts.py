@@ -3,7 +3,7 @@
 from pydantic import RootModel
 
 from runner.config.compose import Config
-from runner.config.source import option_file
+from runner.config.layout import option_file
 from runner.errors import UserError, located, unknown
 from runner.graph.references import check_template, templates_in
 from runner.spec.agent import Model

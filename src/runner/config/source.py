@@ -14,26 +14,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config.interpolation import describe, protect_text
+from runner.config.layout import group_names, location, option_file, option_names
 from runner.errors import UserError, unknown
 from runner.project import Project
 from runner.text import read_text
 from runner.yamlfile import parse_yaml
-
-SUFFIXES = (".yaml", ".yml")
-
-
-def location(root: Path, config_path: str) -> Path:
-    group, _, rest = config_path.partition("/")
-    return root / "pipelines" / rest if group == "pipeline" else root / "conf" / config_path
-
-
-def option_file(root: Path, config_path: str) -> Path | None:
-    stem = location(root, config_path.removesuffix(".yaml").removesuffix(".yml"))
-    return next((path for suffix in SUFFIXES if (path := Path(f"{stem}{suffix}")).is_file()), None)
-
-
-def option_names(root: Path, group: str) -> list[str]:
-    return [path.stem for path in location(root, group).glob("[!.]*") if path.suffix in SUFFIXES]
 
 
 def load(path: Path) -> tuple[dict[str, Any], str]:
@@ -95,8 +80,7 @@ class ProjectSource(ConfigSource):
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         root = Path(self.path)
-        groups = [path.name for path in location(root, config_path).glob("[!._]*/")]
-        groups += ["pipeline"] if not config_path and self.is_group("pipeline") else []
+        groups = group_names(root, config_path)
         names = [] if results_filter == ObjectType.GROUP else option_names(root, config_path)
         return sorted({*names, *([] if results_filter == ObjectType.CONFIG else groups)})
 

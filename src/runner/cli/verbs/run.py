@@ -2,11 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from runner.cli.main import VERBS
+from runner.cli.help import help_text
 from runner.project import Project
 
-# Hydra answers these itself. Each has its other spellings, and may take a value or not.
-HYDRA_SWITCHES = {"--help": ["-h"], "--hydra-help": [], "--resolve": []}
+# Hydra answers these itself. The options have short forms, and may take a value.
+HYDRA_SWITCHES = ("--hydra-help", "--resolve")
 HYDRA_OPTIONS = {"--cfg": ["-c"], "--package": ["-p"], "--info": ["-i"]}
 
 
@@ -14,19 +14,23 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--version", action="store_true")
-    for flag, others in HYDRA_SWITCHES.items():
-        parser.add_argument(flag, *others, dest=flag, action="store_const", const="")
+    parser.add_argument("-h", "--help", action="store_true")
+    for flag in HYDRA_SWITCHES:
+        parser.add_argument(flag, dest=flag, action="store_const", const="")
     for flag, others in HYDRA_OPTIONS.items():
         parser.add_argument(flag, *others, dest=flag, nargs="?", const="", metavar="WHAT")
 
 
 def main(project: Project, options: Namespace) -> int:
+    if options.help:
+        print(help_text(project))
+        return 0
     if options.version:
         from importlib.metadata import version
 
         print(f"dsh-runner {version('dsh-runner')}")
         return 0
-    given = {flag: value for flag in HYDRA_SWITCHES | HYDRA_OPTIONS if (value := getattr(options, flag)) is not None}
+    given = {flag: value for flag in (*HYDRA_SWITCHES, *HYDRA_OPTIONS) if (value := getattr(options, flag)) is not None}
     if given:
         return _ask_hydra(project, [word for pair in given.items() for word in pair if word], options.overrides)
 
@@ -45,12 +49,8 @@ def main(project: Project, options: Namespace) -> int:
 def _ask_hydra(project: Project, flags: list[str], overrides: list[str]) -> int:
     from runner.config.compose import Composer
     from runner.config.hydra_app import hydra_argument, run_hydra
-    from runner.config.overrides import quote
 
     composer = Composer(project)
-    if overrides or flags != ["--help"] or (project.root / "conf").exists():
-        composer.compose(overrides)  # for errors in our own words
-    verbs = "\n".join(f"  {verb:<9} {what}" for verb, what in VERBS.items())
-    extra = [f"hydra.help.footer={quote(verbs)}"] if "--help" in flags else []
-    run_hydra(composer, [*(hydra_argument(composer, each) for each in overrides), *extra, *flags], lambda _: None)
+    composer.compose(overrides)  # for errors in our own words
+    run_hydra(composer, [*(hydra_argument(composer, each) for each in overrides), *flags], lambda _: None)
     return 0
