@@ -1,6 +1,7 @@
 """What is measured, and the target of each figure."""
 
 import operator
+import re
 import subprocess
 import sys
 import tempfile
@@ -33,9 +34,12 @@ class Sizes:
     megabytes: int = 500
     steps: int = 200
     tasks: int = 1000
+    quick: bool = False
 
 
-QUICK = Sizes(sweeps=(1, 3), middle=3, slow_delay=1, scale=(2, 6), past_runs=50, megabytes=10, steps=20, tasks=20)
+QUICK = Sizes(
+    sweeps=(1, 3), middle=3, slow_delay=1, scale=(2, 6), past_runs=50, megabytes=10, steps=20, tasks=20, quick=True
+)
 
 
 @dataclass
@@ -158,18 +162,23 @@ def startup(bench: Bench) -> None:
 
 def bridge(bench: Bench) -> None:
     """what a warm turn through the HTTP bridge adds"""
-    _run_module("bridge")
+    _run_module(bench, "bridge")
 
 
 def knowledge(bench: Bench) -> None:
     """indexing and searching a knowledge base"""
-    _run_module("knowledge")
+    _run_module(bench, "knowledge")
 
 
-def _run_module(name: str) -> None:
-    """In a process of its own, so that it has neither our arguments nor our imports."""
-    code = f"import sys; from benchmarks.{name} import main; sys.exit(main())"
-    if subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent.parent).returncode:
+def _run_module(bench: Bench, name: str) -> None:
+    """It prints its own figures. Those that it judges join our list of targets."""
+    command = [sys.executable, "-u", "-m", f"benchmarks.{name}", *(["--quick"] if bench.sizes.quick else [])]
+    with subprocess.Popen(command, cwd=Path(__file__).parent.parent, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or ():
+            print(f"  {line}", end="")
+            if verdict := re.search(r"\b(met|MISSED)\b", line):
+                bench.verdicts.append(f"  {verdict[0]:<7}{name}: {' '.join(line.replace(verdict[0], '', 1).split())}")
+    if process.returncode:
         raise Invalid(f"benchmarks/{name}.py failed.")
 
 
