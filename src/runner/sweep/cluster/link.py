@@ -26,7 +26,8 @@ ACTOR_SETTINGS = {
 }
 # Attempts mostly wait for a model, so it reserves no CPU. It takes more calls at once than any `concurrency`
 # allows, so that a stop never queues behind attempts.
-_ACTOR = ray.remote(num_cpus=0, max_concurrency=10_000, runtime_env={"env_vars": ACTOR_SETTINGS})(Node)
+ACTOR_OPTIONS = {"num_cpus": 0, "max_concurrency": 10_000, "runtime_env": {"env_vars": ACTOR_SETTINGS}}
+_ACTOR: Any = ray.remote(Node)
 
 
 class Link:
@@ -43,9 +44,8 @@ class Link:
         self._variables: dict[str, str | None] = {}
         # Whoever gets it next finds all that was sent before in place.
         self._sending = asyncio.Lock()
-        self.actor: Any = _ACTOR.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False)
-        ).remote()
+        there = NodeAffinitySchedulingStrategy(self.id, soft=False)
+        self.actor = _ACTOR.options(**ACTOR_OPTIONS, scheduling_strategy=there).remote()
 
     async def start(self) -> None:
         try:
