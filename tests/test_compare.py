@@ -11,6 +11,7 @@ from support import UserProject, prompt_of
 
 import runner
 from runner.standin.wire import Reply
+from runner.sweep.gate import regressions
 
 HOSTILE = "</pre><script>alert(1)</script><img src=x onerror=alert(1)>"
 ITEMS = list(range(1, 11))
@@ -185,3 +186,19 @@ def test_text_stays_text_in_the_page_and_the_spreadsheet(project):
     assert rows == list(csv.DictReader(io.StringIO((folder / "comparison.csv").read_text(encoding="utf-8-sig"))))
     assert {row["arm"] for row in rows} == {"'=1+1", "'@SUM(A1)", "'-2", "<b>粗</b>"}
     assert {row["baseline"] for row in rows} == {"'=1+1"} and rows[0]["measure"] == "score/对"
+
+
+def test_runs_that_differ_in_knowledge_or_budget_are_different_arms(project):
+    project.write("conf/knowledge/k.yaml", {"sources": "a.md"})
+    project.write("a.md", "A")
+    project.write("b.md", "B")
+    project.pipeline({"t": {"prompt": "x", "plugins": "none", "context": {"knowledge": "k"}}})
+    runs = project.demo("-m", "knowledge.k.sources=a.md,b.md", "budget.tokens=70001,70002")
+    ids = [run["id"] for run in runs]
+    assert [arm.runs for arm in runner.compare(*ids, project=project.root).arms] == [[each] for each in ids]
+
+
+def test_the_gate_fails_when_the_baseline_is_unfinished(swept):
+    comparison = runner.compare("last", project=swept.root)
+    comparison.base.unfinished = ["a run"]
+    assert regressions(comparison, None) == ["analyst: 1 runs did not finish"]

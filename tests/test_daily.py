@@ -15,6 +15,7 @@ from support import artifact, prompt_of, statuses
 
 from runner.project import SHIPPED
 from runner.projects.day import LONGEST_TEXT, MOST_ENTRIES, ROOM_CHARS, Entry, fitted
+from runner.standin import wire
 from runner.standin.wire import Reply
 
 
@@ -94,6 +95,26 @@ def test_running_it_again_adds_only_todos_from_new_entries_however_they_are_word
     daily(project)
     assert [todo["text"] for todo in todos(project)] == ["Book a room", "Draft a budget"]
     assert "THE-SUMMARY" not in json.dumps(model.requests[-1].body)
+
+
+def test_thinking_is_left_out(project, model, monkeypatch):
+    answering = wire._anthropic
+
+    def thinking_first(*args):
+        start, *rest = answering(*args)
+        thought = [
+            {"type": "content_block_start", "index": 0, "content_block": {"type": "thinking", "thinking": ""}},
+            {"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_delta", "thinking": "MUSING"}},
+            {"type": "content_block_stop", "index": 0},
+        ]
+        return [start, *thought, *({**each, "index": each["index"] + 1} if "index" in each else each for each in rest)]
+
+    with monkeypatch.context() as patched:
+        patched.setattr(wire, "_anthropic", thinking_first)
+        assert "MUSING" in json.dumps(project.log(ask(project, "MY question"), "ask"))
+    model.reply = summary()
+    assert [(each["user"], each["answer"]) for each in entries(daily(project))] == [("MY question", "ok")]
+    assert "MUSING" not in json.dumps(model.requests[-1].body)
 
 
 @pytest.mark.slow

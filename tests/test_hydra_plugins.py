@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from inprocess import cli
 from support import is_alive, wait_for
 
 import runner
@@ -50,6 +51,13 @@ def test_the_shipped_example_finds_the_best_persona_and_temperature(project, mod
     assert best["best_value"] == 1 and best["best_params"]["persona"] == "critic"
     assert best["best_params"]["model.temperature"] < 0.75
     assert all(name.startswith("critic") for name in runner.compare(project=project.root).best)
+
+
+def test_plan_shows_a_studys_graph_and_search_space_and_stores_nothing(project):
+    shown = cli(project, "plan", "+experiment=tune", "repeats=2", "hydra.sweeper.storage=sqlite:///study.db").out
+    assert "analyst | critic | executive" in shown and "12 trials of 2 runs each, tuned for score/correct" in shown
+    assert re.search(r"model.temperature +interval\(0.0, 1.5\)", shown)
+    assert not list(project.root.glob("outputs/*/*/run.json")) and not (project.root / "study.db").exists()
 
 
 @pytest.mark.parametrize(
@@ -150,3 +158,4 @@ def test_mistakes_are_refused_before_any_run(project, arguments, message):
     with pytest.raises(runner.UserError, match=re.escape(message)):
         runner.run_many("pipeline=p", "model=demo", *arguments, project=project.root)
     assert not project.events()
+    assert message in cli(project, "plan", "-m", "pipeline=p", "model=demo", *arguments, code=2).err

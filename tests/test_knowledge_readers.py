@@ -203,3 +203,8 @@ def test_each_bad_file_gets_a_reason_and_stops_nothing(project):
         assert state == expected[name][1] and expected[name][2] in reason, (name, reason)
     assert states(base).keys() == expected.keys()
     assert sources(base, "fine") == ["docs/good.TXT, line 1"]
+
+
+def test_a_whole_clause_in_heading_style_is_kept_above_a_table(project):
+    document = word("# " + "很长的条款" * 30 + "独角兽", [["城市", "标准"], ["北京", "600"]])
+    assert best(synced(project, {"a.docx": saved(document)}), "独角兽").text.endswith("独角兽")

@@ -2,10 +2,13 @@
 
 import json
 import shutil
+import signal
+import threading
 
 import pytest
+from inprocess import cli
 from knowledge_support import EmbeddingServer, deck, pdf, saved, word, workbook
-from support import prompt_of
+from support import prompt_of, wait_for
 
 from runner.chat.mentions import context_for
 from runner.config.build import Builder
@@ -210,3 +213,34 @@ def test_each_arm_of_a_sweep_over_sources_searches_its_own(project, handbook):
     runs = project.demo("-m", "knowledge.handbook.sources=docs/stay.md,docs/pets.md", "repeats=2")
     found = {(*run["arm"].values(), *run["tasks"]["a"]["results"][0]["sources"]) for run in runs}
     assert found == {("docs/stay.md", "docs/stay.md, lines 1-2"), ("docs/pets.md", "docs/pets.md, line 1")}
+
+
+def test_the_demo_never_calls_an_embedding_model_that_takes_a_key(project, handbook):
+    project.write(".env", "EMBEDDING_API_KEY=sk-embedding-0123456789")
+    project.pipeline({"a": {"prompt": "hotel", "context": {"knowledge": "handbook"}}})
+    with EmbeddingServer() as server:
+        embedding = {"id": "m", "base_url": server.url, "api_key_env": "EMBEDDING_API_KEY"}
+        project.write("conf/knowledge/handbook.yaml", {"sources": "docs", "embedding": embedding})
+        for command in (["kb", "sync"], ["kb", "search", "handbook", "hotel"]):
+            assert "never spends" in cli(project, *command, "model=demo", code=2).err
+        assert "knowledge.handbook.embedding=null" in project.cli("pipeline=p", "model=demo", code=2).err
+        assert not server.requests and not project.events()
+        keyless = "knowledge.handbook.embedding.api_key_env=null"
+        assert "docs/stay.md" in project.cli("ask", "hotel @handbook", "model=demo", keyless).out and server.requests
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stalls_at", ["600 a night", "lodging"], ids=["sync", "search"])
+def test_ctrl_c_does_not_wait_for_a_stalled_embedding_server(project, handbook, stalls_at):
+    release = threading.Event()
+    with EmbeddingServer() as server:
+        server.fault = lambda texts: stalls_at in str(texts) and release.wait(300) and None
+        embedding = {"id": "m", "base_url": server.url}
+        project.write("conf/knowledge/handbook.yaml", {"sources": "docs", "embedding": embedding})
+        process = project.start("ask", "lodging @handbook", "model=demo")
+        try:
+            wait_for(lambda: stalls_at in str(server.texts))
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == 130
+        finally:
+            release.set()

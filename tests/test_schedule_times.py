@@ -100,6 +100,8 @@ def test_ways_to_write_the_same_times(plain, others):
         ("daily 24:00", "00:00 to 23:59"),
         ("weekly fry 9:00", "'fry' is not a weekday"),
         ("monthly 32 9:00", "1 to 31"),
+        ("weekly mon 9:00, thu 18:00", "different times"),
+        ("每月9点1日，18点15日", "different times"),
         ("once 2027-02-30 9:00", "no such day"),
         ("once tomorrow 9:00", "give the date and the time"),
         ("once 2027-03-01", "give the date and the time"),

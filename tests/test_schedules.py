@@ -183,6 +183,20 @@ def test_a_missing_key_leaves_a_run_to_resume(project, model, work):
     assert project.cli("resume", line["run"]).out == "ok\n"
 
 
+@pytest.mark.parametrize("work", [{"prompt": "Go"}, {}], ids=["prompt", "pipeline"])
+def test_a_config_error_leaves_no_run_and_history_says_why(project, work):
+    project.pipeline({"t": {"prompt": "Go"}})
+    schedule(project, "daily 09:00", "persona=critik", *([] if work else ["pipeline=p"]), **work)
+    assert tick(project, "2027-01-01 09:00") == ["failed"]
+    [line] = history(project)
+    assert line["run"] is None and not project.events()
+    assert "Did you mean 'critic'" in cli(project, "schedule", "history").out
+    # This one cannot even tell when it is due.
+    schedule(project, "daily 09:00", "pipeline=p", "project=gone")
+    assert tick(project, "2027-01-02 09:00") == []
+    assert "unknown project 'gone'" in cli(project, "schedule", "history").err
+
+
 @pytest.mark.slow
 def test_one_broken_schedule_stops_no_other(project):
     project.pipeline(QUICK)

@@ -32,6 +32,8 @@ class Study:
         spaces = {each: _space(each, builder) for each in overrides}
         self._fixed = [each for each, (_, values) in spaces.items() if len(values) == 1]
         swept = [space for space in spaces.values() if len(space[1]) > 1]
+        # Each swept key, and what the sweeper may choose for it.
+        self.space = {each.key: each.text or "" for each, (_, values) in spaces.items() if len(values) > 1}
         # Every choice and both ends of every range, so that a bad one shows before anything is paid for.
         firsts = [values[0] for _, values in swept]
         varied = [[*firsts[:n], each, *firsts[n + 1 :]] for n, (_, values) in enumerate(swept) for each in values[1:]]
@@ -46,6 +48,9 @@ class Study:
         self.trials: list[dict[str, str]] = []
         with setting_up(config, KEY) as (self._master, context):
             _configure(self._master.hydra, settings)
+            self.size: int | None = self._master.hydra.sweeper.get("n_trials")
+            if builder.snapshots.blobs.dry and "storage" in self._master.hydra.sweeper:
+                self._master.hydra.sweeper.storage = None  # a check must add no trial to a stored study
             sweeper = Plugins.instance().instantiate_sweeper(
                 hydra_context=context, task_function=self._exchange, config=self._master
             )

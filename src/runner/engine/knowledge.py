@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from runner.engine.unit import Attempt, Unit
 from runner.errors import TaskError, UserError, unknown
@@ -23,6 +22,7 @@ from runner.store.sessionlog import Conversation
 if TYPE_CHECKING:
     from runner.knowledge.base import Base
 
+T = TypeVar("T")
 TOOL = "knowledge_search"
 QUIET_SECONDS = 3
 CAUTION = (
@@ -47,22 +47,32 @@ async def sync_bases(project: Project, specs: Iterable[RunSpec]) -> None:
     """Bring every base that these runs can read up to date, which also tries its embedding model."""
     # Repeats share their parts.
     reading = {id(spec.knowledge): spec for spec in specs if spec.knowledge and not spec.replay_of}.values()
-    bases = (base for spec in reading for task in spec.pipeline.tasks for base in _bases(project, spec, task).values())
-    cancelled = threading.Event()
+    bases = {}
+    for spec in reading:
+        for base in (base for task in spec.pipeline.tasks for base in _bases(project, spec, task).values()):
+            if spec.scripted:
+                base.check_free()
+            bases[base.name, base.spec] = base
+    for base in bases.values():
+        await _in_thread(base, _sync)
+
+
+async def _in_thread(base: "Base", work: Callable[["Base"], T]) -> T:
+    """Cancelling this stops the work too. The process could not end before it."""
     try:
-        for base in {(base.name, base.spec): base for base in bases}.values():
-            await asyncio.to_thread(_sync, base, cancelled)
-    finally:
-        cancelled.set()
+        return await asyncio.to_thread(work, base)
+    except asyncio.CancelledError:
+        base.stop.set()
+        raise
 
 
-def _sync(base: "Base", cancelled: threading.Event) -> None:
+def _sync(base: "Base") -> None:
     """No run exists yet whose journal could tell of a long wait or of an unread file."""
     log, next_word = logging.getLogger(__name__), time.monotonic() + QUIET_SECONDS
 
     def progress(doing: str, done: int, total: int) -> None:
         nonlocal next_word
-        if cancelled.is_set():
+        if base.stop.is_set():
             raise asyncio.CancelledError
         if time.monotonic() > next_word:
             log.warning("knowledge base %r: %s%s", base.name, doing, f" {done:,} of {total:,}" if total else "")
@@ -88,7 +98,7 @@ def outside_state(unit: Unit) -> list[str]:
 async def retrieved(attempt: Attempt, name: str, query: str, count: int) -> str:
     """A base's best passages as the model is shown them. Their places become the attempt's sources."""
     base = _bases(attempt.run.services.project, attempt.run.spec, attempt.unit.name)[name]
-    hits = await asyncio.to_thread(base.search, query, count)
+    hits = await _in_thread(base, lambda base: base.search(query, count))
     attempt.sources += dict.fromkeys(hit.source for hit in hits if hit.source not in attempt.sources)
     lines = [f'<knowledge name="{escape(name)}">', CAUTION if hits else "The search found no passage."]
     for hit in hits:
@@ -107,11 +117,11 @@ def knowledge_tools(attempt: Attempt) -> list[Tool]:
     async def search(arguments: Any) -> str:
         if attempt.run.recording:
             return next(replayed, "")
-        query, name = arguments.get("query"), arguments.get("base")
+        query, name = arguments.get("query"), str(arguments.get("base") or "")
         if not isinstance(query, str) or not query.strip():
             raise TaskError("Give `query`: the words to search for.")
-        if name and str(name) not in bases:
-            raise TaskError(unknown("base", str(name), bases))
+        if name and name not in bases:
+            raise TaskError(unknown("base", name, bases))
         # A UserError from here fails the task: the model must not go on as though nothing had been found.
         names = [name] if name else list(bases)
         return "\n\n".join([await retrieved(attempt, each, query, passages_each(len(names))) for each in names])

@@ -1,6 +1,7 @@
 """One knowledge base: sync it, search it, and ask what is in it."""
 
 import sqlite3
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -68,6 +69,8 @@ class Base:
     def __init__(self, project: Project, name: str, spec: KnowledgeBase) -> None:
         self.name = name
         self.spec = spec
+        # Set from another thread, it ends a wait for the embedding server.
+        self.stop = threading.Event()
         self._project = project
         self._folder = project.state / "knowledge" / f"{quote(name, safe='')[:100]}-{digest(name)[:8]}"
         # An index for each definition, so that the arms of a sweep over sources or models do not undo each other.
@@ -80,7 +83,15 @@ class Base:
             return None
         from runner.knowledge.embedding import Embedder
 
-        return Embedder(self._project, self.spec.embedding)
+        return Embedder(self._project, self.spec.embedding, self.stop)
+
+    def check_free(self) -> None:
+        """For model=demo, which never spends. A server that wants a key may charge."""
+        if self.spec.embedding and (variable := self.spec.embedding.api_key_env):
+            raise UserError(
+                f"model=demo never spends, and the knowledge base '{self.name}' would call its embedding model with "
+                f"{variable}. To search by keyword, add knowledge.{self.name}.embedding=null."
+            )
 
     def sync(self, progress: Progress = lambda *_: None, *, rebuild: bool = False) -> Counter[str]:
         """How many files are `new`, `changed` and `removed`, and how many passages were `embedded`."""

@@ -42,11 +42,18 @@ def parse_when(text: str, zone: tzinfo) -> When:
     if kind == "cron" or (not kind and re.fullmatch(r"[\d*]\S*( \S+){4,}", rest)):
         return When(zone, crons=(_cron(rest.strip("'\"")),))
     clocks = [parse_clock(clock) for clock in re.findall(CLOCK, rest)]
-    words = [word for word in re.split(r"[ ,、和]", re.sub(CLOCK, " ", rest)) if word not in _FILLERS]
+    between = [_words(part) for part in re.split(CLOCK, rest)]
+    words = [word for part in between for word in part]
     if not kind or not clocks or bool(words) == (kind == "daily") or any(clock.second for clock in clocks):
         raise UserError(f"cannot read '{text}'. Write one of: {FORMS}.")
+    if len(clocks) > 1 and any(between[1:-1]):
+        raise UserError(f"'{text}' gives its days different times. Write a schedule for each.")
     days = [fields for word in words for fields in (_weekly if kind == "weekly" else _monthly)(word)] or ["* * *"]
     return When(zone, crons=tuple(f"{clock.minute} {clock.hour} {fields}" for clock in clocks for fields in days))
+
+
+def _words(text: str) -> list[str]:
+    return [word for word in re.split("[ ,、和]", text) if word not in _FILLERS]
 
 
 def _once(text: str, zone: tzinfo) -> float:

@@ -11,9 +11,8 @@ def regressions(comparison: Comparison, tolerance: float | None) -> list[str]:
         raise UserError("--gate needs a baseline and another arm. Name two sweeps or runs: compare OLD NEW --gate")
     if not comparison.judged:
         raise UserError("--gate needs a score. Add `scores` to a task of the pipeline.")
-    found = []
+    found = [f"{arm.name}: {len(arm.unfinished)} runs did not finish" for arm in comparison.arms if arm.unfinished]
     for arm in comparison.rivals:
-        found += [f"{arm.name}: {len(arm.unfinished)} runs did not finish"] if arm.unfinished else []
         for measure in comparison.judged:
             if problem := _problem(comparison, arm, measure, tolerance):
                 found.append(f"{arm.name}: {label(measure)} {problem}")

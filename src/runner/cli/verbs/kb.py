@@ -45,9 +45,9 @@ def main(project: Project, options: Namespace) -> int:
         query = " ".join(words[1:]).strip().encode(errors="surrogateescape").decode(errors="replace")
         if not query or not 1 <= options.passages <= MOST_PASSAGES:
             raise UserError(f"write: kb search NAME QUERY, with --passages from 1 to {MOST_PASSAGES}.")
-        _search(_bases(project, words[:1], overrides)[0], query, options)
+        _search(_bases(project, words[:1], overrides, embeds=True)[0], query, options)
         return 0
-    bases = _bases(project, words, overrides)
+    bases = _bases(project, words, overrides, embeds=options.action == "sync")
     counts = {base.name: _sync(base, rebuild=options.rebuild) for base in bases if options.action == "sync"}
     if options.json:
         print(json.dumps([{"name": b.name, **asdict(b.status())} for b in bases], ensure_ascii=False, indent=1))
@@ -65,15 +65,20 @@ def _is_override(word: str) -> bool:
     return bool(equals or word[:1] == "~") and key.lstrip("+~").partition(".")[0] in {*TOP_KEYS, "experiment"}
 
 
-def _bases(project: Project, names: list[str], overrides: list[str]) -> list[Base]:
+def _bases(project: Project, names: list[str], overrides: list[str], *, embeds: bool) -> list[Base]:
     config = Composer(project).compose(overrides)
     if not names and (named := config.settings().project):
-        names = list(named.knowledge)
+        if not (names := list(named.knowledge)):
+            raise UserError(f"{config.label('project')} lists no `knowledge`. Name a base, or list one there.")
     elif not names:
         names = base_names(config)
     if not names:
         raise UserError("there is no knowledge base. Write `sources: [docs]` in conf/knowledge/NAME.yaml.")
-    return [Base(project, name, validate(KnowledgeBase, *config.mount("knowledge", name))) for name in names]
+    bases = [Base(project, name, validate(KnowledgeBase, *config.mount("knowledge", name))) for name in names]
+    if embeds and config.tree["model"].get("provider") == "demo":
+        for base in bases:
+            base.check_free()
+    return bases
 
 
 def _sync(base: Base, *, rebuild: bool = False) -> Counter[str]:

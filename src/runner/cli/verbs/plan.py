@@ -2,7 +2,8 @@ from argparse import ArgumentParser, Namespace
 
 from runner.cli.words import print_table
 from runner.config.build import Builder
-from runner.config.jobs import build_jobs
+from runner.config.command import Command
+from runner.config.study import Study
 from runner.graph.order import Graph
 from runner.graph.picture import mermaid
 from runner.project import Project
@@ -20,7 +21,8 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def main(project: Project, options: Namespace) -> int:
-    specs = [job.spec for job in build_jobs(Builder(project, dry=True), options.overrides, multirun=options.multirun)]
+    command = Command.of(Builder(project, dry=True), options.overrides, multirun=options.multirun)
+    specs = [job.spec for job in (command.study.probes if command.study else command.jobs)]
     pipelines: dict[str, list[RunSpec]] = {}
     for spec in (spec for spec in specs if not spec.repeat):
         pipelines.setdefault(spec.name, []).append(spec)
@@ -29,12 +31,22 @@ def main(project: Project, options: Namespace) -> int:
             print(mermaid(Graph.of(arms[0].pipeline)))
         else:
             _print_tasks(arms)
-    if len(specs) > 1 and not options.mermaid:
+    if command.study and not options.mermaid:
+        _print_space(command.study)
+    elif len(specs) > 1 and not options.mermaid:
         shown = f", of which the first {MOST_JOBS_SHOWN}" if len(specs) > MOST_JOBS_SHOWN else ""
         print(f"\n{len(specs)} runs{shown}:")
         rows = [[str(number), *spec.arm.values(), str(spec.repeat + 1)] for number, spec in enumerate(specs)]
         print_table(["job", *specs[0].arm, "repeat"], rows[:MOST_JOBS_SHOWN])
     return 0
+
+
+def _print_space(study: Study) -> None:
+    settings = study.probes[0].spec.settings
+    trials = f"{study.size:,} trials" if study.size else "Trials"
+    repeats = f" of {settings.repeats} runs each" if settings.repeats > 1 else ""
+    print(f"\n{trials}{repeats}, tuned for {' and '.join(settings.objective)}:")
+    print_table(["key", "search space"], list(study.space.items()))
 
 
 def _print_tasks(arms: list[RunSpec]) -> None:

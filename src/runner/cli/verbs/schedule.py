@@ -75,7 +75,8 @@ def _list(project: Project, options: Namespace) -> int:
 
 def _history(project: Project, options: Namespace) -> int:
     composer, limit = Composer(project), options.limit if options.limit > 0 else None
-    zones = {each.name: each.when.zone for each in load_schedules(composer)[0]}
+    schedules, problems = load_schedules(composer)
+    zones = {each.name: each.when.zone for each in schedules}
     names = {*composer.options("schedule"), *schedules_with_history(project)}
     if options.name and options.name not in names:
         raise UserError(unknown("schedule", options.name, names))
@@ -89,11 +90,15 @@ def _history(project: Project, options: Namespace) -> int:
             "status": each.status,
             "by": each.origin,
             "run": each.folder and each.folder.id,
-            "note": each.note if options.json else each.note[:200],
+            # A run keeps its whole error. With no run, this is all there is.
+            "note": each.note[:200] if each.folder and not options.json else each.note,
         }
         for name, each in sorted(found, key=lambda pair: -pair[1].id)[:limit]
     ]
-    _print(rows, options, "Nothing has fallen due yet.")
+    broken = [name for name in problems if options.name in (None, name)]
+    _print(rows, options, "" if broken else "Nothing has fallen due yet.")
+    for name in broken:
+        say(f"{name} does not run until this is fixed: {project.redact(problems[name])}")
     return 0
 
 

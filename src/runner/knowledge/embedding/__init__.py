@@ -1,6 +1,7 @@
 """Text in, unit vectors out, from a server or a local model."""
 
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -22,12 +23,12 @@ PREFIXES = {
 
 
 class Embedder:
-    def __init__(self, project: Project, spec: Embedding) -> None:
+    def __init__(self, project: Project, spec: Embedding, stop: threading.Event) -> None:
         known = next((each for pattern, each in PREFIXES.items() if re.search(pattern, spec.id.lower())), ("", ""))
         self._query_prefix = known[0] if spec.query_prefix is None else spec.query_prefix
         self._passage_prefix = known[1] if spec.passage_prefix is None else spec.passage_prefix
         self._id = spec.id
-        self._embed = _provider(project, spec)
+        self._embed = _provider(project, spec, stop)
         self.batch = spec.batch
         # What decides a passage's vector. Moving a server to another address does not.
         self.identity = digest([spec.id, spec.pooling, self._passage_prefix])
@@ -51,11 +52,11 @@ class Embedder:
         return unit
 
 
-def _provider(project: Project, spec: Embedding) -> Callable[[list[str]], Any]:
+def _provider(project: Project, spec: Embedding, stop: threading.Event) -> Callable[[list[str]], Any]:
     if spec.provider != "onnx":
         from runner.knowledge.embedding.remote import Server
 
-        return Server(spec).embed
+        return Server(spec, stop).embed
     try:
         from runner.knowledge.embedding.local import local_model
     except ImportError as error:

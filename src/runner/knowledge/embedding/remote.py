@@ -1,6 +1,8 @@
 """Embeddings from Ollama, or from any server that speaks OpenAI's protocol."""
 
 import os
+import threading
+from concurrent.futures import CancelledError, Future, wait
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,6 +14,7 @@ from runner.spec.knowledge import Embedding
 
 OLLAMA = "http://127.0.0.1:11434"
 CONNECT_SECONDS = 10
+POLL_SECONDS = 0.1
 RETRY = Retry(
     total=5,
     connect=1,
@@ -20,14 +23,15 @@ RETRY = Retry(
     status_forcelist=(429, 502, 503, 504),
     allowed_methods=None,
     raise_on_status=False,
-    # It may name an hour, and nothing could interrupt the wait.
+    # It may name an hour.
     respect_retry_after_header=False,
 )
 
 
 class Server:
-    def __init__(self, spec: Embedding) -> None:
+    def __init__(self, spec: Embedding, stop: threading.Event) -> None:
         self._spec = spec
+        self._stop = stop
         self._is_ollama = spec.provider == "ollama"
         base = spec.base_url or OLLAMA
         if self._is_ollama:
@@ -45,6 +49,22 @@ class Server:
             self._http.headers["Authorization"] = f"Bearer {key}"
 
     def embed(self, texts: list[str]) -> Any:
+        """A request cannot be interrupted, so it gets a thread that can be left behind."""
+        answer: Future[Any] = Future()
+
+        def ask() -> None:
+            try:
+                answer.set_result(self._ask(texts))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=ask, daemon=True).start()
+        while not wait([answer], POLL_SECONDS).done:
+            if self._stop.is_set():
+                raise CancelledError
+        return answer.result()
+
+    def _ask(self, texts: list[str]) -> Any:
         request = {"model": self._spec.id, "input": texts, **({} if self._is_ollama else {"encoding_format": "float"})}
         try:
             reply = self._http.post(self._url, json=request, timeout=(CONNECT_SECONDS, self._spec.timeout))

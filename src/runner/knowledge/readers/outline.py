@@ -19,7 +19,7 @@ class Outline:
         self._place = place
         self._above: list[tuple[int, str]] = []
         self._open: Section | None = None
-        # Whether the open section holds only headings so far.
+        # Whether the open section holds only headings so far, and `path` has them whole.
         self._bare = False
 
     @property
@@ -31,13 +31,13 @@ class Outline:
         return self._above[-1][1] if self._above else ""
 
     def heading(self, level: int, title: str, pieces: Sequence[tuple[int, str]]) -> None:
-        title = shortened(" ".join(title.split()), LONGEST_TITLE)
+        title = " ".join(title.split())
         leads_here = self._bare and level > self._above[-1][0]
         earlier = self.sections.pop().pieces if leads_here else []
-        self._above = [*(each for each in self._above if each[0] < level), (level, title)]
+        self._above = [*(each for each in self._above if each[0] < level), (level, shortened(title, LONGEST_TITLE))]
         self._open = Section(self._place(self.nearest), self.path, [*earlier, *pieces])
         self.sections.append(self._open)
-        self._bare = True
+        self._bare = len(title) <= LONGEST_TITLE
 
     def text(self, number: int, text: str) -> None:
         if self._open is None:
