@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import artifact, bash, wait_for, write
+from support import artifact, bash, runtimes_of, wait_for, write
 
 from runner.standin.wire import Reply
 
@@ -280,3 +280,76 @@ def test_a_member_is_swept_from_the_command_line(project, cast):
 def test_a_mistake_in_a_team_is_found_before_any_call(project, cast, override, words):
     cast.team()
     assert words in project.cli("pipeline=p", override, code=2).err and not cast.model.requests
+
+
+def test_a_task_cannot_go_back_to_a_member_who_has_left(project, cast):
+    cast.team()
+    cast.says(boss=[assign("ann"), Reply("Handed out.")], ann=[finish("t1")])
+    project.run()
+    cast.team({"boss": READER, "bo": {}})
+    cast.says(boss=[call("update_task", task_id="t1", status="assigned")])
+    project.cli("team", "say", "last", b"Do it again \xd6\xd8".decode(errors="surrogateescape"))
+    assert "ann has left" in cast.of("boss")[-1].tool_results[-1]
+
+
+def test_a_retry_keeps_what_the_user_said_and_a_fresh_start_is_announced(project, cast):
+    cast.team(task={"retries": 1})
+    project.run()
+    cast.says(boss=[Reply(fault=400)])
+    project.cli("team", "say", "last", "In blue")
+    (mail,) = cast.mail("boss")
+    assert "Ship it" in mail and "In blue" in mail
+    assert "starts afresh" in project.cli("resume", "last", "pipeline.tasks.job.goal=Sink it").err
+
+
+def test_a_spent_budget_stops_every_member(project, cast):
+    cast.team()
+    cast.says(
+        boss=[Reply("", assign("ann").tools + assign("bo").tools), Reply("Handed out.")],
+        ann=[Reply(delay=60)],
+        bo=[lambda _: wait_for(lambda: cast.of("ann") and cast.of("boss")[1:]) and Reply("Hm", usage={"input": 10**6})],
+    )
+    record = project.run("budget.tokens=500000", code=1)
+    assert "budget.tokens" in record["error"] and set(record["tasks"]["job"]["members"]) == {"boss", "bo"}
+
+
+def test_each_item_has_a_team_of_its_own(project, cast):
+    cast.team(task={"for_each": ["a", "b"], "goal": "Ship {{ item }}"})
+    cast.model.reply = lambda request: Reply("ok", usage={"input": 111 if "Ship a" in heard(request)[0] else 222})
+    project.run()
+    assert "--task" in project.cli("team", "say", "last", "Again", code=2).err
+    project.cli("team", "say", "last", "Again", "--task", "job/a")
+    assert len(cast.model.requests) == 3
+    shown = project.cli("team", "status", "last").out
+    assert sorted(re.findall(r"boss \(leader\) +idle +(\d) +0 +(\d+)", shown)) == [("1", "222"), ("2", "222")]
+
+
+@pytest.mark.parametrize("kind", ["git", "path"])
+def test_more_work_in_a_shared_workspace_is_tested_and_approved_again(project, cast, kind):
+    project.write("repo/a.txt", "start")
+    cast.team({"boss": {}})
+    tasks = {
+        "job": {"team": "crew", "goal": "Ship it"},
+        "look": {"run": ["cat", "a.txt"], "needs": "job"},
+        "ask": {"approve": "Publish?", "needs": "look"},
+    }
+    project.pipeline(tasks, workspace={kind: "repo"})
+    cast.says(boss=[uses(bash("echo one > a.txt")), Reply("ok"), uses(bash("echo two >> a.txt"))])
+    project.run(code=3)
+    project.cli("approve", "last", "ask")
+    record = project.cli("team", "say", "last", "More", "--json", code=3).json
+    assert record["tasks"]["look"]["text"] == "one\ntwo"
+    project.cli("approve", "last", "ask")
+
+
+def test_a_team_goes_on_when_its_runtime_dies(project, cast):
+    cast.team(task={"outputs": ["a.txt"]})
+    cast.says(
+        boss=[assign("ann"), Reply("Handed out."), Reply("Shipped.")],
+        ann=[uses(write("a.txt", "kept")), Reply(delay=600), finish("t1")],
+    )
+    process = project.start("pipeline=p", "--json")
+    wait_for(lambda: cast.of("ann")[1:] and any("ended" in event.get("change", {}) for event in project.events()))
+    runtimes_of(process)[0].kill()
+    record = json.loads(process.communicate()[0])
+    assert record["result"] == "Shipped." and artifact(record, "job/a.txt") == "kept" and len(cast.of("boss")) == 3

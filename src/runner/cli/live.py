@@ -1,7 +1,7 @@
 """Progress as a table that updates in place."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -32,7 +32,7 @@ class LiveTable(Lines):
         self._jobs = 0
         self._tools: dict[tuple[str, str | None], str] = {}
         self._items: dict[str, int] = {}
-        self._items_done: Counter[str] = Counter()
+        self._items_done: dict[str, set[str | None]] = defaultdict(set)
         self._refresh: asyncio.TimerHandle | None = None
         self._is_paused = False
 
@@ -48,8 +48,12 @@ class LiveTable(Lines):
             self._tools[event["task"], event.get("member")] = event["tool"]
         elif event["type"] == "items":
             self._items[event["task"]] = event["count"]
+            earlier = (result for result in folder.state.results.values() if result.task == event["task"])
+            self._items_done[event["task"]] = {result.key for result in earlier if result.status == "succeeded"}
+        elif event["type"] == "attempt":  # a retry, or an item that a resume does not keep
+            self._items_done[event["task"]].discard(event["key"])
         elif event["type"] == "result":
-            self._items_done[event["result"]["task"]] += 1
+            self._items_done[event["result"]["task"]].add(event["result"].get("key"))
         if self._refresh is None:
             self._refresh = asyncio.get_running_loop().call_later(REFRESH_SECONDS, self._draw)
 
@@ -79,10 +83,12 @@ class LiveTable(Lines):
             column.no_wrap, column.justify = True, "right" if column.header in ("tokens", "cost") else "left"
         counts, room = Counter(row[1].status for row in rows), max(3, self._console.height - 6)
         shown = rows if len(rows) <= room else sorted(rows, key=lambda row: URGENCY.index(row[1].status))[:room]
+        spare = room - len(shown)
         for name, record, doing in shown:
             status = Text(record.status, STYLES.get(record.status, "dim"))
             table.add_row(Text(printable(name)), status, Text(printable(doing)), *_figures(record))
-            for member, spent in record.members.items() if isinstance(record, TaskRecord) else ():
+            for member, spent in list(record.members.items())[:spare] if isinstance(record, TaskRecord) else ():
+                spare -= 1
                 doing = f"{self._tools.get((name, member), '')} {context_use(spent)}".strip()
                 table.add_row(Text(f"  {member}"), "", Text(printable(doing)), *_figures(spent), style="dim")
         total = Usage.sum(run.spent for run in self._runs.values())
@@ -90,7 +96,8 @@ class LiveTable(Lines):
         return table
 
     def _activity(self, name: str, task: TaskRecord) -> str:
-        items = f"{self._items_done[name]}/{self._items[name]} " if name in self._items else ""
+        count = self._items.get(name)
+        items = f"{min(len(self._items_done[name]), count)}/{count} " if count else ""
         return items + self._tools.get((name, None), "") if task.status == "running" else ""
 
     @contextmanager

@@ -28,6 +28,8 @@ class RunContext:
     recording: State | None
     # Task -> what templates see of it.
     finished: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Task -> a hash of the attempts that it and its ancestors succeeded with.
+    lineage: dict[str, str] = field(default_factory=dict)
     # Hashes that every item of a fan-out would otherwise work out again.
     task_hashes: dict[str, str] = field(default_factory=dict)
 

@@ -27,7 +27,7 @@ def fingerprint(unit: Unit) -> str:
             {
                 "definition": definition(run.spec, unit.name),
                 "reads": {".".join(ref): _value(unit.variables, ref) for ref in read if ref[0] in ("inputs", "tasks")},
-                "files": run.workspaces.fingerprint(unit.name),
+                "files": _starting_files(unit),
                 "forks": forked and forked.sessions,
                 "outside": outside_state(unit),
                 "script": script,
@@ -35,6 +35,17 @@ def fingerprint(unit: Unit) -> str:
             }
         )
     return digest([run.task_hashes[unit.name], unit.key, unit.item, run.spec.history.get(unit.label)])
+
+
+def _starting_files(unit: Unit) -> Any:
+    """A shared folder has no hash, so the work that went before stands in for one.
+
+    In a git workspace `keepable` drops all that follows a change, which leaves only a person's answer to lapse.
+    """
+    run = unit.run
+    files, needs = run.workspaces.fingerprint(unit.name), run.graph.needs[unit.name]
+    follows_work = run.spec.in_place is not None or (run.spec.workspace and unit.task.kind == "approve")
+    return [files, *(run.lineage[need] for need in needs)] if follows_work and needs else files
 
 
 def definition(spec: RunSpec, name: str) -> str:

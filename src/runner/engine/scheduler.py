@@ -19,6 +19,7 @@ from runner.errors import TaskError, UserError
 from runner.graph.order import Graph
 from runner.graph.picture import svg
 from runner.graph.templates import evaluate
+from runner.spec.base import digest
 from runner.spec.run import Job, RunSpec
 from runner.store.files import is_disk_full
 from runner.store.folder import RunFolder
@@ -124,6 +125,8 @@ class _Scheduler:
         run.folder.append("task", task=name, status=ending.status, error=ending.error, **keys)
         if ending.status in ("succeeded", "skipped") and not ending.error:
             run.workspaces.finished(name, ending.results or [])
+            attempts = [(result.key, result.attempt) for result in ending.results or [] if result.status == "succeeded"]
+            run.lineage[name] = digest([attempts, [run.lineage[need] for need in run.graph.needs[name]]])
             run.finished[name] = _seen_by_templates(run.folder.state.record.tasks[name])
 
 

@@ -10,7 +10,7 @@ from runner.engine.approval import approval
 from runner.engine.attempt import attempt_unit
 from runner.engine.fingerprint import cache_key, fingerprint
 from runner.engine.unit import Unit
-from runner.errors import TaskError
+from runner.errors import TaskError, UserError
 from runner.store.records import Origin, Result, Usage
 
 RUNTIME_RESTARTS = 3
@@ -24,7 +24,7 @@ async def settle(unit: Unit) -> Result | None:
         result = run.kept.get(unit.label)
         if result is None or result.fingerprint != own:
             result = await _stoppable(unit, _obtain(unit, own))
-    except TaskError as error:
+    except (TaskError, UserError) as error:
         result = unit.record(unit.result(status="failed", error=str(error)))
     if result:
         await _export(unit, result)

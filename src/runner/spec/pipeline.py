@@ -47,6 +47,8 @@ def inside_workspace(path: str) -> str:
     clean = PurePosixPath(path)
     if clean.is_absolute() or ".." in clean.parts or not path or "\0" in path:
         raise ValueError(f"'{path}' must be a relative path inside the workspace.")
+    if any("**" in part and part != "**" for part in clean.parts):
+        raise ValueError(f"in '{path}', ** must be a whole folder name, as in **/*.md.")
     return str(clean)
 
 

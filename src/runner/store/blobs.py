@@ -1,7 +1,6 @@
 """File contents by hash, shared by all runs of a project."""
 
 import hashlib
-import mmap
 import os
 import shutil
 import stat
@@ -18,10 +17,7 @@ LINK = "link:"
 PROGRAM = ":x"
 # With this time on a file, a write shows in its status however soon it comes.
 LONG_AGO = 946_684_800
-
-
-class StillWriting(OSError):
-    """A file changed while it was being stored."""
+CHUNK_BYTES = 1 << 18
 
 
 def hash_file(path: Path) -> str:
@@ -50,14 +46,14 @@ class Blobs:
         """Keep a file, and return its manifest entry."""
         status = source.stat()
         suffix = PROGRAM if status.st_mode & stat.S_IXUSR else ""
-        if redact and status.st_size and _holds_any(source, redact.values):
+        if redact and _holds_any(source, redact.values):
             return self.put_bytes(redact.in_bytes(source.read_bytes())) + suffix
         name = hash_file(source)
         if not self.dry and not self._reuse(name):
             with replacing(self.path(name)) as copy:
                 shutil.copyfile(source, copy)
                 if source.stat().st_ctime_ns != status.st_ctime_ns and hash_file(copy) != name:
-                    raise StillWriting(0, "it changed while it was being copied", str(source))
+                    raise OSError(0, "it changed while it was being copied", str(source))
             self._verified.add(name)
         return name + suffix
 
@@ -99,5 +95,11 @@ class Blobs:
 
 
 def _holds_any(path: Path, needles: list[str]) -> bool:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return any(content.find(needle.encode()) >= 0 for needle in needles)
+    """Not with mmap, which kills the process when someone shortens the file meanwhile."""
+    wanted, window = [needle.encode() for needle in needles], b""
+    with path.open("rb") as file:
+        while wanted and (chunk := file.read(CHUNK_BYTES)):
+            window = window[-max(map(len, wanted)) :] + chunk
+            if any(needle in window for needle in wanted):
+                return True
+    return False

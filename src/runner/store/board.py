@@ -135,6 +135,11 @@ class Board:
         return [card for card in self.cards.values() if card.is_open]
 
     @property
+    def said(self) -> list[Mail]:
+        """The user's messages since the team began or was reset."""
+        return list({mail.note: mail for _, change in self.history for mail in change.mail if mail.note}.values())
+
+    @property
     def contents(self) -> dict[str, str]:
         """The stored files that the team goes on from."""
         return {name: entry for name, entry in self.files.items() if entry}

@@ -1,14 +1,17 @@
 """Gets a team going: from nothing, or from where it stopped, with the members that it has now."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from runner.spec.team import RUNNER, USER, Team
 from runner.store.board import Board, Change, Mail, Roster
 from runner.team.words import INTERRUPTED, board_text
 
 
-def afresh(team: Team, goal: str, basis: str) -> Change:
-    return Change(clear="all", roster=_roster(team, basis), mail=[Mail(sender=USER, to=team.leader, text=goal)])
+def afresh(team: Team, goal: str, basis: str, said: Sequence[Mail] = ()) -> Change:
+    """`said` is what the user has added to the goal."""
+    again = [mail if mail.to in team.members else mail.model_copy(update={"to": team.leader}) for mail in said]
+    mail = [Mail(sender=USER, to=team.leader, text=goal), *again]
+    return Change(clear="all", roster=_roster(team, basis), mail=mail)
 
 
 def continued(team: Team, goal: str, board: Board, has_heard: Callable[[str], bool]) -> Change:

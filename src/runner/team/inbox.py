@@ -17,7 +17,7 @@ class Inbox:
 
     def put(self, to: str, text: str) -> Path:
         name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
-        mail = Mail(sender=USER, to=to, text=self._redact(text), note=name)
+        mail = Mail(sender=USER, to=to, text=self._redact(text.encode(errors="replace").decode()), note=name)
         write_atomically(self._path / name, mail.model_dump_json())
         return self._path / name
 

@@ -66,6 +66,8 @@ def update_task(
     card = old.model_copy(update={**fields, "result": old.result if result is None else result})
     if card.owner is None and card.status in ("assigned", "running"):
         raise TaskError(f"{task_id} has no owner. Give it one.")
+    if card.is_open and card.owner and card.owner not in caller.team.members:
+        raise TaskError(f"{card.owner} has left the team. Give {task_id} another owner.")
     mail = _from_leader(caller, old, card) if caller.leads else _from_owner(caller, old, card)
     return Change(cards=[card], mail=mail), f"{task_id} is {card.status}."
 

@@ -1,5 +1,6 @@
 import time
 from argparse import ArgumentParser, Namespace
+from collections import defaultdict
 from collections.abc import Callable
 
 from runner.cli.options import add_run, refuse_overrides
@@ -11,7 +12,7 @@ from runner.store.blobs import LINK, Blobs
 from runner.store.board import Board, Change
 from runner.store.folder import RunFolder
 from runner.store.index import find
-from runner.store.records import MemberRecord
+from runner.store.records import MemberRecord, RunRecord, Usage, unit_name
 from runner.team.inbox import Inbox, team_folder
 from runner.team.pages import write_pages
 
@@ -57,17 +58,35 @@ def _status(folder: RunFolder, options: Namespace) -> int:
     if options.json:
         print(record.model_dump_json(indent=1))
         return 0
+    spent = _spending(folder)
     for unit in _units(folder, options.task):
-        board, task = folder.state.boards[unit], record.tasks.get(unit.partition("/")[0])
-        print(f"{unit}: {'dissolved' if board.dissolved else task.status if task else 'no longer in the pipeline'}")
+        board = folder.state.boards[unit]
+        print(f"{unit}: {_team_state(folder, record, unit)}")
         if board.desks:
-            spent = task.members if task else {}
-            rows = [_member_row(board, name, spent.get(name, MemberRecord()), record.is_open) for name in board.desks]
+            rows = [_member_row(board, name, spent[unit, name], record.is_open) for name in board.desks]
             print_table(["member", "state", "turns", "mail", "tokens", "cost", "cached", "peak context"], rows)
             print()
         rows = [[c.id, c.status, c.owner or "-", c.title[:60], c.result[:60]] for c in board.cards.values()]
         print_table(["task", "status", "owner", "title", "result"], rows)
     return 0
+
+
+def _spending(folder: RunFolder) -> dict[tuple[str, str], MemberRecord]:
+    """By unit and member. The run's record adds up the teams of a fan-out."""
+    spent: dict[tuple[str, str], MemberRecord] = defaultdict(MemberRecord)
+    for event in folder.events():
+        if event["type"] == "spent" and "member" in event:
+            spent[unit_name(event["task"], event["key"]), event["member"]].add_call(Usage(**event["usage"]))
+    return spent
+
+
+def _team_state(folder: RunFolder, record: RunRecord, unit: str) -> str:
+    if folder.state.boards[unit].dissolved:
+        return "dissolved"
+    if not (task := record.tasks.get(unit.partition("/")[0])):
+        return "no longer in the pipeline"
+    result = folder.state.results.get(unit)
+    return result.status if result and result.attempt == folder.state.attempts[unit] else task.status
 
 
 def _member_row(board: Board, name: str, spent: MemberRecord, is_live: bool) -> list[str]:

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 from runner.engine.unit import Attempt
-from runner.store.blobs import StillWriting
+from runner.errors import TaskError
 from runner.store.board import Board, Change
+from runner.store.files import is_disk_full
 from runner.team.inbox import Inbox
 
 CHECKPOINT_SECONDS = 1.0
@@ -40,8 +40,12 @@ class Office:
         """Journal the workspace, so that a resumed team finds what its conversations speak of."""
         async with self._looking:
             began = time.monotonic()
-            with suppress(FileNotFoundError, StillWriting):  # the next look will find it settled
+            try:
                 self._post_files(await asyncio.to_thread(self.attempt.workspace.changes))
+            except (OSError, TaskError) as error:
+                # Members are at work. What is still wrong with the files at the end fails the task then.
+                if is_disk_full(error):
+                    raise
             self._next_checkpoint = time.monotonic() + max(CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
 
     async def checkpoint_if_due(self) -> None:

@@ -1,7 +1,6 @@
 """Wakes the members who have mail, until all are idle."""
 
 import asyncio
-from contextlib import suppress
 
 from runner.engine.teams.member import LimitReached, Member
 from runner.engine.teams.office import Office
@@ -67,13 +66,23 @@ class Shift:
             office.stirred.clear()
             for name in [name for name, turn in self._busy.items() if turn.done()]:
                 self._busy.pop(name).result()
+            self._heed_budget()
             self._wake()
             if not self._busy:
                 return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(INBOX_SECONDS):
-                    await office.stirred.wait()
+            # Not asyncio.timeout, which works by cancelling: a stop passes over a task that is being cancelled.
+            tick = asyncio.get_running_loop().call_later(INBOX_SECONDS, office.stirred.set)
+            await office.stirred.wait()
+            tick.cancel()
             await office.checkpoint_if_due()
+
+    def _heed_budget(self) -> None:
+        """A budget spares the task that made the last call. Only the leader can still make that call the answer."""
+        office = self._office
+        if stop := office.attempt.run.stopped:
+            has_mail = any(desk.is_wanted for desk in office.board.desks.values())
+            if has_mail or self._busy.keys() - {office.team.leader}:
+                raise TaskError(stop.reason)
 
     def _wake(self) -> None:
         desks = self._office.board.desks
