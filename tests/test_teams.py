@@ -353,3 +353,18 @@ def test_a_team_goes_on_when_its_runtime_dies(project, cast):
     runtimes_of(process)[0].kill()
     record = json.loads(process.communicate()[0])
     assert record["result"] == "Shipped." and artifact(record, "job/a.txt") == "kept" and len(cast.of("boss")) == 3
+
+
+def test_a_team_that_fails_in_a_git_workspace_leaves_its_work_as_a_patch(project, cast):
+    project.write("repo/a.txt", "start\n")
+    cast.team({"boss": {}})
+    project.pipeline({"job": {"team": "crew", "goal": "Ship it"}}, workspace={"git": "repo"})
+    steps = [uses(bash("echo one > a.txt; ln -s /usr link")), call("get_task_board"), uses(bash("readlink link"))]
+    cast.says(boss=[*steps, Reply("ok"), Reply(fault=400)])
+    assert "link" not in artifact(project.run(), "changes.patch") and "/usr" in cast.of("boss")[-1].tool_results[-1]
+    record = project.cli("team", "say", "last", "More", "--json", code=1).json
+    assert "+one" in artifact(record, "unfinished.patch") and not artifact(record, "changes.patch")
+    project.cli("resume", "last")
+    assert (
+        "+one" in artifact(record, "changes.patch") and not Path(record["dir"], "artifacts/unfinished.patch").exists()
+    )

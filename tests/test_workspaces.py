@@ -103,3 +103,27 @@ def test_a_path_workspace_works_in_place(project):
     project.pipeline({"a": sh("echo 2 >> n.txt", outputs=["n.txt"], cache=True)}, workspace={"path": "notes"})
     project.run("cache=always")
     assert artifact(project.run("cache=always"), "a/n.txt") == (project.root / "notes/n.txt").read_text() == "1\n2\n2\n"
+
+
+def test_a_resumed_git_run_never_changes_the_ground_under_what_it_keeps(project):
+    project.write("repo/log", "")
+    project.write("flaky.py", "import os\ndef f(workspace, n):\n    assert n == 1 or os.getenv('FINE')\n    return n")
+    tasks = {
+        "items": {"call": "flaky:f", "with": {"n": "{{ item }}"}, "for_each": [1, 2], "max_failures": 1},
+        "extra": {"run": ["sh", "-c", "echo extra >> log"], "when": "inputs.more", "needs": "items"},
+        "join": {"run": ["sh", "-c", "echo join >> log; cat log", "{{ tasks.items.text }}"], "needs": "extra"},
+    }
+    project.pipeline(tasks, workspace={"git": "repo"}, inputs={"more": False})
+    project.demo()
+    assert project.cli("resume", "last", env={"FINE": "1"}).out == "join\n"
+    assert project.cli("resume", "last", "inputs.more=true").out == "extra\njoin\n"
+
+
+def test_a_resume_restores_a_missing_output_and_leaves_an_edited_one(project):
+    project.pipeline({"a": {"run": ["touch", "one", "two"], "outputs": ["one", "two"]}})
+    assert "**/*.md" in project.cli("pipeline=p", "pipeline.tasks.a.outputs=['**.md']", code=2).err
+    record = project.demo()
+    project.write(f"{record['dir']}/artifacts/a/one", "edited")
+    (project.root / record["dir"] / "artifacts/a/two").unlink()
+    project.cli("resume", "last")
+    assert (artifact(record, "a/one"), artifact(record, "a/two")) == ("edited", "")

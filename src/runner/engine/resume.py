@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from runner.engine.fingerprint import definition
 from runner.engine.services import Services
+from runner.graph.order import Graph
 from runner.graph.references import task_references
 from runner.spec.run import RunSpec
 from runner.store.folder import RunFolder
@@ -11,7 +12,7 @@ from runner.store.records import Result
 from runner.team.inbox import Inbox
 
 
-def keepable(services: Services, folder: RunFolder, spec: RunSpec) -> dict[str, Result]:
+def keepable(services: Services, folder: RunFolder, spec: RunSpec, graph: Graph) -> dict[str, Result]:
     """Call it before the new spec is frozen. Each result must still match its unit's fingerprint."""
     finished = [result for result in folder.state.results.values() if result.status == "succeeded"]
 
@@ -24,11 +25,16 @@ def keepable(services: Services, folder: RunFolder, spec: RunSpec) -> dict[str, 
     # In a shared workspace every task builds on all before it, so nothing after a changed one can stay.
     past = folder.spec()
     same_start = (past.workspace, past.files) == (spec.workspace, spec.files)
-
-    def stands(result: Result) -> bool:
-        return same_start and _unchanged(past, spec, result.task) and is_done(result)
-
-    return {result.unit: result for result in takewhile(stands, finished)}
+    standing: set[str] = set()
+    for name, needs in graph.needs.items():  # a need counts even if it has no result: it may have been skipped
+        if same_start and standing.issuperset(needs) and _unchanged(past, spec, name):
+            standing.add(name)
+    kept = list(takewhile(lambda result: result.task in standing and is_done(result), finished))
+    # A failed item is not tried again under work that has gone ahead without it.
+    tasks = {result.task for result in kept}
+    failed = [each for each in folder.state.results.values() if each.status == "failed" and each.task in standing]
+    built_on = {name for name in {each.task for each in failed} if any(graph.precedes(name, task) for task in tasks)}
+    return {result.unit: result for result in (*kept, *(each for each in failed if each.task in built_on))}
 
 
 def _unchanged(past: RunSpec, spec: RunSpec, name: str) -> bool:

@@ -30,7 +30,7 @@ from runner.store.records import Result, Status, TaskRecord
 async def execute(services: Services, batch: Batch, folder: RunFolder, job: Job, *, resuming: bool) -> None:
     """Take a run from wherever its journal has got to as far as it can go. The caller holds the folder."""
     spec, record, graph = job.spec, folder.state.record, Graph.of(job.spec.pipeline)
-    kept = await asyncio.to_thread(keepable, services, folder, spec) if folder.state.results else {}
+    kept = await asyncio.to_thread(keepable, services, folder, spec, graph) if folder.state.results else {}
     if resuming:
         if spec.workspace and (dropped := folder.state.results.keys() - kept.keys()):
             folder.append("dropped", units=sorted(dropped))

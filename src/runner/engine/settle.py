@@ -1,6 +1,7 @@
 """Gets a unit its result the cheapest way: from before a resume, from the cache, or by attempts."""
 
 import asyncio
+import os
 import shutil
 import time
 from collections.abc import Coroutine
@@ -78,9 +79,8 @@ async def _attempts(unit: Unit, own: str) -> Result:
 
 async def _export(unit: Unit, result: Result) -> None:
     target = unit.run.folder.artifacts / unit.label
-    if result is unit.run.kept.get(unit.label) and all((target / name).exists() for name in result.outputs):
-        return  # the user may have edited them since
-    if target.exists():
+    # The user may have edited what is kept, and an interrupted attempt has nothing to put in its place.
+    if result is not unit.run.kept.get(unit.label) and result.status != "interrupted" and target.exists():
         shutil.rmtree(target)
-    if result.outputs:
-        await asyncio.to_thread(unit.run.services.blobs.lay_down, result.outputs, target)
+    if missing := {name: entry for name, entry in result.outputs.items() if not os.path.lexists(target / name)}:
+        await asyncio.to_thread(unit.run.services.blobs.lay_down, missing, target)

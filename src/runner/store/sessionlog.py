@@ -68,7 +68,9 @@ class Conversation:
 
     @classmethod
     def read(cls, path: Path) -> "Conversation":
-        header, *events = read_lines(path)
+        if not (lines := read_lines(path)):  # a kill or a full disk cut its header short
+            return cls("", "", [])
+        header, *events = lines
         seeds = [index for index, event in enumerate(events) if event["type"] == "session/end-seed"]
         own = [event for event in events[seeds[-1] + 1 if seeds else 0 :] if event["time"] >= header["createdAt"]]
         models = [e["data"]["header"]["config"]["model"] for e in events if e["type"] == "request/header"]

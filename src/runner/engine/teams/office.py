@@ -20,6 +20,8 @@ class Office:
         # Set whenever there may be something new to do.
         self.stirred = asyncio.Event()
         self._inbox = Inbox(attempt.run.folder, attempt.unit.label)
+        # While every member is confined, a link that leads out gives none of them more rights.
+        self._is_confined = all(each.sandbox.confined for each in attempt.run.spec.members(attempt.unit.name).values())
         self._looking = asyncio.Lock()
         self._next_checkpoint = 0.0
 
@@ -36,12 +38,13 @@ class Office:
                 self.post(Change(mail=[mail.model_copy(update={"to": to})]))
             path.unlink()
 
-    async def checkpoint(self) -> None:
+    async def checkpoint(self, *, is_last: bool = False) -> None:
         """Journal the workspace, so that a resumed team finds what its conversations speak of."""
         async with self._looking:
             began = time.monotonic()
             try:
-                self._post_files(await asyncio.to_thread(self.attempt.workspace.changes))
+                remove = is_last or not self._is_confined
+                self._post_files(await asyncio.to_thread(self.attempt.workspace.changes, remove_links=remove))
             except (OSError, TaskError) as error:
                 # Members are at work. What is still wrong with the files at the end fails the task then.
                 if is_disk_full(error):

@@ -36,7 +36,7 @@ class Shift:
             for turn in self._busy.values():
                 turn.cancel()
             await asyncio.gather(*self._busy.values(), return_exceptions=True)
-            await office.checkpoint()
+            await office.checkpoint(is_last=True)
         return office.board.desks[office.team.leader].last_words
 
     async def _until_done(self) -> None:

@@ -25,7 +25,7 @@ class Folder:
         # What it held when the task began, where that is known.
         self.manifest: Manifest = {}
 
-    def changes(self) -> Changes:
+    def changes(self, *, remove_links: bool = True) -> Changes:
         return {}
 
     def restore(self, changes: Changes) -> None:
@@ -79,13 +79,14 @@ class TrackedFolder(Folder):
         self.become(changed(start, changes))
         self.manifest = start
 
-    def changes(self) -> Changes:
+    def changes(self, *, remove_links: bool = True) -> Changes:
         present = self._look()
         for name, entry in list(present.items()):
             # Later tasks and checks may run unconfined, so a new link may not lead out.
             if entry.startswith(LINK) and entry != self.manifest.get(name) and not self._stays_inside(name, entry):
-                (self.path / name).unlink()
                 del present[name]
+                if remove_links:
+                    (self.path / name).unlink()
         changed: Changes = {name: entry for name, entry in present.items() if self.manifest.get(name) != entry}
         return changed | dict.fromkeys(self.manifest.keys() - present.keys())
 

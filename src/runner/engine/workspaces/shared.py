@@ -4,6 +4,7 @@ import asyncio
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from runner.engine.batch import Batch
 from runner.engine.services import Services
@@ -11,6 +12,7 @@ from runner.engine.workspaces.base import Workspaces
 from runner.engine.workspaces.folder import Folder, TrackedFolder, changed
 from runner.engine.workspaces.git import give_history, patch
 from runner.engine.workspaces.turns import Turns
+from runner.spec.base import Manifest
 from runner.spec.run import RunSpec
 from runner.store.files import replacing
 from runner.store.folder import RunFolder
@@ -72,8 +74,19 @@ class GitWorkspace(Workspaces):
         self._folder.become(self._state)
 
     async def close(self, folder: RunFolder) -> None:
-        scratch = self.services.scratch.folder("patch")
-        content = await asyncio.to_thread(patch, self.base, self._state, self.services.blobs, scratch)
-        with replacing(folder.artifacts / "changes.patch") as temporary:
-            temporary.write_bytes(content)
+        await self._write_patch(folder.artifacts / "changes.patch", self._state)
+        # Else the work of a team that failed could not be seen, not even what it had finished before a `team say`.
+        unfinished = self._state
+        for unit, board in folder.state.boards.items():
+            if (result := folder.state.results.get(unit)) is None or result.status != "succeeded":
+                unfinished = changed(unfinished, board.files)
+        (folder.artifacts / "unfinished.patch").unlink(missing_ok=True)
+        if unfinished != self._state:
+            await self._write_patch(folder.artifacts / "unfinished.patch", unfinished)
         await asyncio.to_thread(shutil.rmtree, self._folder.path, True)
+
+    async def _write_patch(self, path: Path, state: Manifest) -> None:
+        scratch = self.services.scratch.folder("patch")
+        content = await asyncio.to_thread(patch, self.base, state, self.services.blobs, scratch)
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
