@@ -4,6 +4,7 @@ import io
 import json
 import threading
 import zlib
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from runner.knowledge.base import Base
@@ -133,9 +134,10 @@ class _Handler(BaseHTTPRequestHandler):
         data = [{"index": index, "embedding": vector} for index, vector in enumerate(vectors)]
         answers = {"/api/embed": (200, {"embeddings": vectors}), "/v1/embeddings": (200, {"data": data[::-1]})}
         status, answer = self.server.fault(body["input"]) or answers.get(self.path, (404, {}))
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(answer).encode())
+        with suppress(ConnectionError):  # the client may have been stopped
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
 
     def log_message(self, *_):
         pass

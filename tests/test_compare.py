@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from inprocess import cli
 from scipy import stats
 from support import UserProject, prompt_of
 
@@ -84,6 +85,10 @@ def test_the_gate_fails_on_a_regression_only(swept):
     assert "critic: points is worse" in swept.cli("compare", "--gate", "--lower-is-better=points", code=1).err
     assert "executive: points may be worse" in swept.cli("compare", "--tolerance=0.1", code=1).err
     assert "another arm" in swept.cli("compare", "last.0", "--gate", code=2).err
+
+
+def test_the_page_cannot_replace_a_folder(swept):
+    assert "conf/comparison.html" in cli(swept, "compare", "--html", "conf", code=2).err
 
 
 def test_single_runs_with_one_config_are_repeats_unless_all_have_it(swept):

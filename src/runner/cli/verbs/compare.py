@@ -31,6 +31,10 @@ def main(project: Project, options: Namespace) -> int:
     refuse_overrides(options)
     if options.tolerance is not None and not 0 <= options.tolerance < math.inf:
         raise UserError("--tolerance takes a loss of 0 or more, in the score's own unit, such as 0.05.")
+    if options.html and options.html.is_dir():
+        raise UserError(
+            f"--html takes a file, and {options.html} is a folder. Write {options.html / 'comparison.html'}."
+        )
     chosen = [find(project, name) for name in options.runs or ["last"]]
 
     # Only now, so that --help and a mistyped id do not wait for SciPy.
