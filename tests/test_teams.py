@@ -299,6 +299,7 @@ def test_a_retry_keeps_what_the_user_said_and_a_fresh_start_is_announced(project
     project.cli("team", "say", "last", "In blue")
     (mail,) = cast.mail("boss")
     assert "Ship it" in mail and "In blue" in mail
+    assert "one go" in project.cli("replay", "last", code=2).err
     assert "starts afresh" in project.cli("resume", "last", "pipeline.tasks.job.goal=Sink it").err
 
 
@@ -368,3 +369,15 @@ def test_a_team_that_fails_in_a_git_workspace_leaves_its_work_as_a_patch(project
     assert (
         "+one" in artifact(record, "changes.patch") and not Path(record["dir"], "artifacts/unfinished.patch").exists()
     )
+
+
+@pytest.mark.slow
+def test_a_killed_team_that_is_reset_does_not_stay_running_in_mlflow(project, cast):
+    cast.team()
+    cast.says(boss=[Reply(delay=600)])
+    process = project.start("pipeline=p", "mlflow.enabled=true")
+    wait_for(lambda: cast.of("boss") and project.cli("team", "status", "last", "--json").json["mlflow_run_id"])
+    process.kill()
+    process.communicate()
+    project.cli("team", "reset", "last")
+    assert [run.info.status for run in project.mlflow_runs()] == ["KILLED"]

@@ -140,6 +140,11 @@ class Board:
         return list({mail.note: mail for _, change in self.history for mail in change.mail if mail.note}.values())
 
     @property
+    def ran_in_one_go(self) -> bool:
+        starts = [change for _, change in self.history if change.roster or change.clear]
+        return [change.clear for change in starts] == ["all"] and not self.said
+
+    @property
     def contents(self) -> dict[str, str]:
         """The stored files that the team goes on from."""
         return {name: entry for name, entry in self.files.items() if entry}

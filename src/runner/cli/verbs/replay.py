@@ -22,6 +22,8 @@ def main(project: Project, options: Namespace) -> int:
         logs = [log for result in folder.state.results.values() for log in result.sessions.values()]
         if missing := [log for log in logs if not (project.root / log).is_file()]:
             raise UserError(f"a replay needs the run's session logs, and {missing[0]} is gone.")
+        if teams := [unit for unit, board in folder.state.boards.items() if not board.ran_in_one_go]:
+            raise UserError(f"the team of '{teams[0]}' did not run in one go, so it cannot be replayed. Use `rerun`.")
     jobs = [Job(again.replayed(builder, folder.spec(), folder.id, options.overrides), None) for folder in recorded]
     top = attend(project, lambda sitting: sitting.start(jobs, sweep=len(jobs) > 1)).top
     assert top

@@ -15,6 +15,7 @@ from runner.store.index import find
 from runner.store.records import MemberRecord, RunRecord, Usage, unit_name
 from runner.team.inbox import Inbox, team_folder
 from runner.team.pages import write_pages
+from runner.tracking.tracker import close_abandoned
 
 WAIT_SECONDS = 0.1
 
@@ -32,6 +33,8 @@ def main(project: Project, options: Namespace) -> int:
         raise UserError(f"{folder.id} is a sweep. Name one of its runs, such as {folder.id}.0.")
     if options.action != "say":
         refuse_overrides(options)
+    close_abandoned(project)
+    folder.forget()
     return ACTIONS[options.action](folder, options)
 
 

@@ -11,7 +11,7 @@ from runner.errors import TaskError
 from runner.graph.templates import render
 from runner.spec.base import digest
 from runner.spec.team import RUNNER
-from runner.store.board import Board, Change, Mail
+from runner.store.board import Change, Mail
 from runner.team import forming
 from runner.team.pages import write_pages
 
@@ -36,9 +36,6 @@ async def _form(office: Office, goal: str) -> None:
     attempt, board = office.attempt, office.board
     if board.dissolved:
         raise TaskError("the team was dissolved. Start a new run.")
-    recorded = attempt.run.recording.boards.get(attempt.unit.label) if attempt.run.recording else None
-    if recorded and not _ran_in_one_go(recorded):
-        raise TaskError("this team was resumed or given more work, and only a team that ran in one go can be replayed.")
     basis = digest([goal, attempt.workspace.manifest])
     if attempt.is_retry or board.roster is None:
         office.post(forming.afresh(office.team, goal, basis, board.said))
@@ -49,8 +46,3 @@ async def _form(office: Office, goal: str) -> None:
     else:
         await asyncio.to_thread(attempt.workspace.restore, board.files)
         office.post(forming.continued(office.team, goal, board, partial(has_heard, office)))
-
-
-def _ran_in_one_go(board: Board) -> bool:
-    starts = sum(change.roster is not None or change.clear == "conversations" for _, change in board.history)
-    return starts <= 1 and not board.said
