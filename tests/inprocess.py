@@ -11,7 +11,7 @@ from support import Done
 
 from runner.cli.main import main
 from runner.config.build import Builder
-from runner.config.jobs import build_jobs
+from runner.config.command import Command
 from runner.project import Project
 
 
@@ -41,4 +41,4 @@ def specs(project, *args, sweep=False):
     """What the pipeline `p` would run with these arguments."""
     with patch.dict(os.environ):
         builder = Builder(Project.open(project.root), dry=True)
-        return [job.spec for job in build_jobs(builder, ["pipeline=p", *args], multirun=sweep)]
+        return [job.spec for job in Command.of(builder, ["pipeline=p", *args], multirun=sweep).jobs]

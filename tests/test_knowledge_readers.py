@@ -59,7 +59,7 @@ def test_markdown_carries_its_headings_and_table_headers(project):
 
 def test_html_gives_source_lines_and_no_scripts(project):
     page = """<html><head><title>Guide</title><style>p {color: crimson}</style>
-<script>var hidden = "<p>scripted</p>"</script></head><body><nav>menu</nav>
+<script>var hidden = "<p>scripted</p>"</script></head><body><nav>menu</nav><nav>menu
 <h1>Fees</h1>
 <p>Parking is <b>fr</b>ee &amp; easy.
 <p>Towing is not.

@@ -7,7 +7,7 @@ from inprocess import cli, refusal, specs
 from support import UserProject, prompt_of
 
 from runner.config.build import Builder
-from runner.config.jobs import build_jobs
+from runner.config.command import Command
 from runner.config.overrides import quote
 from runner.project import Project
 
@@ -49,7 +49,7 @@ def read(tmp_path_factory):
     builder = Builder(Project.open(declare(UserProject(tmp_path_factory.mktemp("overrides"))).root), dry=True)
 
     def read(name, typed, sweep=False):
-        jobs = build_jobs(builder, ["pipeline=p", f"inputs.{name}={typed}"], multirun=sweep)
+        jobs = Command.of(builder, ["pipeline=p", f"inputs.{name}={typed}"], multirun=sweep).jobs
         return [job.spec.inputs[name] for job in jobs]
 
     return read

@@ -15,7 +15,7 @@ from runner.errors import UserError
 from runner.project import Project
 from runner.projects.history import MOST_MISSED, History
 from runner.projects.schedules import load_schedule
-from runner.projects.times import shown
+from runner.projects.times import parse_moment, shown
 from runner.projects.when import parse_when
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -213,3 +213,16 @@ def test_an_edit_to_the_prompt_during_downtime_keeps_the_catch_up(watched):
     assert not watched.look("2027-01-01 08:00")
     watched.write("daily 09:00", "2027-01-01 10:00", description="Edited")
     assert watched.look("2027-01-01 10:01") == "2027-01-01 09:00"
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("明天下午3点", "02 15:00"),
+        ("明天 晚上8点半", "02 20:30"),
+        ("中午12点", "01 12:00"),
+        ("后天上午9:05", "03 09:05"),
+    ],
+)
+def test_chinese_parts_of_the_day(typed, meant):
+    assert f"{parse_moment(typed, datetime(2030, 3, 1, 6)):%d %H:%M}" == meant

@@ -34,7 +34,7 @@ def rerun(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]
 def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]) -> RunSpec:
     if past.in_place is not None:
         raise UserError(f"run {run_id} worked in place, so there is no fresh workspace to replay it in.")
-    spec = _frozen(builder, past, ["cache=never", "budget=null", "mlflow.enabled=false", *overrides])
+    spec = _frozen(builder, past, ["cache=never", "budget=null", "mlflow.enabled=false", "executor=local", *overrides])
     agents = {}
     for name, agent in spec.agents.items():
         # The window decides when a conversation is compacted.
@@ -48,6 +48,7 @@ def _frozen(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> RunSpe
     settings = past.settings.plain()
     for override in map(Override.parse, overrides):
         steps = override.key.split(".")
+        steps += ["kind"] if steps == ["executor"] else []  # the group's options are named after their kind
         if steps[0] not in Settings.model_fields:
             raise UserError(
                 f"{override}: this run's config is frozen. Only {', '.join(Settings.model_fields)} can change."

@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import layout, source, swaps
 from runner.config.interpolation import protect_text, resolved
-from runner.config.overrides import Override
+from runner.config.overrides import Override, quote
 from runner.errors import UserError, unknown
 from runner.project import Project
 from runner.spec.base import validate
@@ -141,7 +141,7 @@ class Composer:
 
     def _choose(self, for_hydra: list[Override], overrides: list[Override]) -> Config:
         latest = {each.key: each for each in for_hydra}
-        checked = {key: self._checked(each).for_hydra() for key, each in latest.items()}
+        checked = {key: self._for_hydra(each) for key, each in latest.items()}
         plain = {key: each.as_text for key, each in latest.items() if self._is_plain_choice(each)}
         # Compositions that differ at most in their plain choices.
         alike = self._composed.setdefault(tuple(key if key in plain else checked[key] for key in checked), [])
@@ -166,19 +166,19 @@ class Composer:
         swappable = set() if is_foreign else swaps.untouched(AGENT_GROUPS, source.ProjectSource.loaded)
         return _Composition(json.dumps(own), choices, composed.hydra, swappable)
 
-    def _checked(self, override: Override) -> Override:
+    def _for_hydra(self, override: Override) -> str:
         group, name = override.key.partition("@")[0], override.as_text
         if group in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
             raise UserError(f"{override}: runs are always kept in the project's outputs/, which may be a link.")
         if group in ("project", "agent") and override.prefix != "~" and override.value is None:
-            return Override(override.prefix, override.key, "[]")  # Hydra's way to choose none
+            return f"{override.prefix}{override.key}=[]"  # Hydra's way to choose none
         if group.startswith("hydra") or override.prefix == "~" or isinstance(override.value, list | None):
-            return override
+            return override.for_hydra()
         if not self.file(group, name):
             hint = " To run several, add -m and use a plain comma." if {",", "，", "、"} & {*name} else ""
             raise UserError(f"{override}: {unknown(group, name, self.options(group))}{hint}")
         prefix = override.prefix or ("+" if group == "experiment" else "")
-        return Override(prefix, override.key, f"'{name.removesuffix('.yaml').removesuffix('.yml')}'")
+        return f"{prefix}{override.key}={quote(name.removesuffix('.yaml').removesuffix('.yml'))}"
 
     def _hydra_compose(self, name: str, overrides: list[str]) -> DictConfig:
         # The caller may be a Hydra app itself, or one of Hydra's launchers.

@@ -23,15 +23,6 @@ from runner.spec.sweep import SCORE
 SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective")
 
 
-def build_jobs(builder: Builder, arguments: Sequence[str], *, multirun: bool) -> list[Job]:
-    config, overrides, multirun = read_arguments(builder, arguments, multirun=multirun)
-    if multirun and not is_grid(config):
-        raise UserError(
-            "this hydra/sweeper picks its trials as it goes, so they cannot be listed. Just start the sweep."
-        )
-    return grid_jobs(builder, overrides, multirun=multirun)
-
-
 def read_arguments(
     builder: Builder, arguments: Sequence[str], *, multirun: bool
 ) -> tuple[Config, list[Override], bool]:

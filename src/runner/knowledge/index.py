@@ -13,7 +13,7 @@ from runner.knowledge.passages import Passage
 from runner.knowledge.terms import indexed
 
 # Raise it when the tables change, or how a document is read, cut or split into terms.
-FORMAT = 2
+FORMAT = 1
 SCHEMA = f"""
 PRAGMA page_size = 16384;
 PRAGMA user_version = {FORMAT};

@@ -12,7 +12,9 @@ from runner.spec.project import NamedProject
 
 DAY_SECONDS = 86400
 YEARS = range(1971, 3000)
-CLOCK = r"(?<![\d:+-])\d{1,2}(?::\d\d(?::\d\d)?(?: ?[ap]m)?| ?[ap]m|点(?:\d\d?分?|半)?)"
+CLOCK = (
+    r"(?:凌晨|早上|上午|中午|下午|晚上)?(?<![\d:+-])\d{1,2}(?::\d\d(?::\d\d)?(?: ?[ap]m)?| ?[ap]m|点(?:\d\d?分?|半)?)"
+)
 _DATE = r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)[日号]?"
 _OFFSETS = {"yesterday": -1, "today": 0, "tomorrow": 1, "昨天": -1, "今天": 0, "明天": 1, "后天": 2}
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -49,6 +51,11 @@ def parse_clock(text: str) -> time:
     hour, minute, second, *_ = [*map(int, re.findall(r"\d+", text.replace("半", "30"))), 0, 0]
     if text.endswith("m") and 1 <= hour <= 12:
         hour = hour % 12 + 12 * text.endswith("pm")
+    elif text.startswith(("下午", "晚上")) or (text.startswith("中午") and hour < 3):
+        # 晚上12点 is in the next day, so it becomes 24:00 and is refused.
+        hour += 12 * (hour < 12 or (hour == 12 and text.startswith("晚上")))
+    elif text.startswith("凌晨"):
+        hour %= 12
     try:
         return time(hour, minute, second)
     except ValueError:

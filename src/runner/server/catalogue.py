@@ -8,8 +8,8 @@ from typing import Any
 
 from runner.config.build import Builder
 from runner.config.compose import Composer
+from runner.config.layout import SUFFIXES
 from runner.config.overrides import quote
-from runner.config.source import SUFFIXES
 from runner.errors import UserError, located, unknown
 from runner.graph.references import templates_in
 from runner.graph.templates import Reference, references

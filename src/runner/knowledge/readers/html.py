@@ -27,7 +27,7 @@ class _Page(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.outline = Outline(lambda _: LINES)
-        self._unseen = 0
+        self._unseen: list[str] = []
         self._in_pre = False
         self._level: int | None = None
         # Line number -> its text, of the block that is being read.
@@ -36,7 +36,9 @@ class _Page(HTMLParser):
         self._rows: list[tuple[int, list[list[str]]]] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._unseen += tag in UNSEEN
+        if tag in ("main", "article", "h1") and self._unseen == ["nav"]:
+            self._unseen.clear()  # the menu was never closed
+        self._unseen += [tag] if tag in UNSEEN else []
         if self._unseen:
             return
         if tag == "tr":
@@ -53,7 +55,8 @@ class _Page(HTMLParser):
 
     def handle_endtag(self, tag: str) -> None:
         if self._unseen:
-            self._unseen -= tag in UNSEEN
+            if tag in self._unseen:
+                self._unseen.remove(tag)
         elif tag == "table":
             self.end_table()
         elif tag in HEADINGS or tag in BLOCKS or tag in ("td", "th"):
