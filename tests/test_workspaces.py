@@ -5,6 +5,8 @@ from pathlib import Path
 
 from support import artifact
 
+from runner.store.blobs import CHUNK_BYTES
+
 
 def sh(command, **keys):
     return {"run": ["sh", "-c", command], **keys}
@@ -127,3 +129,11 @@ def test_a_resume_restores_a_missing_output_and_leaves_an_edited_one(project):
     (project.root / record["dir"] / "artifacts/a/two").unlink()
     project.cli("resume", "last")
     assert (artifact(record, "a/one"), artifact(record, "a/two")) == ("edited", "")
+
+
+def test_a_secret_is_masked_wherever_it_lies_in_a_large_file(project):
+    secret = "sk-0123456789abcdef"
+    project.write("big", "." * (CHUNK_BYTES - 5) + secret)
+    project.pipeline({"a": sh("tail -c 12 big")}, files={"big": "big"})
+    assert project.run(env={"SOME_API_KEY": secret})["result"] == "..[redacted]"
+    assert not any(secret.encode() in path.read_bytes() for path in project.root.glob("outputs/.store/objects/*/*"))
