@@ -1,4 +1,4 @@
-"""When one option can take another's place in a composed tree, which saves a tenth of a second of Hydra for each arm."""
+"""When one option can take another's place in a composed tree, which saves Hydra's 0.1 s for each arm."""
 
 import json
 from collections.abc import Iterable

@@ -33,6 +33,7 @@ Message = dict[str, Any]
 ADAPTER = Path(__file__).with_name("adapter.mjs")
 START_SECONDS = 120
 STOP_SECONDS = 1.5
+TURNS_STARTING = 12
 
 
 @cache
@@ -55,6 +56,9 @@ class Runtime:
         self.profile = home / "profiles/sdk"
         self.spill = home / "spill"
         self.throttle = throttle
+        # The process has one thread. Given every turn at once, it prepares them all in step and then idles while all
+        # wait for the model. A few at a time, its work and their waits overlap.
+        self.starting = asyncio.Semaphore(TURNS_STARTING)
         self.pid = 0
         self.alive = True
         # By the id of a root session: who gets its messages, a run of one kind and session at a time.

@@ -21,6 +21,7 @@ from runner.store.records import Tokens
 from runner.store.sessionlog import Entry, text_of
 
 STOP_SECONDS = 2.0
+MOST_START_SECONDS = 0.25
 FIXES = {
     "AUTH": "Check the key in {model.api_key_env}.",
     "QUOTA": "Top up the account behind {model.api_key_env}.",
@@ -82,6 +83,7 @@ class Session:
         self._failures: Counter[str] = Counter()
         self._used_shell = False
         self._steps_left = self._max_steps = 0
+        self._starting: asyncio.TimerHandle | None = None
         self._stopping = False
         self._fault: Exception | None = None
         self._text = ""
@@ -112,15 +114,26 @@ class Session:
         """Say something, and wait until the agent and its subagents are done. Returns its last words."""
         self._steps_left = self._max_steps = max_steps
         self._text, self._reason, self._stopping, self._fault = "", {}, False, None
+        await self.runtime.starting.acquire()
+        # A plugin may take its time before the first call, and must not hold up other sessions.
+        self._starting = asyncio.get_running_loop().call_later(MOST_START_SECONDS, self._started)
         try:
             await self.runtime.command("prompt", id=self.id, text=prompt)
         except asyncio.CancelledError:
             await self._stop()
             raise
+        finally:
+            self._started()
         if self._fault:
             raise self._fault
         self._check_ending()
         return self._text
+
+    def _started(self) -> None:
+        if self._starting:
+            self._starting.cancel()
+            self._starting = None
+            self.runtime.starting.release()
 
     def _check_ending(self) -> None:
         kind = self._reason.get("kind")
@@ -220,6 +233,7 @@ class Session:
             task.cancel()
 
     async def _on_call(self, question: Message) -> int:
+        self._started()
         if self._steps_left <= 0:
             raise TaskError(f"the agent did not finish within {self._max_steps} model calls. Raise its max_steps.")
         self._steps_left -= 1

@@ -80,7 +80,9 @@ class RunFolder:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.journal))
         event = json.loads(data)
         state.apply(event)
-        if kind in ("created", "started", "grown", "finished", "abandoned") or time.monotonic() > self._next_save:
+        # `read` folds an open run's journal, so a sweep's many jobs need not keep run.json fresh.
+        is_stale = state.record.sweep is None and time.monotonic() > self._next_save
+        if kind in ("started", "grown", "finished", "abandoned") or is_stale:
             self.save()
         self.announce(event)
 

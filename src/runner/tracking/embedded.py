@@ -11,6 +11,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -30,6 +31,14 @@ select not exists (select 1 from experiments where artifact_location not like 'f
 Row = dict[str, Any]
 
 
+@lru_cache(4)
+def _connect(database: Path, inode: int) -> sqlite3.Connection:
+    """A new connection reads the whole schema. Another inode is another store."""
+    connection = sqlite3.connect(database, BUSY_SECONDS, isolation_level=None)
+    connection.execute("pragma foreign_keys = on")
+    return connection
+
+
 class Embedded:
     def __init__(self, database: Path, connection: sqlite3.Connection) -> None:
         self._artifacts = database.with_name(ARTIFACTS)
@@ -39,15 +48,11 @@ class Embedded:
     def at(cls, database: Path) -> Self | None:
         if not database.is_file():
             return None
-        store = cls(database, sqlite3.connect(database, BUSY_SECONDS, isolation_level=None))
+        store = cls(database, _connect(database, database.stat().st_ino))
         has_version = store._one("select 1 from sqlite_master where name = 'alembic_version'")
         if has_version and store._one("select version_num from alembic_version") == SCHEMA and store._one(IS_KNOWN):
-            store._connection.execute("pragma foreign_keys = on")
             return store
         return None
-
-    def __del__(self) -> None:
-        self._connection.close()
 
     def _one(self, query: str, *values: object) -> Any:
         with closing(self._connection.execute(query, values)) as rows:

@@ -19,7 +19,7 @@ from runner.tracking.target import QUIET, Target
 
 # How long a server may be silent once the run is over. An embedded store is only ever busy.
 SERVER_PATIENCE, EMBEDDED_PATIENCE = 4.0, 300.0
-UPLOAD_EVERY_SECONDS = 1.0
+UPLOAD_EVERY_SECONDS = 10.0
 
 
 class Tracker:

@@ -34,6 +34,7 @@ class Backlog:
 
 
 def main() -> None:
+    os.nice(5)  # the agents come first
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # MLflow prints
     backlog = Backlog()
