@@ -39,6 +39,7 @@ FAILED, BAD_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 
 def main() -> None:
     gc.set_threshold(50_000)  # collecting during imports finds nothing, and takes a tenth of their time
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would read every installed package's metadata
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a container's locale may be ASCII
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

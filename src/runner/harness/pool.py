@@ -9,8 +9,8 @@ from pathlib import Path
 
 from runner.errors import UserError
 from runner.harness.access import PROXY_VARIABLES, Access, command_variables, host_variables
-from runner.harness.providers import KEY_VARIABLE, api_key, endpoint, provider_rows
-from runner.harness.runtime import Runtime, runtime_version
+from runner.harness.providers import KEY_VARIABLE, api_key, endpoint
+from runner.harness.runtime import Runtime, deciding_rows
 from runner.harness.sandbox import Confinement
 from runner.harness.scratch import Scratch
 from runner.harness.throttle import Throttle
@@ -28,10 +28,6 @@ def bare_agent(model: Model) -> Agent:
     return Agent.model_validate({"names": {"model": model.id}, "model": model, **rest})
 
 
-def _rows(agent: Agent) -> list[object]:
-    return [agent.plugins.plain().get("rows"), agent.plugin_files, provider_rows(agent.model)]
-
-
 class Pool:
     def __init__(self, project: Project, blobs: Blobs, scratch: Scratch) -> None:
         self.project = project
@@ -47,8 +43,7 @@ class Pool:
         key = self._key(agent)
         if key not in self._runtimes or not self._runtimes[key][0].alive:
             runtime = self._early.pop(key, None) or self._new(agent)
-            checked = self.project.state / "checked-rows" / digest([_rows(agent), runtime_version()])
-            self._runtimes[key] = runtime, asyncio.create_task(runtime.start(checked))
+            self._runtimes[key] = runtime, asyncio.create_task(runtime.start())
         runtime, starting = self._runtimes[key]
         await asyncio.shield(starting)
         return runtime
@@ -63,12 +58,11 @@ class Pool:
             self._early.popitem()[1].kill()
 
     def _key(self, agent: Agent) -> str:
-        return digest([_rows(agent), self._variables(agent)])
+        return digest([deciding_rows(agent), self._variables(agent)])
 
     def _new(self, agent: Agent) -> Runtime:
-        runtime = Runtime(
-            self.scratch.folder("runtime"), agent, self._variables(agent), self._throttles[endpoint(agent.model)]
-        )
+        home, throttle = self.scratch.folder("runtime"), self._throttles[endpoint(agent.model)]
+        runtime = Runtime(home, agent, self._variables(agent), throttle, self.project.state / "runtime")
         self.blobs.lay_down(agent.plugin_files, runtime.profile)
         return runtime
 

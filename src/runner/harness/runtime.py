@@ -27,6 +27,7 @@ from runner.harness.providers import endpoint, provider_rows
 from runner.harness.rowcheck import check_rows
 from runner.harness.throttle import Throttle
 from runner.spec.agent import Agent
+from runner.spec.base import digest
 from runner.store.files import write_atomically
 
 Message = dict[str, Any]
@@ -41,6 +42,10 @@ def runtime_version() -> str:
     return version("deepseek-harness-runtime-bin")
 
 
+def deciding_rows(agent: Agent) -> list[object]:
+    return [agent.plugins.plain().get("rows"), agent.plugin_files, provider_rows(agent.model)]
+
+
 class RuntimeDied(TaskError):
     """The process is gone. The task did nothing wrong."""
 
@@ -51,7 +56,8 @@ class _Started(BaseModel):
 
 
 class Runtime:
-    def __init__(self, home: Path, agent: Agent, variables: dict[str, str], throttle: Throttle) -> None:
+    def __init__(self, home: Path, agent: Agent, variables: dict[str, str], throttle: Throttle, state: Path) -> None:
+        """`state` keeps what makes the next start quicker."""
         self.home = home
         self.profile = home / "profiles/sdk"
         self.spill = home / "spill"
@@ -74,12 +80,20 @@ class Runtime:
         own, provider = plugin_rows(agent.plugins, self.profile), provider_rows(agent.model)
         self._patch.write_text(json.dumps([*base_rows(adapter, self.spill), *provider, *own]), encoding="utf-8")
         self._to_check = own + (provider if agent.model.compat else [])
+        self._checked = state / "checked-rows" / digest([deciding_rows(agent), runtime_version()])
+        # Node fills this at a clean exit, with new entries each time. So once it is filled, the process is killed.
+        compiled = state / "compiled" / f"{runtime_version()}-{agent.model.provider}"
+        self._exits_cleanly = bool(own) or not any(compiled.glob("*/*"))
         self._client = HarnessClient(
             HarnessConfig(
                 patches=(str(self._patch),),
                 dsh_home=str(home),
                 cwd=str(home),  # the runtime loads a .env from here
-                env={**dict.fromkeys(os.environ, ""), **self._variables},
+                env={
+                    **dict.fromkeys(os.environ, ""),
+                    **self._variables,
+                    "NODE_COMPILE_CACHE": "" if own else str(compiled),
+                },
                 shutdown_timeout_seconds=STOP_SECONDS,
             )
         )
@@ -88,19 +102,18 @@ class Runtime:
         """Begin the process, if it has not begun. `start` waits for it."""
         self._client.start()
 
-    async def start(self, checked: Path) -> None:
-        """The file `checked` says that these rows have passed the check, which takes longer than the start."""
+    async def start(self) -> None:
         try:
-            await asyncio.to_thread(self._boot, checked)
+            await asyncio.to_thread(self._boot)
         except BaseException:
             self.kill()
             raise
         threading.Thread(target=self._pump, args=[asyncio.get_running_loop()], daemon=True).start()
 
-    def _boot(self, checked: Path) -> None:
-        if self._to_check and not checked.exists():
+    def _boot(self) -> None:
+        if self._to_check and not self._checked.exists():  # the check takes longer than the start
             check_rows(self._to_check, self._patch, self._variables)
-            write_atomically(checked, "")
+            write_atomically(self._checked, "")
         try:
             self.spawn()
             started = self._client.request("initialize", {}, response_model=_Started, timeout_seconds=START_SECONDS)
@@ -166,4 +179,6 @@ class Runtime:
 
     async def close(self) -> None:
         self.alive = False
+        if not self._exits_cleanly:
+            self.kill()
         await asyncio.to_thread(self._client.close)

@@ -70,8 +70,8 @@ class Launcher:
 
     async def check(self, jobs: Sequence[Job]) -> None:
         """Raises UserError for whatever would stop these jobs. It leaves no run behind."""
-        if jobs and self._target(jobs[0].spec):
-            self.tracker.start()
+        if jobs:
+            self._target(jobs[0].spec)
         await preflight(self.services, (job.spec for job in jobs if not goes_to_nodes(job.spec)))
         if sent := [job.spec for job in jobs if goes_to_nodes(job.spec)]:
             self._cluster = self._cluster or open_cluster(self.services)

@@ -36,8 +36,7 @@ class Tracker:
         # Run id -> why its last upload failed.
         self.failures: dict[str, str] = {}
 
-    def start(self) -> None:
-        """Let the worker start while there is nothing to upload yet."""
+    def _start(self) -> None:
         if self._worker is None:
             self._heard = time.monotonic()
             self._worker = subprocess.Popen(
@@ -69,7 +68,7 @@ class Tracker:
         folder.listeners.append(upload_on)
 
     def upload(self, folder: RunFolder, target: Target) -> None:
-        self.start()
+        self._start()
         with self._changed:
             self._sent += 1
             self._open[folder.id] = self._sent
@@ -112,7 +111,8 @@ class Tracker:
         for reply in map(json.loads, worker.stdout):
             with self._changed:
                 if not reply.get("error"):
-                    self._heard = time.monotonic()
+                    # Half, so that the import and a hung server together stay near the whole.
+                    self._heard = time.monotonic() - ("loading" in reply) * SERVER_PATIENCE / 2
                 if "run" in reply and self._open.get(reply["run"]) == reply["number"]:
                     del self._open[reply["run"]]
                     self.failures.pop(reply["run"], None)

@@ -5,8 +5,9 @@ import json
 import os
 import sys
 import threading
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from runner.project import Project
 from runner.store.folder import RunFolder
@@ -33,6 +34,16 @@ class Backlog:
             return self._requests.pop(next(iter(self._requests)))
 
 
+def _load_client(replies: TextIO) -> None:
+    """On a slow machine the import outlasts the runner's patience, and that is no fault of the server's."""
+    if "runner.tracking.client" not in sys.modules:
+        loading = threading.Thread(target=import_module, args=["runner.tracking.client"])
+        loading.start()
+        while loading.is_alive():
+            print(json.dumps({"loading": True}), file=replies)
+            loading.join(0.2)
+
+
 def main() -> None:
     os.nice(5)  # the agents come first
     replies = os.fdopen(os.dup(1), "w", buffering=1)
@@ -47,7 +58,9 @@ def main() -> None:
         request = backlog.take()
         folder, error = RunFolder(project, Path(request["folder"])), None
         try:
-            upload(folder, Target(**request["target"]), lambda: print("{}", file=replies))
+            if not (target := Target(**request["target"])).database:
+                _load_client(replies)
+            upload(folder, target, lambda: print("{}", file=replies))
         except Exception as failure:  # whatever it is, the run folder still has everything
             error = project.redact(f"{type(failure).__name__}: {failure}")[:300]
         print(json.dumps({"run": folder.id, "number": request["number"], "error": error}), file=replies)
