@@ -141,6 +141,7 @@ def test_the_persistent_shell_keeps_its_state(project):
     assert "42 d" in project.demo()["result"]
 
 
+@pytest.mark.slow
 def test_subagents_are_waited_for_counted_and_cancelled(project):
     delegate = {"tool": "subagent", "args": {"description": "Help", "prompt": "Write it."}}
     script = {

@@ -134,6 +134,7 @@ def test_a_sweep_shares_one_runtime_and_one_failure_stops_nothing(project, model
 
 
 @pytest.mark.parametrize("choice", ["model=deepseek-chat", "model=glm"])
+@pytest.mark.slow
 def test_retry_after_is_honoured(project, model, choice):
     times = []
 
@@ -147,6 +148,7 @@ def test_retry_after_is_honoured(project, model, choice):
     assert len(times) == 2 and times[1] - times[0] >= 2
 
 
+@pytest.mark.slow
 def test_concurrency_backs_off_under_429_and_recovers(project, model):
     active, peaks = [], {"limited": 0, "free": 0}
 

@@ -74,6 +74,7 @@ def test_the_demo_summarises_a_real_day(project):
     ]
 
 
+@pytest.mark.slow
 def test_running_it_again_adds_only_todos_from_new_entries_however_they_are_worded(project, model, lab):
     ask(project, "Plan the launch")
     model.reply = summary(

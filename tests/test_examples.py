@@ -55,6 +55,7 @@ def test_announce_waits_for_approval(project):
     assert "Scripted" in artifact(project.cli("approve", "last", "sign-off", "--json").json, "publish/notice.txt")
 
 
+@pytest.mark.slow
 def test_new_agent_saves_a_valid_draft_only_after_approval(project):
     draft = {"name": "sql", "persona_prompt": "审查 ${SQL}", "model": "glm", "plugins": "files", "sandbox": "read-only"}
     drafts = [{"skills": ["made-up"]}, {"skills": [], "name": "judge"}, {"skills": ["report-style"]}]

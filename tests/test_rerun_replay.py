@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pytest
 from support import UserProject, artifact, bash, prompt_of
 
 from runner.standin.wire import Reply
@@ -31,6 +32,7 @@ def test_rerun_uses_what_was_frozen_and_says_what_differs(project, model):
     assert all(part in done.err for part in ("tasks.a.prompt", "persona.prompt", "skills.mine", "file in.txt"))
 
 
+@pytest.mark.slow
 def test_rerun_from_an_mlflow_id_elsewhere_checks_the_inputs(project, model, tmp_path):
     frozen_project(project)
     run_id = project.run("mlflow.enabled=true")["mlflow_run_id"]

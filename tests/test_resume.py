@@ -63,6 +63,7 @@ def test_resume_reruns_only_failed_items_and_what_a_change_invalidates(project, 
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_process_and_resumes(project, model, how):
     project.pipeline(CHAIN)
     behave(model, Reply(tools=[("bash", bash("trap '' TERM; setsid sleep 601 & sleep 602")["args"])]))
@@ -88,6 +89,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(project, model, how):
     assert project.cli("resume", "last").out == "kept\n" and len(model.asked("first")) == 2
 
 
+@pytest.mark.slow
 def test_two_resumes_cannot_both_proceed(project, model):
     project.pipeline(CHAIN)
     behave(model, Reply(fault=400))
@@ -103,6 +105,7 @@ def test_two_resumes_cannot_both_proceed(project, model):
 
 
 @pytest.mark.parametrize(("deaths", "code"), [(1, 0), (99, 1)])
+@pytest.mark.slow
 def test_a_dead_runtime_is_replaced_a_bounded_number_of_times(project, model, deaths, code):
     killed = []
 

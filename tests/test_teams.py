@@ -155,6 +155,7 @@ def test_the_tools_hold_each_member_to_its_rights(project, cast):
 
 
 @pytest.mark.parametrize(("reply", "cause"), [(Reply(fault=400), "INVALID_REQUEST"), (Reply(delay=600), "timed out")])
+@pytest.mark.slow
 def test_a_member_that_crashes_fails_its_task_and_the_leader_is_told(project, cast, reply, cause):
     cast.team(limits={"turn_timeout": 6})
     cast.says(boss=[assign("ann"), Reply("Handed out."), Reply("It could not be done.")], ann=[reply])
@@ -173,6 +174,7 @@ def test_a_stalled_team_is_reminded_once_and_a_retry_starts_afresh(project, cast
 
 
 @pytest.mark.parametrize(("key", "limit"), [("turns", 8), ("tokens", 40_000), ("time", 3)])
+@pytest.mark.slow
 def test_members_that_message_each_other_without_end_meet_a_limit(project, cast, key, limit):
     def reply(request):
         other = {"boss": "ann", "ann": "bo", "bo": "ann"}[member_of(request)]
@@ -236,6 +238,7 @@ def test_a_running_team_takes_a_message(project, cast):
     assert process.communicate()[0] == "In blue.\n" and "颜色=蓝色, please" in cast.mail("boss")[1]
 
 
+@pytest.mark.slow
 def test_a_finished_team_goes_on_with_an_edited_file_is_reset_and_is_dissolved(project, cast):
     task = {"outputs": ["a.txt"]}
     cast.team(task=task)
@@ -326,6 +329,7 @@ def test_each_item_has_a_team_of_its_own(project, cast):
 
 
 @pytest.mark.parametrize("kind", ["git", "path"])
+@pytest.mark.slow
 def test_more_work_in_a_shared_workspace_is_tested_and_approved_again(project, cast, kind):
     project.write("repo/a.txt", "start")
     cast.team({"boss": {}})

@@ -78,6 +78,7 @@ def test_a_sweep_is_a_parent_with_a_full_run_for_each_job(project):
 
 
 @pytest.mark.parametrize("hung", [False, True])
+@pytest.mark.slow
 def test_a_server_that_is_down_or_hung_loses_nothing(project, hung):
     project.pipeline({"a": {"run": ["echo", "1"]}})
     with socket.socket() as server:

@@ -137,3 +137,19 @@ def test_a_secret_is_masked_wherever_it_lies_in_a_large_file(project):
     project.pipeline({"a": sh("tail -c 12 big")}, files={"big": "big"})
     assert project.run(env={"SOME_API_KEY": secret})["result"] == "..[redacted]"
     assert not any(secret.encode() in path.read_bytes() for path in project.root.glob("outputs/.store/objects/*/*"))
+
+
+def test_an_item_finds_nothing_of_the_item_before_it(project):
+    for number in range(12):
+        project.write(f"data/{number % 3}/{number}.txt", f"{number}\n")
+    look = "find . -printf '%p %y %m %n\\n' | sort; cat data/*/*"
+    litter = """
+        echo more >> data/0/0.txt; echo 9 > data/1/1.txt; touch -d 2000-01-01 data/1/1.txt; chmod 600 data/0/3.txt
+        ln data/0/6.txt twin; rm data/2/2.txt; mkfifo pipe; ln -s data link; chmod 700 . data/1
+        mkdir -p .git/x data/__pycache__ env empty; touch .git/x/y data/__pycache__/z env/pyvenv.cfg
+    """
+    project.pipeline(
+        {"each": {"for_each": [1, 2, 3], "run": ["sh", "-c", f"{look}; {litter.strip()}"]}}, files={"data": "data"}
+    )
+    first, *later = (result["text"] for result in project.run("concurrency=1")["tasks"]["each"]["results"])
+    assert later == [first, first] and first.count(".txt f") == 12

@@ -13,14 +13,18 @@ from runner.errors import TaskError
 from runner.graph.order import Graph
 from runner.spec.base import digest
 from runner.spec.run import RunSpec
+from runner.store.folder import RunFolder
 from runner.store.records import Result
 
 # Path -> the last task that wrote it on each branch -> what that task left there.
 Writes = dict[str, dict[str, str | None]]
+# Files in a workspace.
+WORTH_REUSING = 10
 
 
 class SeparateWorkspaces(Workspaces):
     cacheable = True
+    reuses_folders = True
 
     def __init__(self, services: Services, spec: RunSpec, graph: Graph) -> None:
         super().__init__(services, spec)
@@ -29,6 +33,8 @@ class SeparateWorkspaces(Workspaces):
         self._after: dict[str, Writes] = {}
         self._readers = Counter(need for needs in graph.needs.values() for need in needs)
         self._inherited: dict[str, tuple[Changes, str]] = {}
+        # Folders that attempts have finished with, and their tasks.
+        self._used: dict[TrackedFolder, str] = {}
 
     def fingerprint(self, task: str) -> str:
         if task not in self._inherited:
@@ -73,8 +79,26 @@ class SeparateWorkspaces(Workspaces):
     @asynccontextmanager
     async def lease(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
         folder = TrackedFolder(self.services.scratch.name("work"), self.services.blobs, self.services.project.redact)
+        manifest, is_reusable = changed(self.base, self.inherited(task)), False
         try:
-            await asyncio.to_thread(folder.become, changed(self.base, self.inherited(task)))
+            if self._used:
+                related = {task, *self._graph.needs[task]}
+                used = max(self._used, key=lambda each: self._used[each] in related)
+                del self._used[used]
+                await asyncio.to_thread(folder.take_over, used)
+            await asyncio.to_thread(folder.become, manifest)
             yield folder
+            is_reusable = self.reuses_folders and len(manifest) >= WORTH_REUSING
         finally:
-            asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, folder.path, True)
+            if is_reusable:
+                self._used[folder] = task
+            else:
+                _discard(folder)
+
+    async def close(self, folder: RunFolder) -> None:
+        while self._used:
+            _discard(self._used.popitem()[0])
+
+
+def _discard(folder: Folder) -> None:
+    asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, folder.path, True)

@@ -136,6 +136,8 @@ class Node:
 class _Given(SeparateWorkspaces):
     """The driver works out what each task inherits."""
 
+    reuses_folders = False  # a node is not told when a run ends
+
     def __init__(self, services: Services, spec: RunSpec, graph: Graph) -> None:
         super().__init__(services, spec, graph)
         self.given: dict[str, Changes] = {}
