@@ -1,9 +1,10 @@
-"""The links that a sweep prints, opened in a browser on a real MLflow server."""
+"""A real MLflow server: runs that are sent to it, and the links that a sweep prints, opened in a browser."""
 
 import re
 import shutil
 import socket
 import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -96,3 +97,32 @@ def test_params_and_metrics_are_compared(visit):
     page = visit("Compare")
     shows(page, "Comparing 3 Runs", "score/sharp")
     expect(page.get_by_role("row").filter(has_text="persona").first).to_contain_text("".join(PERSONAS))
+
+
+def test_a_run_reaches_a_server_with_its_files_and_traces(project, tmp_path):
+    from mlflow import MlflowClient
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = [f"--port={port}", "--workers=1", "--backend-store-uri=sqlite:///server.db"]
+    variables = project.environment({"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+    server = subprocess.Popen([sys.executable, "-m", "mlflow", "server", *options], cwd=tmp_path, env=variables)
+    try:
+        wait_for(lambda: is_listening(port), 240)
+        client = MlflowClient(uri := f"http://127.0.0.1:{port}")
+        client.search_experiments()
+        project.cli("pipeline=explain", "model=demo", "mlflow.enabled=true", f"mlflow.uri={uri}")
+        project.cli("sync")  # on a busy machine the run does not wait for the server
+        (record,) = project.cli("runs", "--json").json
+        run = client.get_run(record["mlflow_run_id"])
+        assert (run.info.status, run.data.metrics["score/clarity"]) == ("FINISHED", 0.9)
+        assert "outputs/write" in [each.path for each in client.list_artifacts(run.info.run_id, "outputs")]
+        traces = client.search_traces(locations=[run.info.experiment_id])
+        assert {trace.info.tags["mlflow.traceName"]: len(trace.info.assessments) for trace in traces} == {
+            "write": 3,
+            "title": 0,
+        }
+        assert all(len(trace.data.spans) > 1 for trace in traces) and not (project.root / "mlflow.db").exists()
+    finally:
+        server.terminate()
+        server.wait()
