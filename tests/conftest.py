@@ -1,5 +1,6 @@
 import os
 import re
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -14,6 +15,13 @@ for name in HOST_VARIABLES:
     if re.search(r"_API_KEY$|^DEEPSEEK_|^MLFLOW_|^DSH_|_PROXY$", name, re.IGNORECASE):
         del os.environ[name]
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
+
+
+@pytest.fixture(autouse=True)
+def own_variables():
+    """MLflow and `.env` files set variables, which must not reach the next test's commands."""
+    with patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

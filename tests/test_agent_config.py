@@ -57,6 +57,7 @@ def test_the_mixed_example_gives_each_task_only_its_own(project, model, tmp_path
     assert artifact(record, "test/tests.md") == "glm-5.2"
 
 
+@pytest.mark.slow
 def test_each_provider_gets_its_reasoning_temperature_and_limit(project, model):
     changes = {
         "deepseek-reasoner": ["max_tokens=999", "reasoning=max"],
@@ -248,6 +249,7 @@ def test_a_task_sees_the_skills_that_it_is_given(project, model, tmp_path):
     assert [tasks[name]["results"][0]["skills_loaded"] for name in choices] == [[], ["my_report"], [], ["周报"]]
 
 
+@pytest.mark.slow
 def test_mcp_servers_reach_only_their_own_agent(project, model):
     server = project.write("sums.py", MCP_SERVER)
     with socket.create_server(("127.0.0.1", 0)) as free:

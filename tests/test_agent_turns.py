@@ -94,6 +94,7 @@ def test_each_kind_of_bad_reply_fails_its_task_and_passing_faults_are_retried(pr
     assert tasks["endless"]["calls"] == 3 and tasks["cut"]["tokens"]["output"] > 0
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_the_agent_and_its_commands(project, tmp_path):
     command = f"trap '' TERM; setsid sleep 600 & echo $! > {tmp_path}/pid; sleep 600"
     project.pipeline(

@@ -238,6 +238,7 @@ def test_a_client_sets_only_inputs_that_are_words(bridge):
         assert words in problem(bridge.post("/pipelines/p/runs", {"inputs": inputs}), 400)
 
 
+@pytest.mark.slow
 def test_a_conversation_survives_a_restart_and_a_token_guards_it(project, model):
     model.reply = obey
     with Served(project) as bridge:

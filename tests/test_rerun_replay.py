@@ -47,6 +47,7 @@ def test_rerun_from_an_mlflow_id_elsewhere_checks_the_inputs(project, model, tmp
     assert len(model.requests) == 2 and sent_all_old(model.requests[1])
 
 
+@pytest.mark.slow
 def test_replay_needs_no_key_or_server_for_any_provider(project, model):
     def reply(request):
         if "submit_result" in request.tools:

@@ -196,6 +196,7 @@ def test_a_failed_check_goes_back_to_the_leader(project, cast):
 
 
 @pytest.mark.parametrize("is_logged", [True, False])
+@pytest.mark.slow
 def test_a_killed_team_resumes_with_each_message_delivered_once(project, cast, is_logged):
     cast.team(task={"outputs": ["a.txt"]})
     cast.says(
@@ -225,6 +226,7 @@ def test_a_killed_team_resumes_with_each_message_delivered_once(project, cast, i
     ]
 
 
+@pytest.mark.slow
 def test_a_running_team_takes_a_message(project, cast):
     cast.team()
     told = threading.Event()

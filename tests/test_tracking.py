@@ -7,7 +7,6 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import mlflow
 import pytest
 from support import write
 
@@ -31,8 +30,7 @@ SCRIPT = {
 
 
 def traces_of(project, run):
-    mlflow.set_tracking_uri(f"sqlite:///{project.root}/mlflow.db")
-    return mlflow.search_traces(locations=[run.info.experiment_id], run_id=run.info.run_id, return_type="list")
+    return project.mlflow().search_traces(locations=[run.info.experiment_id], run_id=run.info.run_id)
 
 
 def test_a_sweep_is_a_parent_with_a_full_run_for_each_job(project):

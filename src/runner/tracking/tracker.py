@@ -96,9 +96,9 @@ class Tracker:
 
     def close(self) -> None:
         self._requests.put(None)
-        if self._worker:
-            self._worker.kill()
-            self._worker.wait()
+        if worker := self._worker:  # the reader forgets it once it has ended
+            worker.kill()
+            worker.wait()
 
     def _write(self, worker: subprocess.Popen[str]) -> None:
         assert worker.stdin
