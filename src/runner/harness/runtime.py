@@ -34,7 +34,7 @@ Message = dict[str, Any]
 ADAPTER = Path(__file__).with_name("adapter.mjs")
 START_SECONDS = 120
 STOP_SECONDS = 1.5
-TURNS_STARTING = 12
+TURNS_STARTING = 4
 
 
 @cache

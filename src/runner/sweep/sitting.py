@@ -19,6 +19,8 @@ from runner.sweep.elsewhere import hand_over, take_back
 from runner.sweep.launcher import Launch, Launcher
 from runner.sweep.rounds import next_round
 
+UNDER_WAY_SECONDS = 0.4
+
 
 @dataclass
 class Sitting:
@@ -39,8 +41,9 @@ class Sitting:
             await launcher.check([*command.jobs, *(command.study.probes if command.study else ())])
             launch = _steered(launcher.create(command.jobs, sweep=command.sweep), command)
             self.top = launch.top
-            if command.sweep:  # the comparison needs it, and the runs spend most of their time waiting
-                asyncio.get_running_loop().run_in_executor(None, import_module, "scipy.special")
+            if command.sweep:  # the comparison needs it, and once the runs are under way they mostly wait
+                loop = asyncio.get_running_loop()
+                loop.call_later(UNDER_WAY_SECONDS, loop.run_in_executor, None, import_module, "scipy.special")
             with launch.top.held():
                 await launcher.run(launch)
         return launch.top

@@ -46,8 +46,10 @@ class Tracker:
                 stderr=subprocess.DEVNULL,
                 env={**QUIET, **os.environ},
                 text=True,
-                start_new_session=True,  # it must outlive Ctrl-C, to close the run as killed
+                process_group=0,  # it must outlive Ctrl-C, to close the run as killed
             )
+            with suppress(OSError):  # the agents come first
+                os.setpriority(os.PRIO_PROCESS, self._worker.pid, os.nice(0) + 5)
             threading.Thread(target=self._write, args=[self._worker], daemon=True).start()
             threading.Thread(target=self._read, args=[self._worker], daemon=True).start()
 

@@ -45,7 +45,6 @@ def _load_client(replies: TextIO) -> None:
 
 
 def main() -> None:
-    os.nice(5)  # the agents come first
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # MLflow prints
     backlog = Backlog()
