@@ -43,7 +43,7 @@ class Sitting:
             self.top = launch.top
             if command.sweep:  # the comparison needs it, and once the runs are under way they mostly wait
                 loop = asyncio.get_running_loop()
-                loop.call_later(UNDER_WAY_SECONDS, loop.run_in_executor, None, import_module, "scipy.special")
+                loop.call_later(UNDER_WAY_SECONDS, lambda: loop.run_in_executor(None, import_module, "scipy.special"))
             with launch.top.held():
                 await launcher.run(launch)
         return launch.top
