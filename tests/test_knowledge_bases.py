@@ -37,6 +37,24 @@ def paths(base):
     return {file.path: file.state for file in base.status().files}
 
 
+@pytest.mark.parametrize(("typed", "printed"), [("班长", "班⻓"), ("人民", "⼈⺠"), ("账户", "账⼾"), ("葛城", "葛\U000e0100城")])
+def test_a_character_finds_the_radical_that_a_pdf_put_in_its_place(project, typed, printed):
+    base = synced(project, {"a.txt": f"{printed}。", "b.txt": f"{typed[0]}，{typed[0]}，{typed[1]}。"})
+    assert sources(base, typed)[0] == sources(base, printed)[0] == "docs/a.txt, line 1"
+
+
+def test_an_index_that_was_read_in_an_earlier_way_is_read_again_and_keeps_its_vectors(project, embedder, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("runner.knowledge.index.READING", None)
+        earlier.setattr("runner.knowledge.terms.TO_IDEOGRAPH", {})
+        base = synced(project, {"a.txt": "班⻓", **RULES}, embedding=ollama(embedder))
+    assert base.sync()["embedded"] == 0
+    project.write("docs/pay.txt", "none")
+    base = base_of(project)
+    base.sync()
+    assert sources(base, "长") == ["docs/a.txt, line 1"] and not sources(base, "工资")
+
+
 def test_chinese_and_english_need_no_setup(project):
     files = {
         "a.txt": "差旅费的报销须在三十天内完成。",

@@ -68,13 +68,24 @@ def test_utf8_is_never_taken_for_another_encoding(text):
 @pytest.mark.parametrize(
     ("encoding", "labels"),
     [
-        ("gbk", ["否", "男", "代码", "通义千问", "朱镕基", "繁體中文", "张·三——好"]),
-        ("cp1252", ["José Müller", "Un café très serré, à 3 €", "20 ° “warm”"]),
+        ("gbk", ["否", "男", "代码", "通义千问", "朱镕基", "繁體中文", "张·三——好", "好——很好"]),
+        ("cp1252", ["José Müller", "Un café très serré, à 3 €", "20 ° “warm”", "café", "±0.1", "5 €"]),
+        ("cp1252", ["Müller", "São Paulo", "it’s", "°C", "informações úteis"]),
+        ("big5", ["繁體中文", "臺灣", "測試結果", "陳大文"]),
+        ("shift_jis", ["日本語", "テスト", "東京都", "評価の結果"]),
     ],
 )
 def test_one_label_among_many_figures_tells_the_encoding(encoding, labels):
     for text in ("atlas,0.5\n" * rows + f"{label},0.4\n" for label in labels for rows in (0, 300)):
         assert decode(text.encode(encoding), "file") == text
+    for text in (f"{label},0.4\n" * 300 for label in labels):
+        assert decode(text.encode(encoding), "file") == text
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")), st.sampled_from(["utf-8", "utf-16"]))
+def test_unicode_with_control_characters_or_a_byte_order_mark_is_read_back(text, encoding):
+    assert decode(f"\ufeff{text}".encode(encoding.replace("16", "16-le")), "file") == text
+    assert decode(text.encode(), "file") == text
 
 
 @pytest.mark.parametrize(

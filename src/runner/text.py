@@ -1,22 +1,31 @@
 """Text files as people save them."""
 
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+import chardet
 
 from runner.errors import UserError
 from runner.limits import CONFIG_BYTES, MB
 
-ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "big5hkscs", "cp932", "cp1252"]
+NON_ASCII_WORD = re.compile(rb"[\x80-\xff][0-~\x80-\xff]*")
+SAMPLE_WORDS = 5000
+GBK_DASH = "——".encode("gbk")
 
 
 def decode(data: bytes, source: object) -> str:
-    # Not ranked by language, which takes a table of figures with a few Chinese labels for Western text.
-    readings = from_bytes(data, cp_isolation=ENCODINGS, threshold=100, language_threshold=1, preemptive_behaviour=False)
-    match = min(readings, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
-    if match is None or "\0" in str(match):
-        raise UserError(f"{source} is not a text file. Save it as UTF-8 text.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    # Each word once: chardet takes figures or a repeated label for Western text, and GBK's dash for Big5.
+    words = dict.fromkeys(word[0] + b" " for word in islice(NON_ASCII_WORD.finditer(data), SAMPLE_WORDS))
+    sample = data[:2] if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else b"".join(words).replace(GBK_DASH, b" ")
+    found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)
+    with suppress(UnicodeError):
+        if found["encoding"] and "\0" not in (text := data.decode(found["encoding"])):
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise UserError(f"{source} is not a text file. Save it as UTF-8 text.")
 
 
 def read_text(path: Path, limit: int = CONFIG_BYTES, name: str | None = None) -> str:

@@ -12,8 +12,10 @@ from runner.errors import UserError
 from runner.knowledge.passages import Passage
 from runner.knowledge.terms import indexed
 
-# Raise it when the tables change, or how a document is read, cut or split into terms.
+# Raise it when the tables change.
 FORMAT = 1
+# Raise it when a document is read, cut or split into terms in another way.
+READING = 2
 SCHEMA = f"""
 PRAGMA page_size = 16384;
 PRAGMA user_version = {FORMAT};
@@ -50,6 +52,14 @@ class Index:
 
     def note(self, **facts: Any) -> None:
         self.db.executemany("REPLACE INTO facts VALUES (?, ?)", facts.items())
+
+    def forget_outdated(self) -> None:
+        """Drop what an earlier version read, so that it is read again. Vectors were paid for, and stay."""
+        if self.fact("reading") != READING:
+            self.db.execute("INSERT INTO terms (terms) VALUES ('delete-all')")
+            self.db.execute("DELETE FROM passages")
+            self.db.execute("UPDATE files SET signature = '', hash = ''")
+            self.note(reading=READING, embedded=None)
 
     def files(self) -> dict[str, FileRecord]:
         return {row[0]: FileRecord(*row) for row in self.db.execute("SELECT * FROM files ORDER BY path")}

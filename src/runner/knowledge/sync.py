@@ -25,6 +25,7 @@ SETTLED_SECONDS = 2
 
 def sync_files(index: Index, found: dict[str, Found], redact: Redactor, progress: Progress) -> Counter[str]:
     """How many files are `new`, `changed` and `removed`."""
+    index.forget_outdated()
     began, previous, known = time.time(), index.fact("synced"), index.files()
     signatures = {name: _signature(each, began) for name, each in found.items()}
     stale = [name for name, now in signatures.items() if not (now and name in known and known[name].signature == now)]

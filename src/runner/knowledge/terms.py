@@ -4,6 +4,8 @@ import re
 import unicodedata
 from operator import add
 
+from runner.knowledge.lookalikes import TO_IDEOGRAPH
+
 # Han, kana and Hangul.
 _CJK = "\u3007\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3\U00020000-\U0003134f"
 _RUN = re.compile(f"[{_CJK}]+")
@@ -12,8 +14,9 @@ _WRAPPED_RUN = re.compile(f"[{_CJK}]+(?:[ \n]{{1,2}}[{_CJK}]+)*")
 _WORD = re.compile(f"[^\\W_{_CJK}]+")
 _HUMP = re.compile(r"[a-z][A-Z][a-z]")
 _CAMEL_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-# Soft hyphens, marks of no width, and the colour codes in a log.
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]|\x1b\\[[0-9;]*m")
+_LOOKALIKE = re.compile(f"[{''.join(map(chr, TO_IDEOGRAPH))}]")
+# Soft hyphens, marks of no width, variation selectors, and the colour codes in a log.
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff\ufe00-\ufe0f\U000e0100-\U000e01ef]|\x1b\\[[0-9;]*m")
 _GROUPED = re.compile(r"\b\d{1,3}(?:,\d{3})+(?!\d)", re.ASCII)
 # They say that something is asked, and not what.
 _ASKING = set(
@@ -29,7 +32,8 @@ _TOO_COMMON_ALONE = set("的了是在和与有我你他她它们这那个不也�
 
 def _plain(text: str) -> str:
     """Full-width forms, ligatures and the radicals that PDFs put in place of characters become ordinary ones."""
-    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    return _LOOKALIKE.sub(lambda found: found[0].translate(TO_IDEOGRAPH), text)
 
 
 def _pieces(run: str) -> list[str]:
