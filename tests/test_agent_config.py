@@ -299,5 +299,10 @@ def test_no_key_is_stored_or_shown_even_when_a_tool_prints_it(project, model):
 
     assert "DEEPSEEK_API_KEY=[redacted]" in done.out and model.key not in done.out + done.err
     stored = [path for path in project.root.rglob("*") if path.is_file() and path.name != ".env"]
-    assert any(path.name == "leak.txt" and "mlartifacts" in path.parts for path in stored)
-    assert [path for path in stored if model.key.encode() in path.read_bytes()] == []
+    (output,) = project.root.glob("outputs/*/*/artifacts/a/leak.txt")
+    assert output.read_bytes() == (project.root / ".env").read_bytes()
+    assert "a/leak.txt holds the value of DEEPSEEK_API_KEY" in done.err
+    assert any(path.name == "1.jsonl" and "mlartifacts" in path.parts for path in stored)
+    holding = [path for path in stored if model.key.encode() in path.read_bytes()]
+    assert [path for path in holding if path != output and "objects" not in path.parts] == []
+    assert not any("mlartifacts" in path.parts for path in holding)

@@ -1,6 +1,7 @@
 """One agent on the real runtime: what is sent, what is counted, and how it fails."""
 
 import json
+import os
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,7 +51,7 @@ def test_the_price_of_another_model_id_is_unknown_not_zero(project, model):
 )
 def test_the_usual_deepseek_addresses_work(monkeypatch, typed):
     monkeypatch.setenv("DEEPSEEK_BASE_URL", typed)
-    assert endpoint(Model(provider="deepseek", id="x")) == "https://api.deepseek.com/anthropic"
+    assert endpoint(Model(provider="deepseek", id="x"), os.environ) == "https://api.deepseek.com/anthropic"
 
 
 def test_a_missing_key_is_an_error_and_never_a_scripted_run(project):
@@ -79,7 +80,7 @@ def test_each_kind_of_bad_reply_fails_its_task_and_passing_faults_are_retried(pr
         "stale": ([{"text": "Earlier words.", **bash("true")}, {"text": " "}], "empty"),
         "nothing": ([{"fault": "empty"}] * 3, "EMPTY_RESPONSE"),
         "cut": ([{"text": "Half a", "fault": "cut"}], "cut off"),
-        "refused": ([{"fault": 401}], "AUTH"),
+        "refused": ([{"fault": 400}], "INVALID_REQUEST"),
         "endless": ([bash("true")] * 9, "within 3 model calls"),
     }
     passing = {f"after-{fault}": [{"fault": fault}, {"text": "fine"}] for fault in (429, 500, "drop", "stall")}

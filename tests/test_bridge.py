@@ -14,6 +14,7 @@ from bridge_support import Served, events, heard, obedient_project, obey, proble
 from support import is_alive, runtimes_of, wait_for
 
 from runner.project import Project
+from runner.redaction import Redactor
 from runner.standin.wire import Reply
 from runner.store.named_sessions import NamedSession
 
@@ -115,7 +116,7 @@ def test_a_session_id_picks_neither_a_path_nor_a_sandbox(setting):
     bridge, project, _ = setting
     assert bridge.say("hello", "../../escaped") and not list(project.root.parent.rglob("escaped*"))
     assert "RUN:TASK" in problem(bridge.send("hello", "120000-0123abcde:write"), 400)
-    opened = Project(project.root, str)
+    opened = Project(project.root, Redactor({}))
     NamedSession(name="mine", overrides=["sandbox=danger-full-access"], workspace="conf").save(opened)
     reply = bridge.say("run: pwd; cat ../.env", "mine")
     assert str(project.root / "workspace") in reply and "Permission denied" in reply

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+from inprocess import cli
 from support import prompt_of, submit, write
 
 from runner.standin.wire import Reply
@@ -124,3 +126,30 @@ def test_context_attaches_project_and_workspace_files_as_text(project, model):
     project.run()
     prompt = prompt_of(model.requests[0])
     assert "简报 {{ x }}" in prompt and "MADE" in prompt and prompt.count("</file>") == 2 and prompt.endswith("go")
+
+
+def test_a_templated_context_path_finds_each_items_file_in_the_project(project, model):
+    for name in ("a", "b", "sub/c"):
+        project.write(f"corpus/{name}.md", f"TEXT-{name}")
+    project.write("private.md", "PRIVATE")
+    read = {"prompt": "go", "context": ["corpus/{{ item }}.md"]}
+    tasks = {
+        "known": {**read, "for_each": ["a", "b"]},
+        "list": {"run": ["echo", '["sub/c", "../private"]']},
+        "chosen": {**read, "for_each": "tasks.list.data", "max_failures": 1},
+    }
+    project.pipeline(tasks)
+    record = project.run()
+    assert [len(model.asked(words)) for words in ("TEXT-a", "TEXT-b", "TEXT-sub/c", "PRIVATE")] == [1, 1, 1, 0]
+    assert "no file" in record["tasks"]["chosen"]["results"][1]["error"]
+    project.write("corpus/b.md", "EDITED")
+    project.cli("resume", "last")
+    assert len(model.requests) == 4 and model.asked("EDITED")
+
+
+@pytest.mark.parametrize(("item", "words"), [("aa", "Did you mean 'corpus/a.md'"), ("../private", "outside corpus")])
+def test_plan_refuses_an_item_whose_context_file_cannot_be_had(project, item, words):
+    project.write("corpus/a.md", "A")
+    project.write("private.md", "PRIVATE")
+    project.pipeline({"a": {"prompt": "go", "for_each": [item], "context": ["corpus/{{ item }}.md"]}})
+    assert words in cli(project, "plan", "pipeline=p", code=2).err

@@ -37,7 +37,9 @@ def paths(base):
     return {file.path: file.state for file in base.status().files}
 
 
-@pytest.mark.parametrize(("typed", "printed"), [("班长", "班⻓"), ("人民", "⼈⺠"), ("账户", "账⼾"), ("葛城", "葛\U000e0100城")])
+@pytest.mark.parametrize(
+    ("typed", "printed"), [("班长", "班⻓"), ("人民", "⼈⺠"), ("账户", "账⼾"), ("葛城", "葛\U000e0100城")]
+)
 def test_a_character_finds_the_radical_that_a_pdf_put_in_its_place(project, typed, printed):
     base = synced(project, {"a.txt": f"{printed}。", "b.txt": f"{typed[0]}，{typed[0]}，{typed[1]}。"})
     assert sources(base, typed)[0] == sources(base, printed)[0] == "docs/a.txt, line 1"

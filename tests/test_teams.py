@@ -316,7 +316,9 @@ def test_a_spent_budget_stops_every_member(project, cast):
         bo=[lambda _: wait_for(lambda: cast.of("ann") and cast.of("boss")[1:]) and Reply("Hm", usage={"input": 10**6})],
     )
     record = project.run("budget.tokens=500000", code=1)
-    assert "budget.tokens" in record["error"] and set(record["tasks"]["job"]["members"]) == {"boss", "bo"}
+    members = record["tasks"]["job"]["members"]
+    assert "budget.tokens" in record["error"] and members.keys() == {"boss", "bo", "ann"}
+    assert members["ann"]["estimated"] and members["ann"]["tokens"]["output"] == 0
 
 
 def test_each_item_has_a_team_of_its_own(project, cast):

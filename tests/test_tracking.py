@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 import socket
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import write
+from support import UserProject, write
 
 import runner
 from runner.project import Project
@@ -159,3 +160,45 @@ def contents_of(database, uploaded):
         rows = {name: store.execute(f"select * from {name}").fetchall() for name in tables}
     rows["files"] = [(path, path.read_text()) for path in database.parent.glob("*/*/**/*") if path.is_file()]
     return {name: sorted([comparable(value) for value in row] for row in found) for name, found in rows.items()}
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_a_project_that_was_moved_or_copied_keeps_its_artifacts(project, tmp_path, is_copy):
+    project.pipeline({"a": {"run": ["sh", "-c", "echo hi > out"], "outputs": ["out"]}})
+    first = project.run("mlflow.enabled=true")
+    moved = UserProject((shutil.copytree if is_copy else shutil.move)(project.root, tmp_path / "新 位置"))
+    second = moved.run("mlflow.enabled=true")
+    assert not list(project.root.glob(f"mlartifacts/{second['mlflow_run_id']}"))
+    shutil.rmtree(project.root, ignore_errors=True)
+    for record in (first, second):
+        assert [each.path for each in moved.mlflow().list_artifacts(record["mlflow_run_id"], "outputs/a")] == [
+            "outputs/a/out"
+        ]
+
+
+@pytest.mark.parametrize("through_client", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_what_the_user_deleted_or_wrote_in_mlflow_stays_so(project, through_client):
+    project.pipeline({"a": {"prompt": "go"}})
+    tracked = ["mlflow.enabled=true", "-m", "persona=analyst,critic"]
+    kept, deleted = (record["mlflow_run_id"] for record in project.demo(*tracked))
+    client = project.mlflow()
+    if through_client:  # the store is written directly only while all its artifacts are local
+        client.create_experiment("other", "s3://bucket")
+    parent = client.get_run(kept).data.tags["mlflow.parentRunId"]
+    verdict = client.get_run(parent).data.tags["mlflow.note.content"]
+    client.set_tag(kept, "mlflow.note.content", "Mine")
+    client.set_tag(parent, "mlflow.note.content", f"{verdict}\n\nMy remark")
+    client.delete_run(deleted)
+    project.pipeline({"a": {"prompt": "go", "scores": {"fine": {"contains": "S"}}}})
+    project.cli("resume", "last")
+    notes = {run.info.run_id: run.data.tags["mlflow.note.content"] for run in project.mlflow_runs()}
+    assert notes.keys() == {kept, parent} and notes[kept] == "Mine"
+    assert notes[parent].endswith("My remark") and "| fine |" in notes[parent] and notes[parent].count("| arm |") == 1
+
+    client.delete_experiment(client.get_run(kept).info.experiment_id)
+    newest = project.demo("mlflow.enabled=true")
+    assert [run.info.run_id for run in project.mlflow_runs()] == [newest["mlflow_run_id"]]
+    client.delete_run(newest["mlflow_run_id"])
+    assert "deleted there" in project.cli("resume", "last").err and not project.mlflow_runs()
+    project.cli("sync", "last")
+    assert len(project.mlflow_runs()) == 1

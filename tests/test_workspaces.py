@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support import artifact
 
-from runner.store.blobs import CHUNK_BYTES
+from runner.redaction import CHUNK_BYTES
 
 
 def sh(command, **keys):
@@ -131,12 +131,14 @@ def test_a_resume_restores_a_missing_output_and_leaves_an_edited_one(project):
     assert (artifact(record, "a/one"), artifact(record, "a/two")) == ("edited", "")
 
 
-def test_a_secret_is_masked_wherever_it_lies_in_a_large_file(project):
+def test_a_secret_is_found_wherever_it_lies_in_a_large_file(project):
     secret = "sk-0123456789abcdef"
     project.write("big", "." * (CHUNK_BYTES - 5) + secret)
-    project.pipeline({"a": sh("tail -c 12 big")}, files={"big": "big"})
-    assert project.run(env={"SOME_API_KEY": secret})["result"] == "..[redacted]"
-    assert not any(secret.encode() in path.read_bytes() for path in project.root.glob("outputs/.store/objects/*/*"))
+    project.write("wide", f"key: {secret}".encode("utf-16"))
+    project.pipeline({"a": sh("tail -c 21 big", outputs=["big", "wide"])}, files={"big": "big", "wide": "wide"})
+    record = project.run(env={"SOME_API_KEY": secret})
+    assert record["result"] == "..[redacted]" and artifact(record, "a/big").endswith(secret)
+    assert record["withheld"] == {"outputs/a/big": "SOME_API_KEY", "outputs/a/wide": "SOME_API_KEY"}
 
 
 def test_an_item_finds_nothing_of_the_item_before_it(project):

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import PurePath
+from traceback import extract_tb
+from typing import Literal
 from unicodedata import normalize
 
 MOST_CHOICES = 30
@@ -12,8 +15,40 @@ class UserError(Exception):
     """Bad config or usage. The message names the cause and the fix."""
 
 
+# What made work fail. Only the agent's own failures count against it in a score.
+Failure = Literal["agent", "check", "runner", "outage", "account"]
+
+
 class TaskError(Exception):
     """One attempt at a task failed."""
+
+    failure: Failure = "agent"
+
+
+class CheckError(TaskError):
+    """A check could not be carried out, so the work is neither right nor wrong."""
+
+    failure: Failure = "check"
+
+
+class Outage(TaskError):
+    """A service that the task needs did not work."""
+
+    failure: Failure = "outage"
+
+
+class AccountRefused(Outage):
+    """The provider refuses every call, as for a bad key or an empty balance."""
+
+    failure: Failure = "account"
+
+
+def explained(error: BaseException) -> tuple[Failure, str]:
+    """Whose failure this is, and its message. That of a bug says where it was raised."""
+    if isinstance(error, TaskError | UserError | OSError):
+        return getattr(error, "failure", "agent"), str(error)
+    places = [f"{PurePath(frame.filename).name}:{frame.lineno}" for frame in extract_tb(error.__traceback__)[-3:]]
+    return "runner", f"dsh-runner failed with {type(error).__name__}: {str(error)[:300]} (at {', '.join(places)})"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

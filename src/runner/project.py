@@ -3,7 +3,10 @@
 import io
 import os
 import re
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dotenv import dotenv_values
@@ -18,13 +21,18 @@ _PACKAGE = Path(__file__).resolve().parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped/conf").is_dir() else _PACKAGE.parent.parent
 RECORDS = ("outputs", "sessions", "mlartifacts", "mlflow.db", "mlflow.db-wal", "mlflow.db-shm", "mlflow.db-journal")
 
-_from_dotenv: dict[str, str] = {}
+# A process has one environment, and threads may work on projects with different `.env` files.
+_environment_lock = threading.RLock()
+_exported: dict[str, str] = {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Project:
     root: Path
     redact: Redactor
+    # The process's variables with the project's `.env`, as they were when it was opened.
+    environ: dict[str, str] = field(default_factory=dict)
+    _dotenv: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def open(cls, root: Path | str = ".") -> "Project":
@@ -32,18 +40,25 @@ class Project:
         folder = Path(root).resolve()
         if not folder.is_dir():
             raise UserError(f"the project folder {folder} does not exist.")
-        # A notebook opens projects again and again, and must see an edited `.env`.
-        for name, value in _from_dotenv.items():
-            if os.environ.get(name) == value:
-                del os.environ[name]
         declared = _read_dotenv(folder / ".env")
-        _from_dotenv.clear()
-        _from_dotenv.update({name: value for name, value in declared.items() if not os.environ.get(name)})
-        os.environ.update(_from_dotenv)
-        redact = Redactor(os.environ)
-        for shadowed in Redactor(declared).values:
-            redact.add(shadowed)
-        return cls(folder, redact)
+        with _environment_lock:
+            _export(declared)
+            environ = dict(os.environ)
+        redact = Redactor(environ)
+        redact.add_variables(declared)  # those that were already set too
+        return cls(folder, redact, environ, declared)
+
+    @contextmanager
+    def exported(self) -> Iterator[None]:
+        """While this lasts, libraries that read `os.environ` find this project's `.env` there."""
+        with _environment_lock:
+            _export(self._dotenv)
+            yield
+
+    def add_keys(self, variables: Iterable[str]) -> None:
+        """Treat the values of these variables as secrets, whatever they are called."""
+        for name in variables:
+            self.redact.add_key(name, self.environ.get(name, ""))
 
     @property
     def roots(self) -> list[Path]:
@@ -76,6 +91,17 @@ class Project:
 
     def show(self, path: Path) -> str:
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+
+
+def _export(declared: dict[str, str]) -> None:
+    """In place of the last `.env`: a notebook opens projects again and again, and must see an edited one."""
+    for name, value in list(_exported.items()):
+        if os.environ.get(name) != value or declared.get(name) != value:
+            del _exported[name]
+            if os.environ.get(name) == value:
+                del os.environ[name]
+    _exported.update({name: value for name, value in declared.items() if not os.environ.get(name)})
+    os.environ.update(_exported)
 
 
 def is_dotenv(name: str) -> bool:

@@ -74,10 +74,12 @@ def _workspace(config: Config, settings: Settings, session: NamedSession) -> str
 def _from_environment(config: Config) -> list[str]:
     """The variables that scripts around the SDK use. They are defaults, so config and overrides beat them."""
     defaults = []
-    if (model := os.environ.get("DSH_MODEL", "").strip()) and not _is_given(config, "model"):
+    with config.composer.project.exported():
+        environ = dict(os.environ)
+    if (model := environ.get("DSH_MODEL", "").strip()) and not _is_given(config, "model"):
         is_option = model in config.composer.options("model")
         defaults += [f"model={quote(model)}"] if is_option else ["model=deepseek-flash", f"model.id={quote(model)}"]
-    if (persona := os.environ.get("DSH_SYSTEM_PROMPT", "").strip()) and not _is_given(config, "persona"):
+    if (persona := environ.get("DSH_SYSTEM_PROMPT", "").strip()) and not _is_given(config, "persona"):
         defaults.append(f"persona.prompt={quote(persona)}")
     return defaults
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from runner.cli.progress import Lines
-from runner.cli.words import context_use, dollars, printable
+from runner.cli.words import context_use, figures, printable
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.store.records import RunRecord, TaskRecord, Usage
@@ -117,4 +117,4 @@ class LiveTable(Lines):
 
 
 def _figures(usage: Usage) -> tuple[str, str]:
-    return (f"{usage.tokens.total:,}", dollars(usage.cost_usd)) if usage.calls else ("", "")
+    return figures(usage) if usage.calls else ("", "")

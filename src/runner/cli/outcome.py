@@ -32,6 +32,7 @@ def report(sitting: Sitting, *, as_json: bool) -> int:
     sys.stdout.flush()
     say(f"\n{_headline(record)}")
     _say_files(top, record)
+    _say_withheld(runs)
     _say_tracking(sitting, record, runs)
     _say_next_steps(record, runs)
     return EXIT_CODES.get(record.status, FAILED)
@@ -61,6 +62,14 @@ def _say_files(top: RunFolder, record: RunRecord) -> None:
         say(f"Sessions: {show(top.sessions)}")
 
 
+def _say_withheld(runs: list[RunRecord]) -> None:
+    files = {name.removeprefix("outputs/"): secret for run in runs for name, secret in run.withheld.items()}
+    for name, secret in list(files.items())[:MOST_FILES_SHOWN]:
+        say(f"warning: the output {name} holds the value of {secret}. It is kept here, and left out of MLflow.")
+    if len(files) > MOST_FILES_SHOWN:
+        say(f"warning: so are {len(files) - MOST_FILES_SHOWN} more, which run.json lists under `withheld`.")
+
+
 def _say_tracking(sitting: Sitting, record: RunRecord, runs: list[RunRecord]) -> None:
     if problem := next(filter(None, (sitting.unsynced.get(each.id) for each in (record, *runs))), None):
         say(f"MLflow:   not uploaded ({problem}). Nothing is lost. Upload later with: {command()} sync")
@@ -69,6 +78,8 @@ def _say_tracking(sitting: Sitting, record: RunRecord, runs: list[RunRecord]) ->
         say(f"MLflow:   {run_link(record)}{hint}")
         for title, link in sweep_links(record, runs, PAGE).items() if record.runs else ():
             say(f"{title + ':':<9} {link}")
+    elif record.mlflow_uri:
+        say(f"MLflow:   it was deleted there. To upload it again: {command()} sync {record.id}")
 
 
 def _say_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
@@ -79,3 +90,5 @@ def _say_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
                 say(f"Answer with: {command()} approve {run.id} {name} [--reject] [--comment TEXT]")
     if record.status in ("failed", "interrupted"):
         say(f"Continue with: {command()} resume {record.id}")
+    elif unscored := sum(result.lacks_scores for run in runs for result in run.results):
+        say(f"{unscored} results lack a score. To score the same work again: {command()} resume {record.id}")

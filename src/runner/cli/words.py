@@ -31,7 +31,13 @@ def dollars(amount: float | None) -> str:
 
 
 def spending(usage: "Usage") -> str:
-    return f"{usage.tokens.total:,} tokens, {dollars(usage.cost_usd)}"
+    return f"{usage.tokens.total:,} tokens, {dollars(usage.cost_usd)}" + " (estimated)" * usage.estimated
+
+
+def figures(usage: "Usage") -> tuple[str, str]:
+    """Tokens and cost for a table, with a ~ before an estimate."""
+    mark = "~" * usage.estimated
+    return f"{mark}{usage.tokens.total:,}", mark * (usage.cost_usd is not None) + dollars(usage.cost_usd)
 
 
 def context_use(member: "MemberRecord") -> str:

@@ -1,25 +1,42 @@
 """Jobs that continue, repeat or replay a past run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from runner.config.build import Builder
+from runner.config.build import Builder, check_priced
 from runner.config.compose import merge
 from runner.config.overrides import Override
 from runner.errors import UserError, located
+from runner.project import Project
+from runner.redaction import MASK
 from runner.spec.agent import Model, Price
 from runner.spec.base import validate
 from runner.spec.run import Job, RunSpec, Settings
 from runner.store.blobs import hashes
+from runner.store.folder import RunFolder
 
 REPLAY_MODEL = Model(provider="demo", id="replay", price=Price(input=0, output=0))
+
+
+def stored_spec(project: Project, folder: RunFolder) -> RunSpec:
+    """The run's spec, with the secrets that the environment or the project's config still has."""
+    spec = folder.spec(to_run=True)
+    if spec.lost_secrets and not spec.inline:
+        with suppress(UserError):
+            Builder(project, dry=True).job([each for each in spec.overrides if MASK not in each])
+        return folder.spec(to_run=True)
+    return spec
 
 
 def resumed(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> Job:
     """The run as the project now defines it. What that changes is run again."""
     if past.rerun_of or past.replay_of or past.inline:
         return Job(_frozen(builder, past, overrides), None)
-    job = builder.job([*past.overrides, *overrides])
+    lost = [each for each in past.overrides if past.lost_secrets and MASK in each]
+    if {Override.parse(each).key for each in lost} - {Override.parse(each).key for each in overrides}:
+        past.require_secrets()
+    job = builder.job([*(each for each in past.overrides if each not in lost), *overrides])
     if job.spec.agents and past.agents and job.spec.scripted != past.scripted:
         raise UserError("scripted and live results never mix, so a resume cannot switch between them. Start a new run.")
     place = {"arm": past.arm, "repeat": past.repeat, "sample": past.sample, "history": past.history}
@@ -45,6 +62,7 @@ def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[s
 
 def _frozen(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> RunSpec:
     """Only settings can change. Functions come from the project as it is, so their hashes do too."""
+    past.require_secrets()
     settings = past.settings.plain()
     for override in map(Override.parse, overrides):
         steps = override.key.split(".")
@@ -60,7 +78,9 @@ def _frozen(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> RunSpe
     _restore_files(builder, past)
     with located("call"):
         code = {target: builder.code.fingerprint(target) for target in past.code}
-    return past.model_copy(update={"settings": validate(Settings, settings, ""), "code": code})
+    spec = past.model_copy(update={"settings": validate(Settings, settings, ""), "code": code})
+    check_priced(spec)
+    return spec
 
 
 def _restore_files(builder: Builder, past: RunSpec) -> None:
@@ -83,7 +103,7 @@ def differences(builder: Builder, past: RunSpec) -> list[str]:
     if past.inline:
         return []
     try:
-        now = builder.job(past.overrides).spec
+        now = builder.job([each for each in past.overrides if not (past.lost_secrets and MASK in each)]).spec
     except UserError as error:
         return [f"the same command no longer works: {error}"]
     return list(_changed(_comparable(past), _comparable(now), ""))

@@ -67,7 +67,6 @@ class Builder:
             pipeline = self._with_prompt_files(pipeline, config)
             files = PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
             parts = _Parts(config, pipeline, agents, self.code, files)
-        _check_priced(settings, parts.seated)
         names = {id(agent): digest(agent.plain())[:12] for agent in {id(a): a for a in parts.seated.values()}.values()}
         spec = RunSpec(
             name=config.choices["pipeline"],
@@ -82,12 +81,14 @@ class Builder:
             sandboxes=parts.sandboxes,
             files=parts.files.files,
             data=parts.files.data,
+            context_files=parts.files.context_files,
             workspace=parts.files.workspace,
             code=parts.code,
             script=load_script(config, demo, pipeline) if demo else {},
             knowledge=_knowledge(config, settings, pipeline),
             inline=inline is not None,
         )
+        check_priced(spec)
         return Job(spec, config.get())
 
     def _with_prompt_files(self, pipeline: Pipeline, config: Config) -> Pipeline:
@@ -159,11 +160,19 @@ def _knowledge(config: Config, settings: Settings, pipeline: Pipeline) -> dict[s
     return {name: validate(KnowledgeBase, *config.mount("knowledge", name)) for name in names}
 
 
-def _check_priced(settings: Settings, seated: dict[str, Agent]) -> None:
-    if settings.budget.usd or settings.budget.sweep.usd:
-        for agent in seated.values():
-            if agent.model.known_price is None:
-                raise UserError(
-                    f"budget: the model '{agent.names['model']}' ({agent.model.id}) has no price, so dollars cannot be "
-                    "counted. Give it price.input and price.output, or use budget.tokens."
-                )
+def check_priced(spec: RunSpec) -> None:
+    """Raises UserError for a dollar budget that could never be reached."""
+    if not (spec.settings.budget.usd or spec.settings.budget.sweep.usd):
+        return
+    for agent in spec.agents.values():
+        if agent.model.known_price is None:
+            raise UserError(
+                f"budget: the model '{agent.names['model']}' ({agent.model.id}) has no price, so dollars cannot be "
+                "counted. Give it price.input and price.output, or use budget.tokens."
+            )
+    for name, base in spec.knowledge.items():
+        if base.embedding and base.embedding.is_paid and base.embedding.price is None:
+            raise UserError(
+                f"budget: the embedding model of the knowledge base '{name}' has no price, so dollars cannot be "
+                "counted. Give it embedding.price.input, or use budget.tokens."
+            )

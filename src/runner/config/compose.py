@@ -1,11 +1,11 @@
 """Overrides in, one config tree out.
 
-Hydra composes as seldom as it can. Plain options and values are then set on a copy, which is what keeps a large sweep
-quick and a typed value exactly as typed.
+Hydra chooses and merges the files. Values are then set on a copy, which keeps them exactly as typed. A sweep over
+options that nothing else adds to is composed once, because Hydra takes 0.1 s each time.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config import layout, source, swaps
+from runner.config import layout, source
 from runner.config.interpolation import protect_text, resolved
 from runner.config.overrides import Override, quote
+from runner.config.source import PLACEHOLDER
 from runner.errors import UserError, unknown
 from runner.project import Project
 from runner.spec.base import validate
@@ -54,10 +54,12 @@ class Config:
     overrides: list[Override]
     # Hydra's own node, and the options that it chose for its groups.
     hydra: DictConfig
+    # The overrides that Hydra was given.
+    for_hydra: list[str]
     _mounted: set[tuple[str, str]] = field(default_factory=set)
 
     def get(self, *path: str) -> Any:
-        return resolved(self.tree, *path)
+        return resolved(self.composer.project, self.tree, *path)
 
     def settings(self) -> Settings:
         return validate(Settings, {key: self.get(key) for key in Settings.model_fields if key in self.tree}, "")
@@ -69,6 +71,7 @@ class Config:
             defined_in_tree = name in mounts and not self.composer.file(group, name)
             mounts[name] = merge({} if defined_in_tree else self.composer.option(group, name), mounts.get(name, {}))
             self._mounted.add((group, name))
+            self.composer.project.redact.add_config(mounts[name], f"{MOUNTS[group]}.{name}")
         return self.get(MOUNTS[group], name), self.composer.label(group, name), f"{MOUNTS[group]}.{name}"
 
     def label(self, group: str) -> str:
@@ -81,17 +84,25 @@ class _Composition:
     tree: str
     choices: dict[str, str]
     hydra: DictConfig
-    swappable: set[str]
+    # Whether an option's name, and not only its content, may have decided something.
+    depends_on_names: bool
 
-    def can_become(self, choices: dict[str, str]) -> bool:
-        return all(group in self.swappable or self.choices.get(group) == name for group, name in choices.items())
+    def can_be_filled(self, groups: Collection[str]) -> bool:
+        """Whether these groups' placeholders stand alone, each in its own place and in no other."""
+        tree = json.loads(self.tree)
+        stand_alone = all(tree.get(group) == {PLACEHOLDER: 1} for group in groups)
+        return stand_alone and self.tree.count(PLACEHOLDER) == len(groups)
 
 
 class Composer:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._composed: dict[tuple[str, ...], list[_Composition]] = {}
-        self._is_plain = cache(swaps.is_plain)
+        self._composed: dict[tuple[str, ...], _Composition] = {}
+        # A composition's overrides, with the placeholder for each plain option -> the first such options, and
+        # the groups that have had another since.
+        self._first_options: dict[tuple[str, ...], dict[str, str]] = {}
+        self._varied: dict[tuple[str, ...], set[str]] = {}
+        self._is_plain = cache(source.is_plain)
         self._options: dict[tuple[str, str], dict[str, Any]] = {}
 
     def options(self, group: str) -> list[str]:
@@ -133,6 +144,8 @@ class Composer:
         for override in overrides:
             if override not in for_hydra:
                 self._apply(override, config.tree)
+            self.project.redact.add_config(override.value, override.key)
+        self.project.redact.add_config({key: value for key, value in config.tree.items() if key != "pipeline"})
         self._check_top_keys(config)
         return config
 
@@ -143,28 +156,32 @@ class Composer:
         latest = {each.key: each for each in for_hydra}
         checked = {key: self._for_hydra(each) for key, each in latest.items()}
         plain = {key: each.as_text for key, each in latest.items() if self._is_plain_choice(each)}
-        # Compositions that differ at most in their plain choices.
-        alike = self._composed.setdefault(tuple(key if key in plain else checked[key] for key in checked), [])
-        composed = next((each for each in alike if each.can_become(plain)), None)
-        if composed is None:
-            alike.append(composed := self._compose_fully(checked))
-        tree, choices = json.loads(composed.tree), dict(composed.choices)
-        for group in plain.keys() & composed.swappable:
-            tree[group], choices[group] = deepcopy(self.option(group, plain[group])), plain[group]
-        return Config(self, tree, choices, overrides, composed.hydra)
+        family = _with_options(checked, dict.fromkeys(plain, PLACEHOLDER))
+        first = self._first_options.setdefault(family, plain)
+        varied = self._varied.setdefault(family, set())
+        varied.update(group for group, name in plain.items() if name != first[group])
+        may_fill = varied and not self._composition(_with_options(checked, first)).depends_on_names
+        frame = self._composition(_with_options(checked, dict.fromkeys(varied, PLACEHOLDER))) if may_fill else None
+        if frame is None or not frame.can_be_filled(varied):
+            frame, varied = self._composition(tuple(checked.values())), set()
+        filled = {group: plain[group] for group in varied}
+        tree = json.loads(frame.tree) | {group: deepcopy(self.option(group, name)) for group, name in filled.items()}
+        return Config(self, tree, frame.choices | filled, overrides, frame.hydra, list(checked.values()))
 
     def _is_plain_choice(self, override: Override) -> bool:
         if override.prefix or override.key not in AGENT_GROUPS or override.as_text.endswith(layout.SUFFIXES):
             return False
         return bool((path := self.file(override.key, override.as_text)) and self._is_plain(path))
 
-    def _compose_fully(self, checked: dict[str, str]) -> _Composition:
-        composed = self._hydra_compose(PRIMARY, list(checked.values()))
-        choices = {g: name for g, name in composed.hydra.runtime.choices.items() if name and "hydra/" not in g}
-        own = {name: _plain(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
-        is_foreign = composed.hydra.searchpath or any("@" in key for key in checked)
-        swappable = set() if is_foreign else swaps.untouched(AGENT_GROUPS, source.ProjectSource.loaded)
-        return _Composition(json.dumps(own), choices, composed.hydra, swappable)
+    def _composition(self, overrides: tuple[str, ...]) -> _Composition:
+        if overrides not in self._composed:
+            with self.project.exported():
+                composed = self._hydra_compose(PRIMARY, list(overrides))
+                depends_on_names = source.ProjectSource.has_computed_defaults or bool(composed.hydra.searchpath)
+            choices = {g: name for g, name in composed.hydra.runtime.choices.items() if name and "hydra/" not in g}
+            own = {name: _plain(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
+            self._composed[overrides] = _Composition(json.dumps(own), choices, composed.hydra, depends_on_names)
+        return self._composed[overrides]
 
     def _for_hydra(self, override: Override) -> str:
         group, name = override.key.partition("@")[0], override.as_text
@@ -181,9 +198,6 @@ class Composer:
         return f"{prefix}{override.key}={quote(name.removesuffix('.yaml').removesuffix('.yml'))}"
 
     def _hydra_compose(self, name: str, overrides: list[str]) -> DictConfig:
-        # The caller may be a Hydra app itself, or one of Hydra's launchers.
-        running = GlobalHydra.instance().hydra
-        GlobalHydra.instance().clear()
         try:
             with source.searching(self.project), hydra.initialize(None, job_name="dsh-runner", version_base="1.3"):
                 return hydra.compose(name, overrides, return_hydra_config=True)
@@ -191,8 +205,6 @@ class Composer:
             if isinstance(error.__cause__, UserError):
                 raise error.__cause__ from None
             raise UserError(str(error).partition("Config search path")[0].strip()) from error
-        finally:
-            GlobalHydra.instance().hydra = running
 
     def _apply(self, override: Override, tree: dict[str, Any]) -> None:
         *parents, last = override.key.split(".")
@@ -235,10 +247,14 @@ class Composer:
 
     def _check_top_keys(self, config: Config) -> None:
         """A key of the user's own is fine when it is added with `+`, is a group's, or is referred to."""
-        added = {each.key.split(".")[0] for each in config.overrides if each.prefix.startswith("+")}
+        added = {each.key.rpartition("@")[2].split(".")[0] for each in config.overrides if each.prefix.startswith("+")}
         for key in config.tree.keys() - TOP_KEYS - added - config.choices.keys():
             if f"${{{key}" not in json.dumps(config.tree):
                 raise UserError(f"conf/config.yaml or an experiment: {unknown('key', key, TOP_KEYS)}")
+
+
+def _with_options(overrides: Mapping[str, str], options: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"{key}={quote(options[key])}" if key in options else overrides[key] for key in overrides)
 
 
 def merge(base: Any, changes: Any) -> Any:

@@ -1,12 +1,16 @@
 """Freezes the files that a pipeline names, and checks them before anything is spent."""
 
-from fnmatch import fnmatch
+import glob
+import os
+import re
+from fnmatch import fnmatch, fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError, located, unknown
 from runner.graph.order import Graph
-from runner.graph.references import check_template
-from runner.graph.templates import references, render
+from runner.graph.references import check_template, templates_in
+from runner.graph.templates import evaluate, references, render, render_data
 from runner.knowledge.attachable import file_text
 from runner.knowledge.quoting import session_text
 from runner.limits import ITEMS
@@ -14,6 +18,7 @@ from runner.spec.pipeline import ItemFile, Pipeline, Task
 from runner.spec.run import Source
 from runner.store.snapshots import ITSELF, Snapshots, placed
 from runner.tables import read_rows
+from runner.workers import blocking
 
 
 class PipelineFiles:
@@ -24,6 +29,7 @@ class PipelineFiles:
         self._snapshots = snapshots
         self._project = snapshots.project
         self.data: dict[str, Source] = {}
+        self.context_files: dict[str, Source] = {}
         self.files: dict[str, Source] = {}
         for name, written in pipeline.files.items():
             with located(f"files.{name}"):
@@ -35,7 +41,7 @@ class PipelineFiles:
 
     def _path(self, written: str) -> str:
         check_template(self._pipeline, "a path can use only inputs", written, ["inputs"])
-        return render(written, {"inputs": self._inputs})
+        return blocking(render(written, {"inputs": self._inputs}))
 
     def _workspace(self) -> Source | None:
         shared = self._pipeline.workspace
@@ -61,15 +67,63 @@ class PipelineFiles:
         for attachment in task.context:
             if attachment.file and all(reference[0] == "inputs" for reference in references(attachment.file)):
                 with located("context"):
-                    self._add_attachment(name, self._path(attachment.file))
+                    self._add_attachment(name, self._path(attachment.file), self.data)
+            elif attachment.file:
+                with located("context"):
+                    self._add_templated(name, task, attachment.file)
             elif attachment.session:
                 with located("context"):
                     check_template(self._pipeline, "a session can use only inputs", attachment.session, ["inputs"])
-                    session_text(self._project, render(attachment.session, {"inputs": self._inputs}))
+                    session_text(self._project, self._path(attachment.session))
 
-    def _add_attachment(self, task: str, path: str) -> None:
+    def _add_templated(self, name: str, task: Task, template: str) -> None:
+        """Take each item's file. Where a model's answer decides the path, take all that fit inside a named folder."""
+        pattern = "".join(self._pattern_part(part) for part in re.split(r"(\{\{.*?\}\})", template))
+        folder, items = os.path.dirname(re.split(r"\0|\{%", pattern)[0]), self._known_items(task)
+        top = os.path.abspath(self._project.root / folder)
+        if items is not None and all(reference[0] != "tasks" for reference in references(template)):
+            paths = (blocking(render(template, {"inputs": self._inputs, "item": item})) for item in items)
+            for path in dict.fromkeys(map(os.path.normpath, paths)):
+                # A data set may come from anyone, so an item names no file outside the folder that the path starts in.
+                if not Path(os.path.abspath(self._project.root / path)).is_relative_to(top):
+                    raise UserError(f"an item leads to {path}, which is outside {folder or 'the project'}.")
+                self._add_attachment(name, path, self.context_files)
+            return
+        if folder and (root := self._project.locate(folder)).is_dir() and root.resolve() != self._project.root:
+            wanted = "*" if "{%" in pattern else glob.escape(os.path.normpath(pattern)).replace("\0", "*")
+            for inner in self._snapshots.names(folder):
+                if fnmatchcase(path := os.path.normpath(f"{folder}/{inner}"), wanted):
+                    self.context_files[path] = self._snapshots.take(path)
+        elif not (self._given or self.workspace or self._earlier(name)):
+            raise UserError(
+                f"no file can be found at {template}. Start the path with a folder of the project, or list the files "
+                "under `files`."
+            )
+
+    def _pattern_part(self, part: str) -> str:
+        """A NUL stands for what is not known yet."""
+        if not part.startswith("{{"):
+            return part
+        return self._path(part) if all(reference[0] == "inputs" for reference in references(part)) else "\0"
+
+    def _known_items(self, task: Task) -> list[Any] | None:
+        if isinstance(task.for_each, ItemFile):
+            return read_rows(self._project.locate(path := self._path(task.for_each.file)), path)
+        written = f"{{{{ {task.for_each} }}}}" if isinstance(task.for_each, str) else task.for_each
+        if any(reference[0] == "tasks" for _, text in templates_in(written, "") for reference in references(text)):
+            return None
+        variables = {"inputs": self._inputs}
+        items = blocking(
+            evaluate(task.for_each, variables) if isinstance(task.for_each, str) else render_data(written, variables)
+        )
+        return items if isinstance(items, list) else None
+
+    def _earlier(self, task: str) -> list[Task]:
+        return [each for name, each in self._pipeline.tasks.items() if self._graph.precedes(name, task)]
+
+    def _add_attachment(self, task: str, path: str, taken: dict[str, Source]) -> None:
         """A file is looked for in the workspace, then in the project."""
-        earlier = [each for name, each in self._pipeline.tasks.items() if self._graph.precedes(name, task)]
+        earlier = self._earlier(task)
         promised = [output for each in earlier for output in each.outputs]
         if path in self._given or any(fnmatch(path, output) or path.startswith(f"{output}/") for output in promised):
             return
@@ -79,7 +133,7 @@ class PipelineFiles:
                 raise UserError(f"{path} is not a file. For a folder, make a knowledge base of it.")
             # Before it is copied, so that a file that is too large is refused at once.
             file_text(own, path)
-            self.data[path] = self._snapshots.take(path)
+            taken[path] = self._snapshots.take(path)
         elif not earlier and not self.workspace:
             beside = [self._project.show(each) for each in self._project.locate(path).parent.glob("*")]
             raise UserError(unknown("file", path, [*self._given, *beside]))

@@ -26,15 +26,11 @@ def setting_up(config: Config, key: str) -> Iterator[tuple[DictConfig, HydraCont
     master = OmegaConf.create({**config.tree, "hydra": config.hydra})
     # Hydra logs to stdout, which is for the result.
     master.hydra.hydra_logging = {"version": 1, "root": None}
-    running = GlobalHydra.instance().hydra
-    GlobalHydra.instance().clear()
     try:
         with source.searching(config.composer.project), hydra.initialize(None, "dsh-runner", version_base="1.3"):
             yield master, HydraContext(GlobalHydra.instance().config_loader(), Callbacks(master))
     except (HydraException, ImportError, RuntimeError, ValueError) as error:
         raise UserError(f"{key}: {error}") from error
-    finally:
-        GlobalHydra.instance().hydra = running
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

@@ -22,7 +22,17 @@ EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", lis
 
 
 def bind_inputs(config: Config) -> dict[str, Any]:
-    """Every input's value, in its declared type. They are also set in the tree, for `${inputs.NAME}`."""
+    """Every input's value, in its declared type."""
+    kinds, missing = place_inputs(config)
+    for name in missing:
+        raise UserError(
+            f"{config.label('pipeline')}: inputs.{name} is required. Add inputs.{name}=VALUE to the command."
+        )
+    return {name: _convert(value, kinds[name], f"inputs.{name}") for name, value in config.get("inputs").items()}
+
+
+def place_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
+    """Set every input in the tree, for `${inputs.NAME}`. Returns their types, and those that lack a value."""
     file = config.label("pipeline")
     declared, given = config.tree["pipeline"].get("inputs") or {}, config.tree.get("inputs") or {}
     if not isinstance(declared, dict) or not isinstance(given, dict):
@@ -41,10 +51,8 @@ def bind_inputs(config: Config) -> dict[str, Any]:
             if kinds[name] is list and not isinstance(value, list | None):
                 value = override.as_list
             values[name] = escape(value)
-        if values[name] == REQUIRED and name not in (*typed, *given):
-            raise UserError(f"{file}: inputs.{name} is required. Add inputs.{name}=VALUE to the command.")
     config.tree["inputs"] = values
-    return {name: _convert(value, kinds[name], f"inputs.{name}") for name, value in config.get("inputs").items()}
+    return kinds, [name for name, value in values.items() if value == REQUIRED and name not in (*typed, *given)]
 
 
 def _both_dicts(left: Any, right: Any) -> bool:

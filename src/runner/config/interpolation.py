@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.errors import UserError
+from runner.project import Project
 
 TEXT_KEYS = {"prompt", "run", "approve", "goal", "role", "judge", "contains", "regex", "expr", "when", "description"}
 # Everything under these keys is text.
@@ -33,7 +34,7 @@ def protect_text(value: Any, key: str = "") -> Any:
     return [protect_text(each) for each in value] if isinstance(value, list) else value
 
 
-def resolved(tree: dict[str, Any], *path: str) -> Any:
+def resolved(project: Project, tree: dict[str, Any], *path: str) -> Any:
     """The value at `path`, with its interpolations filled in from the whole tree."""
     value: Any = tree
     for key in path:
@@ -41,10 +42,11 @@ def resolved(tree: dict[str, Any], *path: str) -> Any:
     if "${" not in json.dumps(value):
         return value
     try:
-        node: Any = OmegaConf.create(tree)
-        for key in path:
-            node = node[key]
-        return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
+        with project.exported():  # for ${oc.env:NAME}
+            node: Any = OmegaConf.create(tree)
+            for key in path:
+                node = node[key]
+            return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
     except OmegaConfBaseException as error:
         raise UserError(describe(error)) from error
 

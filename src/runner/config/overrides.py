@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,6 +25,8 @@ _SWEEP_FUNCTION = re.compile(r"(range|choice|glob|interval|sort|shuffle|tag|int|
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?", re.ASCII)
 # 1e6 and 2.5e-05, but not 12e3 or 1e34, which may be the start of a hash.
 _SCIENTIFIC = re.compile(r"-?\d+(\.\d+)?[eE][-+]\d{1,2}|\d(\.\d+)?e\d", re.ASCII)
+# Hydra's parser keeps state.
+_parsing = threading.Lock()
 _WORDS = {"null": None, "true": True, "false": False}
 
 
@@ -177,7 +180,8 @@ def _parse(text: str) -> parsed.Override | None:
     """Hydra's grammar is ASCII, so other characters pass through it under a mask."""
     masked = re.sub(r"[^\x00-\x7f]|#|(?<=_)u", lambda match: f"_u{ord(match[0]):06x}", text)
     try:
-        return _parser().parse_override(f"key={masked}")
+        with _parsing:
+            return _parser().parse_override(f"key={masked}")
     except (HydraException, RecursionError):
         return None
 

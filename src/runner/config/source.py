@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, ClassVar
 
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
@@ -19,6 +20,19 @@ from runner.errors import UserError, unknown
 from runner.project import Project
 from runner.text import read_text
 from runner.yamlfile import parse_yaml
+
+# An option of every group, whose only key has this name. It shows what other files add to that group.
+PLACEHOLDER = "_placeholder_"
+
+
+def _is_placeholder(config_path: str) -> bool:
+    return PurePath(config_path).stem == PLACEHOLDER
+
+
+def is_plain(path: Path) -> bool:
+    """Whether an option's file gives its group's node and nothing else."""
+    content, text = load(path)
+    return "defaults" not in content and "@package" not in text[:512]
 
 
 def load(path: Path) -> tuple[dict[str, Any], str]:
@@ -48,18 +62,20 @@ def _with_choices(content: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 class ProjectSource(ConfigSource):
-    # The group and file of each config that Hydra has read since `searching` began.
-    loaded: ClassVar[set[tuple[str, Path]]] = set()
+    # Whether a file that Hydra has read since `searching` began works out its `defaults` from other choices.
+    has_computed_defaults: ClassVar[bool] = False
 
     @staticmethod
     def scheme() -> str:
         return "project"
 
     def load_config(self, config_path: str) -> ConfigResult:
+        if _is_placeholder(config_path):
+            return ConfigResult(self.provider, self.full_path(), OmegaConf.create({PLACEHOLDER: 1}), {"package": None})
         path = option_file(Path(self.path), config_path)
         assert path, "Hydra asks only for what is_config has confirmed"
-        self.loaded.add((config_path.rpartition("/")[0].partition("/")[0], path))
         content, text = load(path)
+        ProjectSource.has_computed_defaults |= "${" in str(content.get("defaults"))
         header = self._get_header_dict(text[:512])
         if path.relative_to(self.path).with_suffix("").parts[:2] in (("conf", "config"), ("conf", "experiment")):
             content, header = _with_choices(content, path), {**header, "package": header["package"] or "_global_"}
@@ -76,7 +92,7 @@ class ProjectSource(ConfigSource):
         return location(Path(self.path), config_path).is_dir()
 
     def is_config(self, config_path: str) -> bool:
-        return option_file(Path(self.path), config_path) is not None
+        return _is_placeholder(config_path) or option_file(Path(self.path), config_path) is not None
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         root = Path(self.path)
@@ -97,12 +113,15 @@ class ProjectSearchPath(SearchPathPlugin):
 
 @contextmanager
 def searching(project: Project) -> Iterator[None]:
-    """While this lasts, a Hydra that is set up looks in the project."""
-    ProjectSource.loaded.clear()
-    Plugins.instance().register(ProjectSource)
-    Plugins.instance().register(ProjectSearchPath)
-    before, ProjectSearchPath.roots = ProjectSearchPath.roots, project.roots
-    try:
-        yield
-    finally:
-        ProjectSearchPath.roots = before
+    """While this lasts, a Hydra that is set up looks in the project. Hydra is global, so threads take turns."""
+    with project.exported():
+        ProjectSource.has_computed_defaults = False
+        Plugins.instance().register(ProjectSource)
+        Plugins.instance().register(ProjectSearchPath)
+        # The caller may be a Hydra app itself, or one of Hydra's launchers.
+        before = GlobalHydra.instance().hydra, ProjectSearchPath.roots
+        GlobalHydra.instance().hydra, ProjectSearchPath.roots = None, project.roots
+        try:
+            yield
+        finally:
+            GlobalHydra.instance().hydra, ProjectSearchPath.roots = before

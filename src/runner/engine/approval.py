@@ -6,7 +6,7 @@ from runner.store.records import Result
 
 
 async def approval(unit: Unit, fingerprint: str) -> Result:
-    run, question = unit.run, render(unit.task.approve or "", unit.variables)
+    run, question = unit.run, await render(unit.task.approve or "", unit.variables)
     decision = (run.recording or run.folder.state).decisions.get(unit.name)
     if decision and not run.recording and decision["fingerprint"] != fingerprint:
         decision = None  # the answer was to another question, or about other files
@@ -20,4 +20,6 @@ async def approval(unit: Unit, fingerprint: str) -> Result:
     answer = {"text": decision["comment"], "data": {key: decision[key] for key in ("approved", "comment")}, **known}
     if decision["approved"]:
         return unit.result(status="succeeded", **answer)
-    return unit.result(status="failed", error=f"rejected: {decision['comment']}".rstrip(": "), **answer)
+    return unit.result(
+        status="failed", failure="agent", error=f"rejected: {decision['comment']}".rstrip(": "), **answer
+    )

@@ -1,6 +1,7 @@
 """`context`: what is put before a prompt."""
 
 import asyncio
+import os
 from html import escape
 
 from runner.engine.knowledge import recorded_conversation, retrieved
@@ -23,20 +24,20 @@ async def attached(attempt: Attempt) -> list[str]:
 async def _shown(attempt: Attempt, attachment: Attachment) -> str:
     variables = attempt.unit.variables
     if attachment.knowledge:
-        query = attempt.prompt if attachment.query is None else render(attachment.query, variables)
+        query = attempt.prompt if attachment.query is None else await render(attachment.query, variables)
         return await retrieved(attempt, attachment.knowledge, query, attachment.passages)
     if attachment.session:
-        name = render(attachment.session, variables)
+        name = await render(attachment.session, variables)
         return enclosed("session", name, await asyncio.to_thread(session_text, attempt.run.services.project, name))
-    return await asyncio.to_thread(_file, attempt, render(attachment.file or "", variables))
+    return await asyncio.to_thread(_file, attempt, await render(attachment.file or "", variables))
 
 
 def _file(attempt: Attempt, name: str) -> str:
     """From the workspace, or else as it was frozen from the project. A name that a model chose reaches no further."""
-    frozen = attempt.run.spec.data.get(name)
+    frozen = attempt.run.spec.data.get(name) or attempt.run.spec.context_files.get(os.path.normpath(name))
     path = attempt.workspace.file(name) or (frozen and attempt.run.services.blobs.path(frozen.files[ITSELF]))
     if not path:
-        raise TaskError(f"context: there is no file '{name}' in the workspace. List it under `files`.")
+        raise TaskError(f"context: there is no file '{name}' in the workspace or the folder that it names.")
     return enclosed("file", name, file_text(path, name))
 
 

@@ -2,55 +2,87 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from runner.engine import checks
 from runner.engine.fingerprint import agents_of
 from runner.engine.kinds import KINDS
-from runner.engine.unit import Attempt, Unit
-from runner.errors import TaskError, UserError
+from runner.engine.unit import Answer, Attempt, Unit
+from runner.engine.workspaces.folder import Folder
+from runner.errors import CheckError, Outage, TaskError, explained
+from runner.graph.templates import check_depth
 from runner.harness.runtime import RuntimeDied
 from runner.store.files import is_disk_full
 from runner.store.records import Result
+
+# These forms run nothing that the agent made, so the time that they take is not the agent's doing.
+OWN_TIME = ("regex", "expr", "judge")
 
 
 async def attempt_unit(unit: Unit, fingerprint: str, is_retry: bool = False) -> tuple[Result, bool]:
     """The journalled result, and whether it failed only because the runtime died."""
     run = unit.run
-    async with run.batch.slots, run.workspaces.lease(unit.name, writes=may_write(unit)) as workspace:
-        if run.stopped:
-            raise asyncio.CancelledError
-        run.folder.append("attempt", task=unit.name, key=unit.key)
-        attempt = Attempt(unit, run.folder.state.attempts[unit.label], workspace, asyncio.current_task(), is_retry)
+    async with _slot_and(unit, run.workspaces.lease(unit.name, writes=may_write(unit))) as workspace:
+        attempt = Attempt(unit, unit.next_attempt, workspace, asyncio.current_task(), is_retry)
+        run.folder.append("attempt", task=unit.name, key=unit.key, number=attempt.number)
         started, died = time.time(), False
         ending: dict[str, Any] = {"status": "succeeded"}
         try:
             await _work(attempt)
             ending |= await asyncio.to_thread(_files, attempt)
-            seconds = time.time() - started
-            await checks.score(attempt)
-        except (TaskError, UserError, OSError, asyncio.CancelledError) as error:
+        except (Exception, asyncio.CancelledError) as error:
             if is_disk_full(error):
                 raise
-            seconds, died = time.time() - started, isinstance(error, RuntimeDied)
-            if run.stopped or isinstance(error, asyncio.CancelledError):
+            (failure, message), died = explained(error), isinstance(error, RuntimeDied)
+            if isinstance(error, asyncio.CancelledError) or (unit.stopped and failure != "account"):
                 ending = {"status": "interrupted"}
             else:
-                ending = {"status": "failed", "error": str(error)}
+                ending = {"status": "failed", "failure": failure, "error": message}
                 with suppress(TaskError, OSError):  # what it did write helps to see why it failed
-                    ending["outputs"] = workspace.outputs(unit.outputs)
+                    ending["outputs"] = workspace.outputs(attempt.outputs)
+        seconds = round(time.time() - started - attempt.timeouts.waited, 3)
+        if ending["status"] == "succeeded":
+            await checks.score(attempt)
         known = {
             name: getattr(attempt, name)
             for name in ("prompt", "usage", "sessions", "skills_loaded", "sources", "checks", "scores")
         }
         known |= {"text": attempt.answer.text, "data": attempt.answer.data, "fingerprint": fingerprint}
-        result = unit.record(
-            unit.result(attempt=attempt.number, started=started, seconds=round(seconds, 3), **known, **ending)
-        )
+        result = unit.record(unit.result(attempt=attempt.number, started=started, seconds=seconds, **known, **ending))
         if result.status == "succeeded":
             run.workspaces.accept(result)
         return result, died
+
+
+async def complete_scores(unit: Unit, result: Result) -> Result:
+    """Work out the scores that an earlier sitting could not, from the work that it kept."""
+    run = unit.run
+    if (lease := run.workspaces.revisit(result)) is None:
+        return result
+    async with _slot_and(unit, lease) as workspace:
+        past = result.unmasked(run.services.project.redact)
+        attempt = Attempt(unit, past.attempt, workspace, asyncio.current_task(), prompt=past.prompt)
+        attempt.answer, attempt.skills_loaded = Answer(past.text, past.data), list(past.skills_loaded)
+        attempt.scores = {name: verdict for name, verdict in past.scores.items() if verdict.score is not None}
+        failed_judges = {verdict.judge for verdict in past.scores.values() if verdict.score is None}
+        attempt.sessions = {role: log for role, log in past.sessions.items() if role not in failed_judges}
+        await checks.score(attempt)
+    scores = {name: attempt.scores[name].model_dump(mode="json", exclude_defaults=True) for name in unit.task.scores}
+    run.folder.append("scored", unit=unit.label, scores=scores, sessions=attempt.sessions)
+    return run.folder.state.results[unit.label]
+
+
+@asynccontextmanager
+async def _slot_and(unit: Unit, lease: AbstractAsyncContextManager[Folder]) -> AsyncIterator[Folder]:
+    run = unit.run
+    async with run.clock.slot(run.batch.slots), AsyncExitStack() as held:
+        with run.clock.blocked(in_slot=True):
+            workspace = await held.enter_async_context(lease)
+        if unit.stopped:
+            raise asyncio.CancelledError
+        yield workspace
 
 
 def may_write(unit: Unit) -> bool:
@@ -66,8 +98,11 @@ async def _work(attempt: Attempt) -> None:
     # A team has a time limit of its own, and its checks come on top.
     timeout = task.timeout + (team.limits.time if team and "timeout" not in task.model_fields_set else 0)
     try:
-        async with attempt.resources, asyncio.timeout(timeout):
-            attempt.answer = await KINDS[task.kind](attempt)
+        async with attempt.resources, attempt.timeouts.after(timeout):
+            attempt.outputs = [await Unit.path(output, attempt.unit.variables) for output in task.outputs]
+            answer = await KINDS[task.kind](attempt)
+            check_depth(answer.data)
+            attempt.answer = answer
             revisions = task.revisions
             while found := await checks.problems(attempt):
                 if not revisions or not attempt.answer.revise:
@@ -78,8 +113,13 @@ async def _work(attempt: Attempt) -> None:
                     f"This is not done yet:\n{listed}\nFix it, then answer again in full."
                 )
     except TimeoutError:
+        if attempt.timeouts.is_outage(timeout):
+            lost = f"{attempt.timeouts.lost:.0f} s went to the provider's errors and rate limits"
+            raise Outage(f"timed out after {timeout:g} s, of which {lost}. Resume later.") from None
+        if attempt.checking in OWN_TIME:
+            raise CheckError(f"timed out after {timeout:g} s, in a `{attempt.checking}` check.") from None
         raise TaskError(f"timed out after {timeout:g} s. Raise the task's timeout if it needs longer.") from None
 
 
 def _files(attempt: Attempt) -> dict[str, Any]:
-    return {"files": attempt.workspace.changes(), "outputs": attempt.workspace.outputs(attempt.unit.outputs)}
+    return {"files": attempt.workspace.changes(), "outputs": attempt.workspace.outputs(attempt.outputs)}

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from runner.engine.budget import Meter
 from runner.engine.workspaces.turns import Turns
-from runner.spec.run import Settings
+from runner.spec.run import Limits, Settings
 from runner.store.records import Result, Status, Usage
 
 if TYPE_CHECKING:
@@ -28,10 +28,10 @@ INTERRUPTED = Stop("interrupted", "it was interrupted")
 
 
 class Scope:
-    """Work that stops together, by a signal or at the end of its budget."""
+    """Work that stops together: by a signal, at the end of its budget, or when its account is refused."""
 
-    def __init__(self, meter: Meter) -> None:
-        self.meter = meter
+    def __init__(self, meter: Meter | None = None) -> None:
+        self.meter = meter = meter or Meter(Limits(), "", Usage(), 0)
         self.stopped = Stop("failed", meter.exhausted) if meter.exhausted else None
         self.in_flight: set[asyncio.Task[object]] = set()
 
@@ -48,21 +48,18 @@ class Scope:
         if reason := self.meter.exhausted:
             self.stop(Stop("failed", reason), spare=payer)
 
-    @contextmanager
-    def timed(self) -> Iterator[None]:
-        left, why = self.meter.seconds_left, Stop("failed", self.meter.out_of_time)
-        timer = None if left is None else asyncio.get_running_loop().call_later(left, self.stop, why)
-        try:
-            yield
-        finally:
-            if timer:
-                timer.cancel()
+    def run_out_of_time(self) -> None:
+        self.stop(Stop("failed", self.meter.out_of_time))
 
 
 class Batch(Scope):
     def __init__(self, settings: Settings, spent: Usage | None = None, seconds: float = 0) -> None:
         super().__init__(Meter(settings.budget.sweep, "budget.sweep", spent or Usage(), seconds))
         self.slots = asyncio.Semaphore(settings.concurrency)
+        # The model calls that wait for room in a budget. Each says whether it has stopped waiting.
+        self.waiting_calls: list[Callable[[], bool]] = []
+        # By `Model.account`: the work that needs that model.
+        self.accounts: dict[str, Scope] = defaultdict(Scope)
         # The cache keys that this batch has produced. Their results are on disk.
         self.produced: set[str] = set()
         # Runs that work in one place take turns, as tasks do.
@@ -70,6 +67,20 @@ class Batch(Scope):
         # Takes the place of `attempt_unit`, to make attempts on other machines.
         self.attempt: Callable[[Unit, str, bool], Awaitable[tuple[Result, bool]]] | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        left = self.meter.seconds_left
+        timer = None if left is None else asyncio.get_running_loop().call_later(left, self.run_out_of_time)
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+
+    @property
+    def refusal(self) -> Stop | None:
+        return next((scope.stopped for scope in self.accounts.values() if scope.stopped), None)
 
     def lock(self, key: str) -> asyncio.Lock:
         """Identical tasks take turns, so that the second finds the first one's result."""

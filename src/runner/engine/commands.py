@@ -17,9 +17,11 @@ from runner.errors import TaskError
 from runner.harness import reaper
 from runner.harness.access import command_variables
 from runner.limits import MB, OUTPUT_BYTES
+from runner.redaction import Redactor
 
 CALL_WORKER = Path(__file__).with_name("call_worker.py")
 ERROR_TAIL = 4000
+AFTER_A_LINE = ("/bin/sh", "-c", 'read -r _ && exec "$@"', "sh")
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,11 @@ class Exit:
     code: int
     stdout: str
     stderr: str
+    redact: Redactor
 
     @property
     def complaint(self) -> str:
-        said = "\n".join(filter(None, [self.stdout[-ERROR_TAIL:].strip(), self.stderr[-ERROR_TAIL:].strip()]))
+        said = "\n".join(filter(None, (self.redact(text)[-ERROR_TAIL:].strip() for text in (self.stdout, self.stderr))))
         return f"exit code {self.code}" + (f":\n{said}" if said else "")
 
     @property
@@ -69,6 +72,8 @@ async def _spawn(attempt: Attempt, argv: Sequence[str], variables: dict[str, str
     except (OSError, ValueError) as error:
         raise TaskError(f"cannot start the command: {error}") from error
     try:
+        if stdin:  # it starts nothing before it has read that
+            reaper.set_mark(transport.get_pid(), environment[reaper.OWNER], mark)
         pipe = transport.get_pipe_transport(0)
         assert isinstance(pipe, asyncio.WriteTransport)
         pipe.write(stdin)
@@ -84,15 +89,17 @@ async def _spawn(attempt: Attempt, argv: Sequence[str], variables: dict[str, str
         transport.close()
     if len(output.streams[1]) > OUTPUT_BYTES:
         raise TaskError(f"it printed over {OUTPUT_BYTES // MB} MB, which is the limit. Write large results to a file.")
-    stdout, stderr = (services.project.redact(output.streams[fd].decode(errors="replace")) for fd in (1, 2))
-    return Exit(transport.get_returncode() or 0, stdout, stderr)
+    redact = services.project.redact
+    stdout, stderr = (redact.without_keys(output.streams[fd].decode(errors="replace")) for fd in (1, 2))
+    return Exit(transport.get_returncode() or 0, stdout, stderr, redact)
 
 
 async def run_command(attempt: Attempt, argv: Sequence[str]) -> Exit:
     """Confined as the task's agent is."""
     sandbox, pool = attempt.run.spec.sandbox(attempt.unit.name), attempt.run.services.pool
     if not sandbox.confined:
-        return await _spawn(attempt, argv, {**command_variables(sandbox), "HOME": str(Path.home())})
+        variables = {**command_variables(pool.project, sandbox), "HOME": str(Path.home())}
+        return await _spawn(attempt, [*AFTER_A_LINE, *argv], variables, b"\n")
     confinement = pool.confinement(sandbox, attempt.workspace.path)
     try:
         return await _spawn(attempt, await pool.confined(confinement, argv), {})
@@ -110,7 +117,7 @@ async def call_function(attempt: Attempt, target: str, arguments: Any, offered: 
         "RUNNER_RUN_ID": attempt.run.folder.id,
     }
     argv = [sys.executable, "-B", "-P", str(CALL_WORKER)]
-    done = await _spawn(attempt, argv, {**os.environ, **about_run}, request.encode())
+    done = await _spawn(attempt, argv, {**attempt.run.services.project.environ, **about_run}, request.encode())
     reply = done.data
     if not isinstance(reply, dict):
         raise TaskError(f"{target} ended its process with {done.complaint}")

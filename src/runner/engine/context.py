@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runner.engine.batch import Batch, Scope, Stop
+from runner.engine.clock import RunClock
+from runner.engine.reservations import Reservations
 from runner.engine.services import Services
 from runner.engine.workspaces.base import Workspaces
 from runner.graph.order import Graph
@@ -26,6 +28,8 @@ class RunContext:
     kept: dict[str, Result]
     # The run that this one replays.
     recording: State | None
+    reservations: Reservations
+    clock: RunClock
     # Task -> what templates see of it.
     finished: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Task -> a hash of the attempts that it and its ancestors succeeded with.

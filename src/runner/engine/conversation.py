@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
-from runner.engine.budget import priced
+from runner.engine.batch import Stop
+from runner.engine.budget import Reservation, priced
 from runner.engine.unit import Attempt
-from runner.errors import TaskError
+from runner.errors import AccountRefused, TaskError
+from runner.harness.providers import max_output
 from runner.harness.session import Session, Tool
 from runner.spec.agent import Agent
 from runner.standin.recorded import Recorded
 from runner.standin.scripted import Scripted, steps_for
 from runner.standin.server import Responder
-from runner.store.records import MAIN_ROLE, Tokens, is_judge
+from runner.store.records import MAIN_ROLE, Tokens, Usage, is_judge
 from runner.store.sessionlog import Entry, append_entries
 
 
@@ -52,6 +53,8 @@ class Recorder:
         # When each log began. Older events are inherited.
         self._born: dict[str, int] = {}
         self._skill_calls: dict[str, str] = {}
+        self._reserved: dict[str, Reservation] = {}
+        self.wants_progress = any(scope.meter.limits_calls for scope in self._run.scopes)
 
     def _role_of(self, session_id: str) -> str:
         if session_id not in self._roles:
@@ -65,6 +68,7 @@ class Recorder:
             name = f"{attempt.number}.jsonl" if role == MAIN_ROLE else f"{attempt.number}.{role}.jsonl"
             path = self._run.folder.sessions / attempt.unit.label / name
             path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)  # a judge's, from a judging that came to nothing
             attempt.sessions[role] = str(path.relative_to(project.root))
         return project.root / attempt.sessions[role]
 
@@ -99,9 +103,23 @@ class Recorder:
             if skill and skill.name not in self._attempt.skills_loaded:
                 self._attempt.skills_loaded.append(skill.name)
 
+    async def reserve(self, call: str, input_tokens: int) -> None:
+        self._check_stopped()
+        if self.wants_progress:
+            least, most = (Tokens(input=input_tokens, output=output) for output in (0, max_output(self._agent.model)))
+            reservation = Reservation(call, self._agent.model.account, self._priced(least), self._priced(most))
+            with self._attempt.timeouts.paused(), self._run.clock.blocked(in_slot=True):
+                await self._run.reservations.reserve(reservation)
+            self._reserved[call] = reservation
+
+    def _check_stopped(self) -> None:
+        if refusal := self._run.batch.accounts[self._agent.model.account].stopped:
+            raise AccountRefused(refusal.reason)
+        if stop := self._attempt.unit.stopped:
+            raise TaskError(stop.reason)
+
     def admit(self, session_id: str) -> None:
-        if self._run.stopped:
-            raise TaskError(self._run.stopped.reason)
+        self._check_stopped()
         if self._admit:
             self._admit()
         responders = self._run.services.responders
@@ -113,7 +131,8 @@ class Recorder:
         if run.recording:
             past = run.recording.results.get(unit.label)
             log = past and past.sessions.get(role)
-            return Recorded(run.services.project.root / log if log else None, self._attempt.workspace.path)
+            project = run.services.project
+            return Recorded(project.root / log if log else None, self._attempt.workspace.path, project.redact)
         variables = {
             "item": None,
             **unit.variables,
@@ -122,22 +141,38 @@ class Recorder:
             "repeat": run.spec.repeat,
         }
         if role == MAIN_ROLE:
-            return Scripted(steps_for(run.spec.script, unit.name, None), variables, unit.outputs)
+            return Scripted(steps_for(run.spec.script, unit.name, None), variables, self._attempt.outputs)
         if role == self._role and self._is_member:  # its script goes on where its conversation stopped
-            outputs = unit.outputs if role == run.spec.teams[unit.name].leader else []
+            outputs = self._attempt.outputs if role == run.spec.teams[unit.name].leader else []
             steps = steps_for(run.spec.script, unit.name, role)
             return Scripted(steps[self._replies :], variables, [] if steps else outputs)
         kind = "subagent" if role != self._role else "judge"
         return Scripted(steps_for(run.spec.script, unit.name, kind), variables)
 
-    def spent(self, session_id: str, tokens: Tokens) -> None:
-        usage, unit = priced(tokens, self._agent.model.known_price, datetime.now(UTC)), self._attempt.unit
-        if not self._is_judge:
-            self._attempt.usage.add(usage)
-        for scope in self._run.scopes:
-            scope.charge(usage, self._attempt.worker)
-        fields = {"task": unit.name, "key": unit.key, "role": self._role_of(session_id), "judge": self._is_judge}
-        self._run.folder.append("spent", **fields, **self._member, model=self._agent.model.id, usage=usage.model_dump())
+    def _priced(self, tokens: Tokens, *, estimated: bool = False) -> Usage:
+        return priced(tokens, self._agent.model.known_price, estimated=estimated)
+
+    def streamed(self, call: str, tokens: Tokens) -> None:
+        if reservation := self._reserved.get(call):
+            self._run.reservations.update(reservation, self._priced(tokens), self._attempt.worker)
+
+    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None:
+        usage = self._priced(tokens, estimated=estimated) if tokens else None
+        try:
+            if usage:
+                self._attempt.charge(usage, role=self._role_of(session_id), model=self._agent.model.id, **self._member)
+        finally:
+            if reservation := self._reserved.pop(call, None):
+                self._run.reservations.release(reservation, usage)
+
+    def delayed(self, seconds: float) -> None:
+        self._attempt.timeouts.lost += seconds
+
+    def refused(self, reason: str) -> None:
+        account = self._agent.model.account
+        if not self._run.batch.accounts[account].stopped:
+            self._run.batch.accounts[account].stop(Stop("failed", reason), spare=self._attempt.worker)
+            self._run.folder.append("refused", account=account, reason=reason)
 
     def close(self) -> None:
         for session_id in self._roles:

@@ -6,14 +6,17 @@ from typing import Any
 
 from runner.engine.settle import settle
 from runner.engine.unit import Unit
-from runner.errors import TaskError
+from runner.errors import Failure, TaskError
 from runner.graph.items import keyed
-from runner.graph.templates import evaluate, render, render_data
+from runner.graph.templates import check_depth, evaluate, render, render_data
 from runner.limits import ITEMS
 from runner.spec.pipeline import ItemFile
 from runner.store.records import Result, Status
 from runner.store.snapshots import ITSELF
 from runner.tables import read_rows
+
+# Then the provider is down, and the other items are left for a resume.
+MAX_OUTAGES_IN_A_ROW = 20
 
 
 @dataclass(frozen=True)
@@ -23,41 +26,64 @@ class Ending:
     status: Status
     results: list[Result] | None = None
     error: str | None = None
+    failure: Failure | None = None
+    not_started: int = 0
+
+    @classmethod
+    def of(cls, results: list[Result], not_started: int = 0) -> "Ending":
+        """For a task that the agent has not failed. Work that is missing or unjudged is left for a resume."""
+        verdicts = [verdict for result in results for verdict in result.scores.values()]
+        causes = [(result.failure, result.error) for result in results if result.is_inconclusive]
+        causes += [("account", verdict.reason) for verdict in verdicts if verdict.failure == "account"]
+        if causes:
+            failure, error = causes[0]
+            counts = f"{len(causes)} of {len(results) + not_started} items could not be done. First: "
+            return cls("failed", results, (counts if results[0].key else "") + (error or ""), failure, not_started)
+        is_stopped = any(each.status == "interrupted" for each in results) or any(
+            v.failure == "stopped" for v in verdicts
+        )
+        if is_stopped or not_started:
+            return cls("interrupted" if results else "pending", results, not_started=not_started)
+        return cls("succeeded", results)
 
 
 async def fan_out(whole: Unit) -> Ending:
-    units = [Unit(whole.run, whole.name, key, item) for key, item in keyed(_items(whole)).items()]
+    units = [Unit(whole.run, whole.name, key, item) for key, item in keyed(await _items(whole)).items()]
     allowed = whole.task.failures_allowed(len(units))
     whole.run.folder.announce({"type": "items", "task": whole.name, "count": len(units)})
     results: dict[str, Result] = {}
     failed: list[Result] = []
-    waiting = iter(units)
+    waiting, outages = iter(units), 0
 
     async def work_through() -> None:
+        nonlocal outages
         for unit in waiting:
             # Once the task cannot succeed, no more is spent on it. What an earlier sitting finished stays.
-            if (len(failed) <= allowed or unit.label in unit.run.kept) and (result := await settle(unit)):
+            may_start = len(failed) <= allowed and outages < MAX_OUTAGES_IN_A_ROW
+            if (may_start or unit.label in unit.run.kept) and (result := await settle(unit)):
                 results[unit.label] = result
-                failed.extend([result] if result.status == "failed" else [])
+                failed.extend([result] if result.status == "failed" and not result.is_inconclusive else [])
+                outages = outages + 1 if result.is_inconclusive else 0
 
     async with asyncio.TaskGroup() as workers:
         for _ in range(min(len(units), whole.run.spec.settings.concurrency)):
             workers.create_task(work_through())
     ordered = [results[unit.label] for unit in units if unit.label in results]
-    if len(failed) > allowed:
-        counts = f"{len(failed)} of {len(units)} items failed, and max_failures allows {allowed}"
-        return Ending("failed", ordered, f"{counts}. First, {failed[0].key}: {failed[0].error}")
-    if len(ordered) < len(units) or any(result.status == "interrupted" for result in ordered):
-        return Ending("interrupted" if ordered else "pending", ordered)
-    return Ending("succeeded", ordered)
+    if len(failed) <= allowed:
+        return Ending.of(ordered, len(units) - len(ordered))
+    counts = f"{len(failed)} of {len(units)} items failed, and max_failures allows {allowed}"
+    failure: Failure = "agent" if sum(each.is_agents_failure for each in failed) > allowed else "check"
+    error = f"{counts}. First, {failed[0].key}: {failed[0].error}"
+    return Ending("failed", ordered, error, failure, len(units) - len(ordered))
 
 
-def _items(whole: Unit) -> list[Any]:
+async def _items(whole: Unit) -> list[Any]:
     source = whole.task.for_each
     if isinstance(source, ItemFile):
-        path = render(source.file, whole.variables)
-        return read_rows(whole.run.services.blobs.path(whole.run.spec.data[path].files[ITSELF]), path)
-    items = evaluate(source, whole.variables) if isinstance(source, str) else render_data(source, whole.variables)
+        path = await render(source.file, whole.variables)
+        return check_depth(read_rows(whole.run.services.blobs.path(whole.run.spec.data[path].files[ITSELF]), path))
+    variables = whole.variables
+    items = await (evaluate(source, variables) if isinstance(source, str) else render_data(source, variables))
     if not isinstance(items, list):
         raise TaskError(f"for_each must give a list, not {str(items)[:80]!r}.")
     if len(items) > ITEMS:

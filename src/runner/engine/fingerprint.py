@@ -1,22 +1,23 @@
 """The hash of everything that decides a unit's result. Resume and the cache both go by it."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from runner.engine.knowledge import outside_state
 from runner.engine.unit import Unit
 from runner.graph.references import task_references, templates_in
-from runner.graph.templates import Reference, Variables, references
+from runner.graph.templates import Reference, Variables, references, render
 from runner.harness.providers import endpoint
 from runner.harness.runtime import runtime_version
 from runner.spec.agent import Agent
-from runner.spec.base import digest
+from runner.spec.base import Manifest, digest
 from runner.spec.pipeline import Task
 from runner.spec.run import RunSpec, judge_seat
 from runner.spec.script import Script
 
 
-def fingerprint(unit: Unit) -> str:
+async def fingerprint(unit: Unit) -> str:
     run = unit.run
     if unit.name not in run.task_hashes:
         read = task_references(unit.task.model_copy(update={"when": None, "for_each": None}))
@@ -29,12 +30,20 @@ def fingerprint(unit: Unit) -> str:
                 "reads": {".".join(ref): _value(unit.variables, ref) for ref in read if ref[0] in ("inputs", "tasks")},
                 "files": _starting_files(unit),
                 "forks": forked and forked.sessions,
-                "outside": outside_state(unit),
+                "outside": await outside_state(unit),
                 "script": script,
                 "sample": [run.spec.repeat, run.spec.sample],
             }
         )
-    return digest([run.task_hashes[unit.name], unit.key, unit.item, run.spec.history.get(unit.label)])
+    own = [unit.key, unit.item, run.spec.history.get(unit.label), *await _context_files(unit)]
+    return digest([run.task_hashes[unit.name], *own])
+
+
+async def _context_files(unit: Unit) -> list[Manifest]:
+    """Each item's own, so that an edit to one file repeats one item."""
+    frozen = unit.run.spec.context_files
+    paths = [await render(each.file, unit.variables) for each in unit.task.context if each.file and frozen]
+    return [frozen[path].files for path in map(os.path.normpath, paths) if path in frozen]
 
 
 def _starting_files(unit: Unit) -> Any:
@@ -66,7 +75,8 @@ def definition(spec: RunSpec, name: str) -> str:
 
 def cache_key(unit: Unit, unit_fingerprint: str) -> str:
     """Another server is another model. A resume, though, keeps its results when DEEPSEEK_BASE_URL changes."""
-    return digest([unit_fingerprint, [endpoint(agent.model) for agent in agents_of(unit.run.spec, unit.name)]])
+    agents, environ = agents_of(unit.run.spec, unit.name), unit.run.services.project.environ
+    return digest([unit_fingerprint, [endpoint(agent.model, environ) for agent in agents]])
 
 
 def agents_of(spec: RunSpec, name: str) -> list[Agent]:

@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from itertools import count
 
 from runner.engine.attachments import enclosed
 from runner.engine.conversation import open_session
@@ -9,7 +10,7 @@ from runner.engine.submission import Submission
 from runner.engine.unit import Attempt
 from runner.harness.runtime import RuntimeDied
 from runner.spec.run import judge_seat
-from runner.store.records import Verdict, is_judge
+from runner.store.records import Verdict
 
 MAX_STEPS = 30
 VERDICT = {
@@ -39,8 +40,8 @@ async def judge(attempt: Attempt, agent: str, criterion: str, work_name: str, wo
 
 
 async def _ask(attempt: Attempt, agent: str, prompt: str) -> Verdict:
-    role = f"judge{1 + sum(map(is_judge, attempt.sessions))}"
-    submission = Submission(VERDICT)
+    role = next(role for number in count(1) if (role := f"judge{number}") not in attempt.sessions)
+    submission = Submission(VERDICT, is_trusted=True)
     async with AsyncExitStack() as resources:
         judging = replace(attempt, resources=resources)
         session = await open_session(

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from runner.engine.budget import Meter, priced
 from runner.engine.unit import Attempt, Unit
-from runner.errors import TaskError, UserError, unknown
+from runner.errors import Outage, TaskError, UserError, unknown
 from runner.graph.templates import render
 from runner.harness.session import Tool
 from runner.knowledge.quoting import defused, session_text
@@ -16,7 +18,7 @@ from runner.project import Project
 from runner.spec.attachment import passages_each
 from runner.spec.base import digest
 from runner.spec.run import RunSpec
-from runner.store.records import MAIN_ROLE
+from runner.store.records import MAIN_ROLE, Tokens, Usage
 from runner.store.sessionlog import Conversation
 
 if TYPE_CHECKING:
@@ -43,8 +45,11 @@ def _bases(project: Project, spec: RunSpec, task: str) -> dict[str, "Base"]:
     return {name: Base(project, name, spec.knowledge[name]) for name in names if name in spec.knowledge}
 
 
-async def sync_bases(project: Project, specs: Iterable[RunSpec]) -> None:
-    """Bring every base that these runs can read up to date, which also tries its embedding model."""
+async def sync_bases(project: Project, specs: Sequence[RunSpec], spent: Usage) -> None:
+    """Bring every base that these runs can read up to date, which also tries its embedding model.
+
+    What that costs is added to `spent`.
+    """
     # Repeats share their parts.
     reading = {id(spec.knowledge): spec for spec in specs if spec.knowledge and not spec.replay_of}.values()
     bases = {}
@@ -54,7 +59,16 @@ async def sync_bases(project: Project, specs: Iterable[RunSpec]) -> None:
                 base.check_free()
             bases[base.name, base.spec] = base
     for base in bases.values():
-        await _in_thread(base, _sync)
+        budget = specs[0].settings.budget
+        limits = {"budget.sweep": budget.sweep} | ({"budget": budget} if len(specs) == 1 else {})
+        meter(base, spent.add)
+        await _in_thread(base, partial(_sync, [Meter(each, key, spent, 0) for key, each in limits.items()]))
+
+
+def meter(base: "Base", note: Callable[[Usage], None]) -> None:
+    """Tell `note` what each of the base's paid calls costs."""
+    price = base.spec.embedding.price if base.spec.embedding else None
+    base.on_spent = lambda tokens, estimated: note(priced(Tokens(input=tokens), price, estimated=estimated))
 
 
 async def _in_thread(base: "Base", work: Callable[["Base"], T]) -> T:
@@ -66,7 +80,7 @@ async def _in_thread(base: "Base", work: Callable[["Base"], T]) -> T:
         raise
 
 
-def _sync(base: "Base") -> None:
+def _sync(meters: list[Meter], base: "Base") -> None:
     """No run exists yet whose journal could tell of a long wait or of an unread file."""
     log, next_word = logging.getLogger(__name__), time.monotonic() + QUIET_SECONDS
 
@@ -74,6 +88,12 @@ def _sync(base: "Base") -> None:
         nonlocal next_word
         if base.stop.is_set():
             raise asyncio.CancelledError
+        for budget in meters if doing == "embedding" else ():
+            if budget.exhausted:
+                raise UserError(
+                    f"indexing it has used up {budget.key}, at {budget.spent.tokens.total:,} tokens. That work is "
+                    f"kept. Run again with a higher {budget.key}, or finish it with: kb sync {base.name}"
+                )
         if time.monotonic() > next_word:
             log.warning("knowledge base %r: %s%s", base.name, doing, f" {done:,} of {total:,}" if total else "")
             next_word = time.monotonic() + 5 * QUIET_SECONDS
@@ -82,12 +102,12 @@ def _sync(base: "Base") -> None:
         log.warning("knowledge base %r cannot read %d of its files. `kb status` says why.", base.name, failed)
 
 
-def outside_state(unit: Unit) -> list[str]:
+async def outside_state(unit: Unit) -> list[str]:
     """Hashes of the knowledge bases and sessions that the task can read, for its fingerprint."""
     project, spec = unit.run.services.project, unit.run.spec
     if spec.replay_of:
         return []
-    sessions = [render(each.session, unit.variables) for each in unit.task.context if each.session]
+    sessions = [await render(each.session, unit.variables) for each in unit.task.context if each.session]
     try:
         versions = [base.version() for base in _bases(project, spec, unit.name).values()]
         return versions + [digest(session_text(project, name)) for name in sessions]
@@ -98,7 +118,17 @@ def outside_state(unit: Unit) -> list[str]:
 async def retrieved(attempt: Attempt, name: str, query: str, count: int) -> str:
     """A base's best passages as the model is shown them. Their places become the attempt's sources."""
     base = _bases(attempt.run.services.project, attempt.run.spec, attempt.unit.name)[name]
-    hits = await _in_thread(base, lambda base: base.search(query, count))
+    if stop := attempt.unit.stopped:
+        raise Outage(stop.reason)
+    used: list[Usage] = []
+    meter(base, used.append)
+    try:
+        hits = await _in_thread(base, lambda base: base.search(query, count))
+    except UserError as error:
+        raise Outage(str(error)) from error
+    finally:
+        for usage in used:
+            attempt.charge(usage, role=MAIN_ROLE, model=base.spec.embedding and base.spec.embedding.id)
     attempt.sources += dict.fromkeys(hit.source for hit in hits if hit.source not in attempt.sources)
     lines = [f'<knowledge name="{escape(name)}">', CAUTION if hits else "The search found no passage."]
     for hit in hits:
@@ -122,7 +152,7 @@ def knowledge_tools(attempt: Attempt) -> list[Tool]:
             raise TaskError("Give `query`: the words to search for.")
         if name and name not in bases:
             raise TaskError(unknown("base", name, bases))
-        # A UserError from here fails the task: the model must not go on as though nothing had been found.
+        # An Outage from here fails the task: the model must not go on as though nothing had been found.
         names = [name] if name else list(bases)
         return "\n\n".join([await retrieved(attempt, each, query, passages_each(len(names))) for each in names])
 

@@ -13,9 +13,8 @@ from runner.errors import TaskError
 from runner.harness.session import Idle, Session, Tool
 from runner.spec.agent import Agent
 from runner.spec.base import digest
-from runner.store.files import read_lines
 from runner.store.records import MAIN_ROLE
-from runner.store.sessionlog import Entry
+from runner.store.sessionlog import Entry, read_entries
 
 
 class _Between(Idle):
@@ -88,8 +87,9 @@ def _earlier_log(attempt: Attempt) -> str | None:
 
 def read_history(attempt: Attempt, log: str) -> list[Entry]:
     """A log's header and its events, up to the end of its last whole turn."""
+    project = attempt.run.services.project
     try:
-        entries = read_lines(attempt.run.services.project.root / log)
+        entries = read_entries(project.root / log, project.redact)
     except (OSError, ValueError) as error:
         raise TaskError(f"cannot read the conversation so far, {log}: {error}") from error
     ends = [index for index, entry in enumerate(entries) if entry["type"] == "turn/end"]

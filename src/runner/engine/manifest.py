@@ -1,6 +1,7 @@
 """Names everything that decided a run, for run.json."""
 
 import platform
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -28,7 +29,7 @@ def git_commit(root: Path) -> str | None:
     return None
 
 
-def manifest(spec: RunSpec, commit: str | None) -> dict[str, Any]:
+def manifest(spec: RunSpec, commit: str | None, environ: Mapping[str, str]) -> dict[str, Any]:
     agents = spec.agents.values()
     return {
         "config": {
@@ -41,7 +42,9 @@ def manifest(spec: RunSpec, commit: str | None) -> dict[str, Any]:
         "versions": versions(),
         "git_commit": commit,
         "pipeline": digest(spec.pipeline.plain()),
-        "models": {a.names["model"]: {**a.model.plain(), "base_url": endpoint(a.model) or None} for a in agents},
+        "models": {
+            a.names["model"]: {**a.model.plain(), "base_url": endpoint(a.model, environ) or None} for a in agents
+        },
         "personas": {agent.names["persona"]: digest(agent.persona.prompt) for agent in agents},
         "skills": {skill.name: digest(skill.files) for agent in agents for skill in agent.skills.values()},
         "files": {source.path: source.files.get("") or digest(source.files) for source in spec.sources},

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Iterable
 
+from runner import workers
 from runner.engine.knowledge import sync_bases
 from runner.engine.services import Services
 from runner.errors import UserError, located
+from runner.graph.references import task_templates
+from runner.graph.templates import is_quick, is_template
 from runner.harness import headstart
 from runner.harness.access import refuse_project
+from runner.harness.backends import backend
 from runner.harness.providers import api_key
-from runner.harness.sandbox import backend
 from runner.harness.session import Idle, Session
 from runner.spec.agent import Agent, Sandbox
 from runner.spec.base import digest
@@ -20,18 +23,21 @@ OPEN_SECONDS = 180
 
 async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
     trials: dict[str, Agent] = {}
-    specs = list({id(spec.agents): spec for spec in specs}.values())  # repeats share their agents
+    every_run = list(specs)
+    specs = list({id(spec.agents): spec for spec in every_run}.values())  # repeats share their agents
+    _preload_worker(specs)
     for spec in specs:
+        services.project.add_keys(spec.key_variables)
         for sandbox, has_shell in _sandboxes(spec):
             _check_sandbox(services, spec, sandbox, has_shell=has_shell)
         for seat in {name: seat for seat, name in reversed(spec.seats.items())}.values():
             agent = spec.agent(seat)
             with located(_place(seat)):
-                api_key(agent.model, agent.names["model"])
+                api_key(agent.model, agent.names["model"], services.project.environ)
             parts = agent.plain(exclude={"names", "persona", "skills", "preload_skills"})
             if digest(parts) not in services.tried:
                 trials.setdefault(digest(parts), agent)
-    await sync_bases(services.project, specs)
+    await sync_bases(services.project, every_run, services.indexing)
     outcomes = await asyncio.gather(*(try_agent(services, agent) for agent in trials.values()), return_exceptions=True)
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
@@ -40,6 +46,17 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
     services.pool.end_unused()
     if trials:
         headstart.remember(services.project, list(trials.values()))
+
+
+def _preload_worker(specs: list[RunSpec]) -> None:
+    """It starts while the runtime does, so that the first task does not wait for it."""
+    tasks = [task for spec in specs[:1] for task in spec.pipeline.tasks.values()]
+    if any(task.schema_ for task in tasks):
+        workers.preload("runner.graph.schemas", "jsonschema")
+    elif any(check.regex for task in tasks for check in task.all_checks) or not all(
+        is_quick(source) for task in tasks for _, source in task_templates(task) if is_template(source)
+    ):
+        workers.preload("runner.graph.templates")
 
 
 def _place(seat: str) -> str:
@@ -68,6 +85,7 @@ def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_s
 
 async def try_agent(services: Services, agent: Agent) -> list[str]:
     """Open a session and close it. Returns the tools that it really has."""
+    services.project.add_keys(agent.key_variables)
     session = Session(services.pool, services.connected(agent), services.scratch.folder("trial"), Idle())
     with located(f"plugins={agent.names['plugins']}, model={agent.names['model']}"):
         try:

@@ -23,7 +23,7 @@ def keepable(services: Services, folder: RunFolder, spec: RunSpec, graph: Graph)
     if not finished or spec.workspace is None:
         return {result.unit: result for result in filter(is_done, finished)}
     # In a shared workspace every task builds on all before it, so nothing after a changed one can stay.
-    past = folder.spec()
+    past = folder.spec(to_run=True)
     same_start = (past.workspace, past.files) == (spec.workspace, spec.files)
     standing: set[str] = set()
     for name, needs in graph.needs.items():  # a need counts even if it has no result: it may have been skipped
@@ -32,7 +32,11 @@ def keepable(services: Services, folder: RunFolder, spec: RunSpec, graph: Graph)
     kept = list(takewhile(lambda result: result.task in standing and is_done(result), finished))
     # A failed item is not tried again under work that has gone ahead without it.
     tasks = {result.task for result in kept}
-    failed = [each for each in folder.state.results.values() if each.status == "failed" and each.task in standing]
+    failed = [
+        each
+        for each in folder.state.results.values()
+        if each.status == "failed" and not each.is_inconclusive and each.task in standing
+    ]
     built_on = {name for name in {each.task for each in failed} if any(graph.precedes(name, task) for task in tasks)}
     return {result.unit: result for result in (*kept, *(each for each in failed if each.task in built_on))}
 
@@ -46,5 +50,6 @@ def _unchanged(past: RunSpec, spec: RunSpec, name: str) -> bool:
         definition(past, name) == definition(spec, name)
         and (before.when, before.for_each, before.needs) == (now.when, now.for_each, now.needs)
         and (now.for_each is None or past.data == spec.data)
+        and (not now.context or past.context_files == spec.context_files)
         and all(past.inputs.get(key) == spec.inputs[key] for key in read)
     )

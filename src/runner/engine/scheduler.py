@@ -5,9 +5,11 @@ from typing import Any
 
 from runner.engine.batch import Batch, Scope, Stop
 from runner.engine.budget import Meter
+from runner.engine.clock import RunClock
 from runner.engine.context import RunContext
 from runner.engine.fanout import Ending, fan_out
 from runner.engine.manifest import manifest
+from runner.engine.reservations import LocalReservations
 from runner.engine.resume import keepable
 from runner.engine.services import Services
 from runner.engine.settle import settle
@@ -15,10 +17,11 @@ from runner.engine.unit import Unit
 from runner.engine.workspaces.base import Workspaces
 from runner.engine.workspaces.separate import SeparateWorkspaces
 from runner.engine.workspaces.shared import GitWorkspace, InPlaceWorkspace
-from runner.errors import TaskError, UserError
+from runner.errors import TaskError, UserError, explained
 from runner.graph.order import Graph
 from runner.graph.picture import svg
 from runner.graph.templates import evaluate
+from runner.redaction import Redactor
 from runner.spec.base import digest
 from runner.spec.run import Job, RunSpec
 from runner.store.files import is_disk_full
@@ -29,19 +32,40 @@ from runner.store.records import Result, Status, TaskRecord
 
 async def execute(services: Services, batch: Batch, folder: RunFolder, job: Job, *, resuming: bool) -> None:
     """Take a run from wherever its journal has got to as far as it can go. The caller holds the folder."""
+    try:
+        await _execute(services, batch, folder, job, resuming=resuming)
+    except Exception as error:
+        if is_disk_full(error):
+            raise
+        # Other runs go on, and this one is not left running.
+        folder.append("finished", status="failed", error=explained(error)[1])
+
+
+async def _execute(services: Services, batch: Batch, folder: RunFolder, job: Job, *, resuming: bool) -> None:
     spec, record, graph = job.spec, folder.state.record, Graph.of(job.spec.pipeline)
     kept = await asyncio.to_thread(keepable, services, folder, spec, graph) if folder.state.results else {}
     if resuming:
         if spec.workspace and (dropped := folder.state.results.keys() - kept.keys()):
             folder.append("dropped", units=sorted(dropped))
         folder.freeze(job)
-    scope = Scope(Meter(spec.settings.budget, "budget", record.spent, record.seconds))
-    recording = find(services.project, spec.replay_of).state if spec.replay_of else None
+    scope = Scope(Meter(spec.settings.budget, "budget", record.spent, record.seconds - record.queued_seconds))
     run = RunContext(
-        services, batch, scope, folder, spec, graph, _workspaces(services, batch, spec, graph, kept), kept, recording
+        services,
+        batch,
+        scope,
+        folder,
+        spec,
+        graph,
+        _workspaces(services, batch, spec, graph, kept),
+        kept,
+        find(services.project, spec.replay_of).state if spec.replay_of else None,
+        LocalReservations(batch, (batch, scope)),
+        RunClock(spec.settings.concurrency, lambda seconds: folder.append("queued", seconds=seconds)),
     )
-    folder.append("started", tasks=list(graph.needs), manifest=manifest(spec, services.commit))
-    with scope.timed():
+    folder.append(
+        "started", tasks=list(graph.needs), manifest=manifest(spec, services.commit, services.project.environ)
+    )
+    with run.clock.running(scope.meter.seconds_left, scope.run_out_of_time):
         await _Scheduler(run).finish()
     await run.workspaces.close(folder)
     folder.write("graph.svg", svg(graph, {name: task.status for name, task in record.tasks.items()}))
@@ -51,7 +75,7 @@ async def execute(services: Services, batch: Batch, folder: RunFolder, job: Job,
 
 def _workspaces(services: Services, batch: Batch, spec: RunSpec, graph: Graph, kept: dict[str, Result]) -> Workspaces:
     if spec.in_place is not None:
-        return InPlaceWorkspace(services, spec, spec.in_place, batch)
+        return InPlaceWorkspace(services, spec, spec.in_place, batch, list(kept.values()))
     return (
         GitWorkspace(services, spec, list(kept.values()))
         if spec.workspace
@@ -66,7 +90,9 @@ def _outcome(run: RunContext) -> tuple[Status, str | None]:
     if run.stopped:
         return run.stopped.status, run.stopped.reason
     failed = [f"{name}: {task.error}" for name, task in tasks.items() if task.status == "failed"]
-    return ("failed", failed[0]) if failed else ("waiting", None)
+    refusals = (run.batch.accounts[agent.model.account].stopped for agent in run.spec.agents.values())
+    causes = [*failed, *(refusal.reason for refusal in refusals if refusal)]
+    return ("failed", causes[0]) if causes else ("waiting", None)
 
 
 class _Scheduler:
@@ -88,12 +114,10 @@ class _Scheduler:
             self._record(name, await self._decide(name))
         except Exception as error:
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-            is_full = is_disk_full(cause)
-            run.batch.stop(
-                Stop("failed", "the disk is full. Free some space, then resume." if is_full else repr(cause))
-            )
-            if not is_full:
-                raise
+            if is_disk_full(cause):
+                run.batch.stop(Stop("failed", "the disk is full. Free some space, then resume."))
+            else:
+                self._record(name, Ending("failed", error=explained(cause)[1], failure="runner"))
         finally:
             self._ended[name].set()
 
@@ -110,27 +134,36 @@ class _Scheduler:
         try:
             # A branch ends where all that a task needs was skipped. A join runs if anything led to it.
             on_dead_branch = needs and all(task.status == "skipped" for task in needs.values())
-            if on_dead_branch or (unit.task.when and not evaluate(unit.task.when, unit.variables)):
+            if on_dead_branch or (unit.task.when and not await evaluate(unit.task.when, unit.variables)):
                 return Ending("skipped")
             if unit.task.for_each is not None:
                 return await fan_out(unit)
         except (TaskError, UserError) as error:
-            return Ending("failed", error=str(error))
-        result = await settle(unit)
-        return Ending(result.status, [result], result.error) if result else Ending("pending")
+            return Ending("failed", error=str(error), failure="agent")
+        if (result := await settle(unit)) is None:
+            return Ending("pending")
+        return (
+            Ending.of([result])
+            if result.status == "succeeded"
+            else Ending(result.status, [result], result.error, result.failure)
+        )
 
     def _record(self, name: str, ending: Ending) -> None:
         run = self._run
         keys = {} if ending.results is None else {"keys": [result.key for result in ending.results]}
-        run.folder.append("task", task=name, status=ending.status, error=ending.error, **keys)
+        facts = {key: value for key in ("failure", "not_started") if (value := getattr(ending, key))}
+        run.folder.append("task", task=name, status=ending.status, error=ending.error, **facts, **keys)
         if ending.status in ("succeeded", "skipped") and not ending.error:
             run.workspaces.finished(name, ending.results or [])
             attempts = [(result.key, result.attempt) for result in ending.results or [] if result.status == "succeeded"]
             run.lineage[name] = digest([attempts, [run.lineage[need] for need in run.graph.needs[name]]])
-            run.finished[name] = _seen_by_templates(run.folder.state.record.tasks[name])
+            run.finished[name] = _seen_by_templates(run.folder.state.record.tasks[name], run.services.project.redact)
 
 
-def _seen_by_templates(task: TaskRecord) -> dict[str, Any]:
+def _seen_by_templates(task: TaskRecord, redact: Redactor) -> dict[str, Any]:
+    if any(result.redacted for result in task.results):
+        task = task.model_copy(update={"results": [result.unmasked(redact) for result in task.results]})
+        task.gather()
     results = [
         {
             **result.model_dump(include={"item", "key", "status", "text", "data", "error"}),

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 
+from runner import workers
 from runner.engine.manifest import git_commit
 from runner.engine.warm import WarmSessions
 from runner.errors import TaskError
@@ -13,6 +14,8 @@ from runner.spec.agent import Agent
 from runner.standin.server import Responder, StandIn
 from runner.standin.wire import Reply, Request
 from runner.store.cache import Cache
+from runner.store.folder import RunFolder
+from runner.store.records import Usage
 
 # Asks a person: (run id, task, question) -> (approved, comment), or None for no answer yet.
 Approver = Callable[[str, str, str], Awaitable[tuple[bool, str] | None]]
@@ -28,6 +31,8 @@ class Services:
         self.warm = WarmSessions()
         # The agents and sandboxes that have passed the preflight.
         self.tried: set[str] = set()
+        # What indexing has cost since the last run was charged for it.
+        self.indexing = Usage()
         # Session id -> who answers its model calls, in a scripted or replayed run.
         self.responders: dict[str, Responder] = {}
 
@@ -51,9 +56,15 @@ class Services:
         model = agent.model.model_copy(update={"base_url": self._standin.url, "api_key_env": None})
         return agent.model_copy(update={"model": model})
 
+    def charge_indexing(self, folder: RunFolder) -> None:
+        if self.indexing.calls:
+            usage, self.indexing = self.indexing, Usage()
+            folder.append("indexed", usage=usage.model_dump())
+
     async def close(self) -> None:
         await self.warm.close()
         await self.pool.close()
         if "_standin" in self.__dict__:
             await asyncio.to_thread(self._standin.close)
+        workers.close()
         self.scratch.close()

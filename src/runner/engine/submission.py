@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from runner.errors import TaskError
+from runner import workers
+from runner.errors import CheckError, TaskError
 from runner.graph.schemas import Schema, as_parameters, is_object, violations
-from runner.graph.templates import as_text
+from runner.graph.templates import as_text, check_depth
 from runner.harness.session import Session, Tool
 
 TOOL = "submit_result"
@@ -18,8 +19,10 @@ class GaveUp(Exception):
 
 
 class Submission:
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, *, is_trusted: bool = False) -> None:
+        """A user's schema may take for ever on some data. One of the runner's own `is_trusted` not to."""
         self._schema = schema
+        self._is_trusted = is_trusted
         self._accepted: list[Any] = []
         self._rejections = 0
         self.tool = Tool(TOOL, "Hand in the final result. Call it last.", as_parameters(schema), self._take, True)
@@ -27,13 +30,25 @@ class Submission:
     async def _take(self, arguments: Any) -> str:
         wrapped = not is_object(self._schema)
         data = arguments.get("result") if wrapped else arguments
-        if problems := violations(self._schema, data):
+        if problems := await self._violations(data):
             self._rejections += 1
             if self._rejections > MOST_REJECTIONS:
                 raise GaveUp(f"the result broke the schema {self._rejections} times. Last: {'; '.join(problems)}")
             raise TaskError("The result does not fit the schema. Fix these and call again:\n" + "\n".join(problems))
         self._accepted.append(data)
         return "Accepted."
+
+    async def _violations(self, data: Any) -> list[str]:
+        try:
+            check_depth(data)
+        except TaskError as error:
+            return [str(error)]
+        if self._is_trusted:
+            return violations(self._schema, data)
+        try:
+            return await workers.call(violations, self._schema, data)
+        except TaskError as error:
+            raise CheckError(f"the result could not be checked against the schema: {error}") from error
 
     async def ask(self, session: Session, prompt: str, max_steps: int) -> tuple[str, Any]:
         """The agent's words and its data."""

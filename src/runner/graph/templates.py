@@ -1,17 +1,24 @@
-"""`{{ }}` templates and bare expressions: sandboxed, strict, and rendered once."""
+"""`{{ }}` templates and bare expressions: sandboxed, strict, and rendered once.
+
+One that only looks values up and compares them is worked out in place. Any other may be endless, and needs a worker.
+"""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from jinja2 import StrictUndefined, Template, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
+from runner import workers
 from runner.errors import TaskError, unknown
-from runner.limits import PROMPT_CHARS
+from runner.limits import DATA_DEPTH, PROMPT_CHARS
 
+T = TypeVar("T")
 Variables = Mapping[str, Any]
 # A variable and the constant keys that follow it, such as ("tasks", "draft", "text").
 Reference = tuple[str, ...]
@@ -23,6 +30,14 @@ _DOTTED_NAME = re.compile(
     r"|(inputs)\.(\w+(?:-(?!\d|inputs\b|tasks\b|item\b|loop\b)\w+)*))"
 )
 _WHOLE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\}\}|\{\{).)*?)-?\}\}", re.DOTALL)
+# What takes no more time or memory than its arguments are large.
+_QUICK_NODES = (
+    *(nodes.Output, nodes.Literal, nodes.Pair, nodes.Name, nodes.Getattr, nodes.Getitem, nodes.Slice),
+    *(nodes.If, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Test),
+    *(nodes.Add, nodes.Sub, nodes.Neg, nodes.Div, nodes.Concat),
+)
+_QUICK_FILTERS = {"abs", "count", "default", "first", "float", "int", "last", "length", "lower", "trim", "upper"}
+MAX_QUICK_NODES = 200
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -96,36 +111,85 @@ def is_template(source: str) -> bool:
     return "{{" in source or "{%" in source
 
 
-def render(source: str, variables: Variables) -> str:
+async def render(source: str, variables: Variables) -> str:
     if not is_template(source):
         return source
-    parts, size = [], 0
-    try:
-        for part in _template(source).generate(variables):
-            parts.append(part)
-            size += len(part)
-            if size > PROMPT_CHARS:
-                raise TemplateError(f"it is over the limit of {PROMPT_CHARS:,} characters.")
-    except Exception as error:  # a template can raise whatever Python's operators and methods can
-        raise TaskError(f"cannot render '{_brief(source)}': {error}") from error
-    return "".join(parts)
+    with _explained("render", source):
+        if is_quick(source):
+            return _render(source, variables)
+        return await workers.call(_render, source, _read_by(source, variables))
 
 
-def evaluate(source: str, variables: Variables) -> Any:
-    try:
-        return _data(_expression(source)(variables))
-    except Exception as error:
-        raise TaskError(f"cannot evaluate '{_brief(source)}': {error}") from error
+async def evaluate(source: str, variables: Variables) -> Any:
+    with _explained("evaluate", source):
+        if is_quick(template := f"{{{{ {source} }}}}"):
+            return _evaluate(source, variables)
+        return await workers.call(_evaluate, source, _read_by(template, variables))
 
 
-def render_data(value: Any, variables: Variables) -> Any:
+async def render_data(value: Any, variables: Variables) -> Any:
     """Render every string in `value`. One that is a single `{{ }}` keeps the type of its value."""
     if isinstance(value, str):
         whole = _WHOLE_EXPRESSION.fullmatch(value)
-        return evaluate(whole[1], variables) if whole else render(value, variables)
+        return await (evaluate(whole[1], variables) if whole else render(value, variables))
     if isinstance(value, Mapping):
-        return {key: render_data(each, variables) for key, each in value.items()}
-    return [render_data(each, variables) for each in value] if isinstance(value, list | tuple) else value
+        return {key: await render_data(each, variables) for key, each in value.items()}
+    return [await render_data(each, variables) for each in value] if isinstance(value, list | tuple) else value
+
+
+@contextmanager
+def _explained(verb: str, source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a template can raise whatever Python's operators and methods can
+        raise TaskError(f"cannot {verb} '{_brief(source)}': {error}") from error
+
+
+def _render(source: str, variables: Variables) -> str:
+    parts, size = [], 0
+    for part in _template(source).generate(variables):
+        parts.append(part)
+        size += len(part)
+        if size > PROMPT_CHARS:
+            raise TemplateError(f"it is over the limit of {PROMPT_CHARS:,} characters.")
+    return "".join(parts)
+
+
+def _evaluate(source: str, variables: Variables) -> Any:
+    return check_depth(_data(_expression(source)(variables)))
+
+
+def check_depth(data: T) -> T:
+    """Raises TaskError for data that is nested too deeply to be stored."""
+    level: list[Any] = [data]
+    for _ in range(DATA_DEPTH + 1):
+        if not (nested := [each for each in level if isinstance(each, dict | list)]):
+            return data
+        level = [inner for each in nested for inner in (each.values() if isinstance(each, dict) else each)]
+    raise TaskError(f"the data is nested deeper than the limit of {DATA_DEPTH} levels.")
+
+
+@lru_cache(maxsize=8192)
+def is_quick(source: str) -> bool:
+    found = list(_ENVIRONMENT.parse(_prepare(source)).find_all(nodes.Node))
+    return len(found) <= MAX_QUICK_NODES and all(
+        node.name in _QUICK_FILTERS if isinstance(node, nodes.Filter) else isinstance(node, _QUICK_NODES)
+        for node in found
+    )
+
+
+def _read_by(source: str, variables: Variables) -> Variables:
+    """Only what the template reads, since it is copied for each item of a fan-out."""
+    return dict(_pruned(variables, references(source)))
+
+
+def _pruned(value: Any, paths: Collection[Reference]) -> Any:
+    if not isinstance(value, Mapping) or not all(paths):
+        return value
+    keys = {path[0] for path in paths}
+    if keys <= value.keys():
+        return {key: _pruned(value[key], [path[1:] for path in paths if path[0] == key]) for key in keys}
+    return value  # the message for a missing key lists the others
 
 
 @lru_cache(maxsize=8192)
@@ -135,11 +199,17 @@ def references(source: str) -> frozenset[Reference]:
         return frozenset()
     try:
         tree = _ENVIRONMENT.parse(_prepare(source))
-        free = meta.find_undeclared_variables(tree)
+        # Jinja would work out what is constant, such as 'x' * 10**9.
+        free = meta.find_undeclared_variables(_WithoutConstants().visit(_ENVIRONMENT.parse(_prepare(source))))
     except (TemplateSyntaxError, RecursionError) as error:
         problem = str(getattr(error, "message", error)).rstrip(".")
         raise ValueError(f"{problem}. For literal braces, write {{% raw %}}...{{% endraw %}}.") from error
     return frozenset(reference for reference in _chains(tree) if reference[0] in free)
+
+
+class _WithoutConstants(NodeTransformer):
+    def visit_Const(self, node: nodes.Const) -> nodes.Node:
+        return nodes.Name("_", "load", lineno=node.lineno, environment=node.environment)
 
 
 def _chains(node: nodes.Node) -> Iterator[Reference]:

@@ -32,14 +32,14 @@ PROXY_VARIABLES = [
 ]
 
 
-def host_variables(names: Iterable[str]) -> dict[str, str]:
-    return {name: os.environ[name] for name in names if os.environ.get(name)}
+def host_variables(project: Project, names: Iterable[str]) -> dict[str, str]:
+    return {name: project.environ[name] for name in names if project.environ.get(name)}
 
 
-def command_variables(sandbox: Sandbox) -> dict[str, str]:
+def command_variables(project: Project, sandbox: Sandbox) -> dict[str, str]:
     # A proxy address with a password in it is a credential, so config has to ask for it.
-    proxies = {name: value for name, value in host_variables(PROXY_VARIABLES).items() if "@" not in value}
-    variables = {**host_variables(PASSED_VARIABLES), **proxies, **host_variables(sandbox.env)}
+    proxies = {name: value for name, value in host_variables(project, PROXY_VARIABLES).items() if "@" not in value}
+    variables = {**host_variables(project, PASSED_VARIABLES), **proxies, **host_variables(project, sandbox.env)}
     # Last, so that `python` exists even when the runner's environment is not activated.
     variables["PATH"] = os.pathsep.join([variables.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     return variables

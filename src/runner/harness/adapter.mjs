@@ -1,14 +1,19 @@
 // Stands in for the stock JSON-RPC row, so that one runtime hosts many sessions, each with its own settings.
 // It only carries messages. Python makes every decision.
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { open, readlink } from 'node:fs/promises'
+import { LocalFileSystem } from '@deepseek-ai/dsh-fs-local'
 import { ReasoningEffortId, createUserMessage } from '@deepseek-ai/dsh-llm'
 import { setSandboxMode } from '@deepseek-ai/dsh-sandbox-policy'
 import { buildForkSeed } from '@deepseek-ai/dsh-session'
 import { JsonRpcLineTransport } from '@deepseek-ai/dsh-sdk-protocol'
 
 export const name = 'dsh-runner-adapter'
-export const inject = ['agents', 'llm', 'sandbox', 'skills', 'systemPrompt', 'tools']
+export const inject = ['agents', 'fs', 'llm', 'sandbox', 'skills', 'subprocess', 'systemPrompt', 'tools']
 
 const FIBER_ACTIVE = 2
+const O_PATH = 0x200000
+const PROGRESS_BYTES = 1024
 
 export function apply(ctx) {
   // The SDK can only blank the host's variables.
@@ -17,6 +22,8 @@ export function apply(ctx) {
   const transport = new JsonRpcLineTransport(process.stdin, process.stdout)
   const roots = new Map() // the id of a session, or of one of its subagents -> what Python opened
   const questions = new Map()
+  const currentCall = new AsyncLocalStorage()
+  const currentTool = new AsyncLocalStorage()
   let outbox = []
   let tickets = 0
 
@@ -62,38 +69,114 @@ export function apply(ctx) {
   // Every model call passes here: steps, retries, subagents and compaction.
   ctx.on('llm/stream', async function* (options, next) {
     const session = options.sessionId
-    const call = await ask(session, 'call')
-    const seen = {}
+    const size = Buffer.byteLength(JSON.stringify([options.system, options.tools, options.messages]))
+    const { call, progress } = await ask(session, 'call', { size })
+    const seen = { received: 0 }
+    const report = () => tell(session, 'calling', { call, seen })
+    const within = (work) => currentCall.run({ seen, report }, work)
+    const chunks = within(() => next()[Symbol.asyncIterator]())
     try {
-      for await (const chunk of next()) {
+      for (let step, reported = 0; !(step = await within(() => chunks.next())).done; ) {
+        const chunk = step.value
         if (chunk.type === 'usage') seen.usage = chunk.usage
         if (chunk.type === 'finish') seen.finish = chunk.reason
+        seen.received += Buffer.byteLength(chunk.text ?? chunk.argumentsDelta ?? '')
+        if (progress && seen.received > reported + PROGRESS_BYTES) {
+          reported = seen.received
+          report()
+        }
         yield chunk
       }
     } finally {
-      tell(session, 'called', { call, ...seen })
+      tell(session, 'called', { call, seen })
+      await chunks.return?.()
     }
   })
 
   ctx.on('agent/request-error', async ({ agent, failure }, next) => (await next()) ?? (await ask(agent.session.id, 'failed', { failure })))
 
-  // Only DeepSeek's provider passes Retry-After on.
+  // The providers drop a failed call's status and token counts, and only DeepSeek's passes Retry-After on.
   const fetchItself = globalThis.fetch
-  globalThis.fetch = async (...request) => {
-    const response = await fetchItself(...request)
+  globalThis.fetch = async (address, request) => {
+    const { seen, report } = currentCall.getStore() ?? {}
+    if (!seen) return fetchItself(address, request)
+    seen.sent = typeof request?.body === 'string' ? Buffer.byteLength(request.body) : (request?.body?.byteLength ?? 1)
+    const response = await fetchItself(address, request).catch((error) => {
+      seen.unreachable = !request?.signal?.aborted
+      throw error
+    })
+    seen.status = response.status
     const wait = response.headers.get('retry-after')
     if (wait && !response.ok) send({ kind: 'retry-after', url: response.url, wait })
-    return response
+    if (!response.ok || !response.body) return response
+    let line = ''
+    const transform = (bytes, output) => {
+      output.enqueue(bytes)
+      const lines = (line + Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString('latin1')).split('\n')
+      line = lines.pop()
+      for (const each of lines.filter((each) => each.includes('_tokens"'))) {
+        try {
+          const event = JSON.parse(each.slice(each.indexOf('{')))
+          const isFirst = !seen.counts
+          seen.counts = { ...seen.counts, ...(event.usage ?? event.message?.usage) }
+          if (isFirst) report()
+        } catch {} // the provider reports what it cannot parse
+      }
+    }
+    return new Response(response.body.pipeThrough(new TransformStream({ transform })), response)
   }
 
+  const textOnly = (value) => (typeof value === 'string' ? value : null)
   ctx.on('tools/pre-execute', async (exec, next) => {
     const session = exec.agent?.session.id
     const argument = roots.get(session)?.guarded[exec.name]
     if (!argument) return next()
     const { [argument]: path, command } = exec.arguments ?? {}
-    const reason = await ask(session, 'guard', { tool: exec.name, path, command })
+    const reason = await ask(session, 'guard', { tool: exec.name, path: textOnly(path), command: textOnly(command) })
     return reason ? { kind: 'deny', reason } : next()
   })
+
+  // A command could swap a link between that check and the tool's own work. So a tool reads a file that is already
+  // open and checked, changes a private copy that Python puts in place, and searches inside the sandbox.
+  ctx.on('tools/execute', async (exec, next) => {
+    const session = exec.agent?.session.id
+    const root = roots.get(session)
+    if (!root?.opensFiles || !root.guarded[exec.name]) return next()
+    const files = []
+    try {
+      return await currentTool.run({ session, files, launcher: root.confinement?.launcher ?? [] }, next)
+    } finally {
+      await Promise.all(files.map((file) => file.close()))
+    }
+  })
+  function wrap(service, method, replacement) {
+    const itself = service[method].bind(service)
+    service[method] = (...args) => (currentTool.getStore() ? replacement(currentTool.getStore(), itself, ...args) : itself(...args))
+  }
+  for (const method of ['readText', 'streamText', 'readBytes', 'readByteRange', 'listDir']) {
+    wrap(ctx.fs, method, async ({ session, files }, itself, target, ...rest) => {
+      const file = await open(target.targetKey, O_PATH)
+      files.push(file)
+      const targetKey = `/proc/self/fd/${file.fd}`
+      const reason = await ask(session, 'guard', { tool: 'read', path: await readlink(targetKey) })
+      if (reason && method === 'listDir') return []
+      if (reason) throw new Error(reason)
+      return itself({ ...target, targetKey }, ...rest)
+    })
+  }
+  for (const method of ['writeText', 'editText']) {
+    wrap(ctx.fs, method, ({ session }, _, target, change, expected, signal) =>
+      ctx.fs.withLock(target.targetKey, async () => {
+        const copy = { ...target, targetKey: await ask(session, 'stage', { path: target.targetKey }) }
+        const versionOf = async (file) => (await ctx.fs.stat(file))?.version
+        if (expected?.version && expected.version === (await versionOf(target))) expected = { ...expected, version: await versionOf(copy) }
+        const outcome = await LocalFileSystem.prototype[method].call(ctx.fs, copy, change, expected, signal)
+        await ask(session, 'commit', { copy: copy.targetKey, path: target.targetKey })
+        return { ...outcome, version: (await versionOf(target)) ?? outcome.version }
+      }),
+    )
+  }
+  wrap(ctx.subprocess, 'spawn', ({ launcher }, itself, spec) => itself({ ...spec, argv: [...launcher, ...spec.argv] }))
 
   const confineItself = ctx.sandbox.confine.bind(ctx.sandbox)
   async function confine(argv, policy, signal) {
@@ -121,7 +204,7 @@ export function apply(ctx) {
         ...tool,
         output: { schema: { type: 'string' }, render: (_, text) => [{ type: 'text', text }] },
         async execute(args, exec) {
-          const text = await ask(root.id, 'tool', { tool: tool.name, args })
+          const text = await ask(root.id, 'tool', { tool: tool.name, args: JSON.stringify(args) })
           if (concludes) exec.concludeTurn()
           return text
         },

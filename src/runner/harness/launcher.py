@@ -29,13 +29,16 @@ def drop_capabilities() -> None:
         raise OSError(ctypes.get_errno(), "cannot drop capabilities")
 
 
-def landlock(read: list[str], write: list[str], listed: list[str]) -> None:
+def landlock(read: list[str], write: list[str], listed: list[str], *, network: bool, supervised: bool) -> None:
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
+
+    from runner.harness import seccomp, supervisor
 
     reading = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
     on_files = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE | AccessFS.IOCTL_DEV
     writing = ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK)
-    with Ruleset(handled_net=AccessNet.NONE, scoped=Scope.SIGNAL) as rules:
+    scoped = Scope.SIGNAL if network else Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
+    with Ruleset(handled_net=AccessNet.NONE, scoped=scoped) as rules:
         for paths, access in (
             ([*read, "/proc", "/sys"], reading),
             ([*write, *DEVICES], writing),
@@ -44,15 +47,19 @@ def landlock(read: list[str], write: list[str], listed: list[str]) -> None:
             for path in filter(os.path.exists, paths):
                 rules.allow_path(path, access if os.path.isdir(path) else access & on_files)
         drop_capabilities()
+        if supervised:
+            supervisor.start(write, network=network)
+        else:
+            seccomp.install(supervised=False, network=network)
         rules.restrict()
 
 
-def bubblewrap(program: str, read: list[str], write: list[str]) -> list[str]:
+def bubblewrap(program: str, read: list[str], write: list[str], *, network: bool) -> list[str]:
     argv = [program, "--die-with-parent", "--unshare-pid", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
     for flag, paths in (("--ro-bind-try", [*read, "/sys"]), ("--dev-bind-try", write)):
         for path in paths:
             argv += [flag, path, path]
-    return [*argv, "--remount-ro", "/", "--chdir", os.getcwd(), "--"]
+    return [*argv, *([] if network else ["--unshare-net"]), "--remount-ro", "/", "--chdir", os.getcwd(), "--"]
 
 
 def main() -> None:
@@ -60,13 +67,17 @@ def main() -> None:
         policy = json.load(file)
     argv = sys.argv[2:]
     environment = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ} | policy["environment"]
+    sys.path += policy["libraries"]
     try:
+        from runner.harness import reaper
+
+        reaper.set_mark(0, environment[reaper.OWNER], environment.get(reaper.SESSION, ""), confined=True)
         os.makedirs(environment["TMPDIR"], exist_ok=True)
+        read, write, network = policy["read"], policy["write"], policy["network"]
         if policy["backend"] == "landlock":
-            sys.path.append(policy["library"])
-            landlock(policy["read"], policy["write"], policy["listed"])
+            landlock(read, write, policy["listed"], network=network, supervised=policy["supervised"])
         elif policy["backend"] == "bubblewrap":
-            argv = bubblewrap(policy["program"], policy["read"], policy["write"]) + argv
+            argv = bubblewrap(policy["program"], read, write, network=network) + argv
     except Exception as error:
         sys.exit(f"{FAILURE}{error}")
     import signal

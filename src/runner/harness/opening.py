@@ -1,10 +1,15 @@
 """An agent as the adapter's `open` command wants it."""
 
 import hashlib
+import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from deepseek_harness_runtime import resolve_bundled_launch_args
+
 from runner.harness import launcher
+from runner.harness.backends import has_backend
 from runner.harness.pool import Pool
 from runner.harness.providers import route
 from runner.harness.sandbox import PATH_ARGUMENTS, Confinement
@@ -46,10 +51,23 @@ def opening(pool: Pool, agent: Agent, confinement: Confinement) -> dict[str, Any
         ],
         "mcp": [_mcp_row(pool, name, server) for name, server in agent.mcp.items()],
     }
-    if agent.sandbox.confined and agent.plugins.has_shell:
-        native = confinement.backend == "harness"
-        settings["confinement"] = {"launcher": confinement.launcher, "native": native, **SHELL_RULES}
+    if agent.sandbox.confined:
+        settings["opensFiles"] = sys.platform == "linux"
+        if agent.plugins.has_shell or (_searches(agent) and has_backend(agent.sandbox.backend)):
+            native = confinement.backend == "harness"
+            confinement.allow_reading([_ripgrep_folder()])
+            settings["confinement"] = {"launcher": confinement.launcher, "native": native, **SHELL_RULES}
     return settings
+
+
+def _searches(agent: Agent) -> bool:
+    """`grep` and `glob` run a command, and another task's shell may be swapping links in the same folder."""
+    return agent.plugins.tools is None or not {"grep", "glob"}.isdisjoint(agent.plugins.tools)
+
+
+@cache
+def _ripgrep_folder() -> Path:
+    return Path(resolve_bundled_launch_args()[0]).resolve().parent
 
 
 def spill_folder(root: Path, session_id: str) -> Path:
@@ -67,9 +85,9 @@ def _tool_filter(agent: Agent, *, has_skills: bool) -> dict[str, list[str]] | No
 def _mcp_row(pool: Pool, name: str, server: McpServer) -> dict[str, Any]:
     row = {"serverName": name, "failOnStartupError": True, "toolCallTimeoutMs": server.timeout * 1000}
     if server.url:
-        token = pool.secret(pool.required_variable(server.token_env)) if server.token_env else None
+        token = pool.required_variable(server.token_env) if server.token_env else None
         headers = {**server.headers, **({"Authorization": f"Bearer {token}"} if token else {})}
         return {**row, "transport": "streamable-http", "url": server.url, "headers": headers}
-    variables = {**server.env, **{name: pool.secret(pool.required_variable(name)) for name in server.pass_env}}
+    variables = {**server.env, **{name: pool.required_variable(name) for name in server.pass_env}}
     command = {"command": server.command, "args": server.args, "env": variables, "cwd": str(pool.project.root)}
     return {**row, "transport": "stdio", **command}

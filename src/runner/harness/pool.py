@@ -58,11 +58,13 @@ class Pool:
             self._early.popitem()[1].kill()
 
     def _key(self, agent: Agent) -> str:
-        return digest([deciding_rows(agent), self._variables(agent)])
+        return digest([deciding_rows(agent, endpoint(agent.model, self.project.environ)), self._variables(agent)])
 
     def _new(self, agent: Agent) -> Runtime:
-        home, throttle = self.scratch.folder("runtime"), self._throttles[endpoint(agent.model)]
-        runtime = Runtime(home, agent, self._variables(agent), throttle, self.project.state / "runtime")
+        home, url = self.scratch.folder("runtime"), endpoint(agent.model, self.project.environ)
+        runtime = Runtime(
+            home, agent, url, self._variables(agent), self._throttles[url], self.project.state / "runtime"
+        )
         self.blobs.lay_down(agent.plugin_files, runtime.profile)
         return runtime
 
@@ -72,22 +74,18 @@ class Pool:
         # An unconfined shell gets the runtime's variables. A confined one gets its own from the launcher.
         unconfined = agent.sandbox if not agent.sandbox.confined else Sandbox(mode="read-only")
         return {
-            **command_variables(unconfined),
-            **host_variables([*PROXY_VARIABLES, *wanted]),
+            **command_variables(self.project, unconfined),
+            **host_variables(self.project, [*PROXY_VARIABLES, *wanted]),
             **self.scratch.mark,
             "HOME": str(Path.home()),
             "TMPDIR": str(self.scratch.root),
-            KEY_VARIABLE: self.secret(api_key(agent.model, agent.names["model"])),
+            KEY_VARIABLE: api_key(agent.model, agent.names["model"], self.project.environ),
         }
 
-    def secret(self, value: str) -> str:
-        self.project.redact.add(value)
-        return value
-
     def required_variable(self, name: str) -> str:
-        if not os.environ.get(name):
+        if not self.project.environ.get(name):
             raise UserError(f"{name} is not set. Put {name}=... in .env.")
-        return os.environ[name]
+        return self.project.environ[name]
 
     def confinement(self, sandbox: Sandbox, workspace: Path) -> Confinement:
         # A folder is granted piece by piece, so a server has to look again for new files and new secrets.
@@ -95,7 +93,7 @@ class Pool:
         changed = listing and (listing, time.monotonic() // LOOK_AGAIN_SECONDS)
         if sandbox not in self._access or self._access[sandbox][0] != changed:
             self._access[sandbox] = changed, Access.of(self.project, sandbox, self.scratch.root)
-        return Confinement(sandbox, self._access[sandbox][1], workspace, self.scratch)
+        return Confinement(self.project, sandbox, self._access[sandbox][1], workspace, self.scratch)
 
     async def confined(self, confinement: Confinement, argv: Sequence[str]) -> list[str]:
         """The command that runs `argv` inside the confinement."""

@@ -1,6 +1,6 @@
 """A model as the harness's providers want it."""
 
-import os
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,13 +14,14 @@ DEEPSEEK_HOST = "api.deepseek.com"
 APIS = {"openai": "openai-completions", "anthropic": "anthropic-messages"}
 DEFAULT_CONTEXT_WINDOW = 128_000
 DEFAULT_MAX_TOKENS = 8_192
+DEEPSEEK_MAX_TOKENS = 256_000
 HARNESS_HEADROOM = 65_536
 
 
-def endpoint(model: Model) -> str:
+def endpoint(model: Model, environ: Mapping[str, str]) -> str:
     if model.provider != "deepseek":
         return model.base_url or ""
-    url = (model.base_url or os.environ.get("DEEPSEEK_BASE_URL") or f"https://{DEEPSEEK_HOST}").strip().rstrip("/")
+    url = (model.base_url or environ.get("DEEPSEEK_BASE_URL") or f"https://{DEEPSEEK_HOST}").strip().rstrip("/")
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise UserError("DEEPSEEK_BASE_URL must start with http:// or https://. Fix it or unset it.")
@@ -28,10 +29,10 @@ def endpoint(model: Model) -> str:
     return f"https://{DEEPSEEK_HOST}/anthropic" if parts.hostname == DEEPSEEK_HOST else url
 
 
-def api_key(model: Model, name: str) -> str:
+def api_key(model: Model, name: str, environ: Mapping[str, str]) -> str:
     if not model.api_key_env:
         return "unused"  # the providers insist on one
-    if key := os.environ.get(model.api_key_env, "").strip():
+    if key := environ.get(model.api_key_env, "").strip():
         if not key.isascii() or not key.isprintable() or " " in key:
             raise UserError(f"{model.api_key_env} holds spaces, quotes or other characters that no key has. Retype it.")
         return key
@@ -41,8 +42,12 @@ def api_key(model: Model, name: str) -> str:
     )
 
 
-def provider_rows(model: Model) -> Rows:
-    shared = {"baseURL": endpoint(model), "apiKeyEnv": KEY_VARIABLE, "streamIdleTimeoutMs": model.idle_timeout * 1000}
+def max_output(model: Model) -> int:
+    return model.max_tokens or (DEFAULT_MAX_TOKENS if model.provider in APIS else DEEPSEEK_MAX_TOKENS)
+
+
+def provider_rows(model: Model, url: str) -> Rows:
+    shared = {"baseURL": url, "apiKeyEnv": KEY_VARIABLE, "streamIdleTimeoutMs": model.idle_timeout * 1000}
     if model.provider not in APIS:
         if model.context_window:
             shared |= {"defaultContextWindow": model.context_window, "models": [{"id": model.id}]}
@@ -54,7 +59,7 @@ def provider_rows(model: Model) -> Rows:
     entry: dict[str, Any] = {
         "id": model.id,
         "contextWindow": model.context_window or DEFAULT_CONTEXT_WINDOW,
-        "maxTokens": model.max_tokens or DEFAULT_MAX_TOKENS,
+        "maxTokens": max_output(model),
         "reasoningEfforts": _efforts(model),
         **({"compat": model.compat} if model.compat else {}),
     }

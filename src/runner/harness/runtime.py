@@ -20,10 +20,10 @@ from deepseek_harness import HarnessClient, HarnessConfig
 from deepseek_harness.errors import HarnessError
 from pydantic import BaseModel
 
-from runner.errors import TaskError, UserError
+from runner.errors import Outage, TaskError, UserError
 from runner.harness import reaper
 from runner.harness.patch import base_rows, plugin_rows
-from runner.harness.providers import endpoint, provider_rows
+from runner.harness.providers import provider_rows
 from runner.harness.rowcheck import check_rows
 from runner.harness.throttle import Throttle
 from runner.spec.agent import Agent
@@ -42,11 +42,11 @@ def runtime_version() -> str:
     return version("deepseek-harness-runtime-bin")
 
 
-def deciding_rows(agent: Agent) -> list[object]:
-    return [agent.plugins.plain().get("rows"), agent.plugin_files, provider_rows(agent.model)]
+def deciding_rows(agent: Agent, url: str) -> list[object]:
+    return [agent.plugins.plain().get("rows"), agent.plugin_files, provider_rows(agent.model, url)]
 
 
-class RuntimeDied(TaskError):
+class RuntimeDied(Outage):
     """The process is gone. The task did nothing wrong."""
 
 
@@ -56,8 +56,10 @@ class _Started(BaseModel):
 
 
 class Runtime:
-    def __init__(self, home: Path, agent: Agent, variables: dict[str, str], throttle: Throttle, state: Path) -> None:
-        """`state` keeps what makes the next start quicker."""
+    def __init__(
+        self, home: Path, agent: Agent, url: str, variables: dict[str, str], throttle: Throttle, state: Path
+    ) -> None:
+        """`url` is the model's. `state` keeps what makes the next start quicker."""
         self.home = home
         self.profile = home / "profiles/sdk"
         self.spill = home / "spill"
@@ -74,13 +76,13 @@ class Runtime:
         self._patch = home / "patch.json"
         self._tickets = itertools.count()
         self._pending: dict[int, asyncio.Future[Any]] = {}
-        self._host = urlsplit(endpoint(agent.model)).netloc
+        self._host = urlsplit(url).netloc
         self.profile.mkdir(parents=True)
         adapter = Path(shutil.copy(ADAPTER, self.profile))  # only from here can it import the bundled packages
-        own, provider = plugin_rows(agent.plugins, self.profile), provider_rows(agent.model)
+        own, provider = plugin_rows(agent.plugins, self.profile), provider_rows(agent.model, url)
         self._patch.write_text(json.dumps([*base_rows(adapter, self.spill), *provider, *own]), encoding="utf-8")
         self._to_check = own + (provider if agent.model.compat else [])
-        self._checked = state / "checked-rows" / digest([deciding_rows(agent), runtime_version()])
+        self._checked = state / "checked-rows" / digest([deciding_rows(agent, url), runtime_version()])
         # Node fills this at a clean exit, with new entries each time. So once it is filled, the process is killed.
         compiled = state / "compiled" / f"{runtime_version()}-{agent.model.provider}"
         self._exits_cleanly = bool(own) or not any(compiled.glob("*/*"))
@@ -90,7 +92,7 @@ class Runtime:
                 dsh_home=str(home),
                 cwd=str(home),  # the runtime loads a .env from here
                 env={
-                    **dict.fromkeys(os.environ, ""),
+                    **dict.fromkeys(os.environ.copy(), ""),
                     **self._variables,
                     "NODE_COMPILE_CACHE": "" if own else str(compiled),
                 },
@@ -120,6 +122,7 @@ class Runtime:
         except (HarnessError, OSError) as error:
             raise UserError(f"the harness runtime did not start: {str(error)[-1500:]}") from error
         self.pid = started.pid
+        reaper.set_mark(self.pid, self._variables[reaper.OWNER], self._mark)
         if started.inactive:
             raise UserError("; ".join(f"rows.{row} did not activate: {why}" for row, why in started.inactive.items()))
 

@@ -3,20 +3,24 @@
 import json
 import os
 import shutil
-import subprocess
+import stat
 import sys
-from functools import cache, cached_property
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
-from runner.errors import UserError
+from runner.errors import TaskError
 from runner.harness import launcher
 from runner.harness.access import Access, command_variables
+from runner.harness.backends import backend, can_supervise
 from runner.harness.scratch import Scratch
+from runner.project import Project
 from runner.spec.agent import Sandbox
+from runner.store.files import remove_tree
 
-# Before version 3, Landlock lets a command truncate any file.
-OLDEST_LANDLOCK = 3
 MOST_LINKS = 40
 # The harness's tools that take a path, and the argument that holds it.
 PATH_ARGUMENTS = {
@@ -25,49 +29,9 @@ PATH_ARGUMENTS = {
 }
 
 
-@cache
-def backend(wanted: str) -> str:
-    """The backend that will confine commands. It never settles for none."""
-    if wanted == "harness" or (wanted == "auto" and sys.platform != "linux"):
-        return "harness"
-    problems = []
-    for name, find_problem in (("landlock", _landlock_problem), ("bubblewrap", _bubblewrap_problem)):
-        if wanted in ("auto", name):
-            if not (problem := find_problem()):
-                return name
-            problems.append(problem)
-    raise UserError(
-        f"this run needs a shell, and no sandbox works here: {'; '.join(problems)}. Ways out: use Linux 6.2 or newer "
-        "with Landlock on; install bubblewrap and allow user namespaces; use plugins=files, which has no shell; or, "
-        "on a machine that you can afford to lose, sandbox=danger-full-access."
-    )
-
-
-def _landlock_problem() -> str | None:
-    if sys.platform != "linux":
-        return "Landlock needs Linux"
-    from landlockpy import abi_version
-
-    try:
-        version = abi_version()
-    except OSError:
-        version = 0
-    return None if version >= OLDEST_LANDLOCK else "this kernel has no usable Landlock"
-
-
-def _bubblewrap_problem() -> str | None:
-    if not (program := shutil.which("bwrap")):
-        return "bubblewrap is not installed"
-    tried = subprocess.run(
-        [*launcher.bubblewrap(program, ["/usr", "/bin", "/lib", "/lib64"], [os.getcwd()]), "/bin/true"],
-        capture_output=True,
-        text=True,
-    )
-    return f"bubblewrap cannot start ({tried.stderr.strip()})" if tried.returncode else None
-
-
 class Confinement:
-    def __init__(self, sandbox: Sandbox, access: Access, workspace: Path, scratch: Scratch) -> None:
+    def __init__(self, project: Project, sandbox: Sandbox, access: Access, workspace: Path, scratch: Scratch) -> None:
+        self._project = project
         self.sandbox = sandbox
         self.workspace = workspace
         self._access = access
@@ -75,6 +39,7 @@ class Confinement:
         self._temp = scratch.name("temp")
         self._policy = scratch.name("policy")
         self._own_reads: list[Path] = []
+        self._staged: list[Path] = []
 
     def allow_reading(self, paths: list[Path]) -> None:
         self._own_reads += paths
@@ -94,22 +59,24 @@ class Confinement:
     @cached_property
     def launcher(self) -> list[str]:
         """Put this before a command's argv to confine it."""
-        library = find_spec("landlockpy") if self.backend == "landlock" else None
+        modules = map(find_spec, ["runner", *(["landlockpy"] if self.backend == "landlock" else [])])
         own = {"HOME": str(self._temp), "TMPDIR": str(self._temp), "PYTHONUSERBASE": str(Path.home() / ".local")}
         policy = {
             "backend": self.backend,
-            "library": str(Path(library.origin).parent.parent) if library and library.origin else None,
+            "libraries": [Path(module.origin).parent.parent for module in modules if module and module.origin],
+            "network": self.sandbox.network == "open",
+            "supervised": self.backend == "landlock" and can_supervise(),
             "program": shutil.which("bwrap") if self.backend == "bubblewrap" else None,
             "read": self._readable,
             "write": self._writable,
             "listed": self._access.listed,
-            "environment": {**own, **command_variables(self.sandbox), **self._scratch.mark},
+            "environment": {**own, **command_variables(self._project, self.sandbox), **self._scratch.mark},
         }
         self._policy.write_text(json.dumps(policy, default=str), encoding="utf-8")
         return [sys.executable, "-I", "-S", launcher.__file__, str(self._policy)]
 
     def refusal(self, tool: str, path: object, command: object) -> str | None:
-        """Why a file tool may not touch this path. The runtime itself is unconfined, so this is the only fence."""
+        """Why a file tool may not touch this path. The adapter asks again about the file that it has opened."""
         if not isinstance(path, str) or not path:
             return None
         writes = tool in ("write", "edit") or (tool == "str_replace_editor" and command != "view")
@@ -126,9 +93,61 @@ class Confinement:
                 return f"[sandbox: cannot {'write' if writes else 'read'} {path} under {self.sandbox.mode} mode] {hint}"
         return None
 
+    def stage(self, path: str) -> str:
+        """A private copy of a file, for a tool to change. No command can swap a link on the way to it."""
+        self._staged.append(copy := self._scratch.name("staged"))
+        with suppress(FileNotFoundError), _opened(path) as (descriptor, place):
+            self._check_writable(place)
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                shutil.copy(f"/proc/self/fd/{descriptor}", copy)
+            else:
+                copy.mkdir()  # the tool then says that it is no regular file
+        return str(copy)
+
+    def commit(self, copy: str, path: str) -> None:
+        """Put a staged copy in the file's place, through folders that are open and have been checked."""
+        target = Path(path)
+        existing = next(folder for folder in target.parents if os.path.lexists(folder))
+        with ExitStack() as held:
+            folder, place = held.enter_context(_opened(str(existing)))
+            self._check_writable(place / (inner := target.relative_to(existing)))
+            for name in inner.parent.parts:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+                folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+                held.callback(os.close, folder)
+            temporary = f".{uuid.uuid4().hex}.tmp"
+            written = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            try:
+                with open(written, "wb") as file, open(copy, "rb") as source:
+                    shutil.copyfileobj(source, file)
+                    os.fchmod(written, stat.S_IMODE(os.fstat(source.fileno()).st_mode) & 0o777)
+                os.rename(temporary, target.name, src_dir_fd=folder, dst_dir_fd=folder)
+            except OSError:
+                os.unlink(temporary, dir_fd=folder)
+                raise
+        os.unlink(copy)
+
+    def _check_writable(self, place: Path) -> None:
+        if ".." in place.parts or {place, *place.parents}.isdisjoint(self._writable):
+            raise TaskError(f"[sandbox: cannot write {place} under {self.sandbox.mode} mode]")
+
     def remove(self) -> None:
         self._policy.unlink(missing_ok=True)
-        shutil.rmtree(self._temp, ignore_errors=True)
+        remove_tree(self._temp)
+        for copy in self._staged:
+            with suppress(OSError):
+                copy.rmdir() if copy.is_dir() else copy.unlink()
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[int, Path]]:
+    """A descriptor for whatever the path leads to at this moment, and where that really is."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        yield descriptor, Path(os.readlink(f"/proc/self/fd/{descriptor}"))
+    finally:
+        os.close(descriptor)
 
 
 def _follow(path: str) -> Path | None:
@@ -138,10 +157,11 @@ def _follow(path: str) -> Path | None:
         step = os.path.normpath(os.path.join(done, pending.pop()))
         if step in ("/proc", "/dev") or links > MOST_LINKS:
             return None
-        if os.path.islink(step):
+        try:
             target, links = os.readlink(step), links + 1
+        except (OSError, ValueError):  # it is no link
+            done = step
+        else:
             done = "/" if target.startswith("/") else done
             pending += target.split("/")[::-1]
-        else:
-            done = step
     return Path(done)

@@ -1,33 +1,33 @@
 """One conversation on a shared runtime, with its subagents."""
 
 import asyncio
-import itertools
+import json
+import time
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from runner.errors import TaskError
+from runner.errors import AccountRefused, Outage, TaskError
 from runner.harness import reaper
+from runner.harness.calls import Call, model_error
 from runner.harness.opening import opening, spill_folder
 from runner.harness.pool import Pool
 from runner.harness.runtime import Message, Runtime
 from runner.harness.throttle import retry_delay
 from runner.spec.agent import Agent
-from runner.store.records import Tokens
+from runner.store.files import is_disk_full
+from runner.store.records import Tokens, estimated_tokens
 from runner.store.sessionlog import Entry, text_of
 
 STOP_SECONDS = 2.0
 MOST_START_SECONDS = 0.25
-FIXES = {
-    "AUTH": "Check the key in {model.api_key_env}.",
-    "QUOTA": "Top up the account behind {model.api_key_env}.",
-    "TRANSPORT": "Check the model's base_url, the network and any proxy.",
-    "RATE_LIMIT": "Lower `concurrency`, or resume later.",
-}
+# A failure to answer one of these is a tool's error, which the model is told of.
+TOOL_QUESTIONS = ("tool", "stage", "commit")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -43,25 +43,49 @@ class Tool:
 
 
 class Observer(Protocol):
+    # Whether it must hear of what a call uses while the reply is still coming.
+    wants_progress: bool
+
     def log(self, session_id: str, entries: list[Entry]) -> None: ...
 
-    def admit(self, session_id: str) -> None:
-        """Called before each model call. Raises TaskError to refuse it."""
+    async def reserve(self, call: str, input_tokens: int) -> None:
+        """Wait until a model call may be paid for. Raises TaskError to refuse it. `ended` always follows."""
 
-    def spent(self, session_id: str, tokens: Tokens) -> None: ...
+    def admit(self, session_id: str) -> None:
+        """Called just before the call is made. Raises TaskError to refuse it."""
+
+    def streamed(self, call: str, tokens: Tokens) -> None: ...
+
+    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None: ...
+
+    def delayed(self, seconds: float) -> None:
+        """This much time went to the provider's errors and rate limits."""
+
+    def refused(self, reason: str) -> None:
+        """The provider will refuse every call to this model."""
 
 
 class Idle:
     """The observer of a session that no task is using."""
 
+    wants_progress = False
+
     def log(self, session_id: str, entries: list[Entry]) -> None:
         """Nothing is said."""
 
-    def admit(self, session_id: str) -> None:
+    async def reserve(self, call: str, input_tokens: int) -> None:
         raise TaskError("no task is using this session")
 
-    def spent(self, session_id: str, tokens: Tokens) -> None:
-        """No call is admitted."""
+    def admit(self, session_id: str) -> None:
+        """No call gets this far, nor to the methods below."""
+
+    def streamed(self, call: str, tokens: Tokens) -> None: ...
+
+    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None: ...
+
+    def delayed(self, seconds: float) -> None: ...
+
+    def refused(self, reason: str) -> None: ...
 
 
 class Session:
@@ -78,8 +102,9 @@ class Session:
         self._runtime: Runtime | None = None
         self._family = {self.id}
         self._answering: set[asyncio.Task[None]] = set()
-        self._calls: dict[int, float] = {}
-        self._call_numbers = itertools.count(1)
+        self._calls: dict[str, Call] = {}
+        # The HTTP status of the main session's last call.
+        self._status: int | None = None
         self._failures: Counter[str] = Counter()
         self._used_shell = False
         self._steps_left = self._max_steps = 0
@@ -140,9 +165,7 @@ class Session:
         if kind == "max-tokens":
             raise TaskError("the reply was cut off at the output limit. Raise the model's max_tokens, or ask for less.")
         if kind == "error":
-            error = self._reason["error"]
-            fix = FIXES.get(error["code"], "").format(model=self.agent.model)
-            raise TaskError(f"the model call failed ({error['code']}): {error['message'].rstrip('.')}. {fix}".strip())
+            raise model_error(self._reason["error"], self._status, self.agent.model)
         if kind != "completed":
             raise TaskError(f"the agent's turn ended as '{kind}'.")
 
@@ -173,8 +196,8 @@ class Session:
         finally:
             if self._runtime:
                 self.runtime.receivers.pop(self.id, None)
-                while self._calls:
-                    self.runtime.throttle.release(self._calls.popitem()[1], refused=False)
+                for call_id in list(self._calls):
+                    self._end_call(call_id)
             self._confinement.remove()
 
     def _receive(self, messages: list[Message]) -> None:
@@ -184,8 +207,8 @@ class Session:
                 self._log(session_id, [message["entry"] for message in messages])
                 return
             for message in messages:
-                if kind == "called":
-                    self._called(message)
+                if kind in ("calling", "called"):
+                    self._hear_of_call(message)
                 else:
                     self._answer(message)
         except Exception as error:  # such as a full disk: `turn` raises it
@@ -202,17 +225,40 @@ class Session:
                 self._reason = entry["data"]["reason"]
         self.observer.log(session_id, entries)
 
-    def _called(self, message: Message) -> None:
-        failure = message.get("finish", {}).get("failure")
-        if (acquired := self._calls.pop(message["call"], None)) is not None:
-            self.runtime.throttle.release(acquired, refused=bool(failure and failure["code"] == "RATE_LIMIT"))
-        if failure:
-            self._steps_left += 1
-        else:
-            del self._failures[message["session"]]
-        tokens = Tokens.reported(message.get("usage", {}))
-        if tokens.total or not failure:
-            self.observer.spent(message["session"], tokens)
+    def _hear_of_call(self, message: Message) -> None:
+        if call := self._calls.get(message["call"]):
+            call.seen = message["seen"]
+            if message["kind"] == "called":
+                self._end_call(message["call"])
+            elif tokens := call.tokens()[0]:
+                self.observer.streamed(message["call"], tokens)
+
+    def _end_call(self, call_id: str) -> None:
+        call = self._calls.pop(call_id)
+        failure, status = call.failure, call.seen.get("status")
+        if call.admitted is not None:
+            self.runtime.throttle.release(call.admitted, refused=bool(failure and failure["code"] == "RATE_LIMIT"))
+        if call.session == self.id:
+            self._status = status
+        tokens, estimated = call.tokens()
+        self.observer.ended(call_id, call.session, tokens, estimated=estimated)
+        if not failure:
+            del self._failures[call.session]
+            return
+        self._steps_left += 1
+        if isinstance(error := model_error(failure, status, self.agent.model), AccountRefused):
+            self.observer.refused(str(error))
+            self._fail(error)
+        elif isinstance(error, Outage):
+            self.observer.delayed(call.seconds)
+
+    @contextmanager
+    def _delayed(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.observer.delayed(time.monotonic() - began)
 
     def _answer(self, question: Message) -> None:
         """Every question gets an answer, even when it is cancelled: the runtime waits for it."""
@@ -220,7 +266,9 @@ class Session:
         def reply(task: asyncio.Task[Any]) -> None:
             self._answering.discard(task)
             error = TaskError("stopped") if task.cancelled() else task.exception()
-            for_the_model = question["kind"] == "tool" and isinstance(error, TaskError)
+            for_the_model = (
+                question["kind"] in TOOL_QUESTIONS and isinstance(error, TaskError) and error.failure == "agent"
+            )
             if isinstance(error, Exception) and not task.cancelled() and not for_the_model:
                 self._fail(error)
             answer = {"error": str(error) or type(error).__name__} if error else {"value": task.result()}
@@ -232,27 +280,62 @@ class Session:
         if self._stopping:
             task.cancel()
 
-    async def _on_call(self, question: Message) -> int:
+    async def _on_call(self, question: Message) -> dict[str, Any]:
         self._started()
         if self._steps_left <= 0:
             raise TaskError(f"the agent did not finish within {self._max_steps} model calls. Raise its max_steps.")
         self._steps_left -= 1
-        number = next(self._call_numbers)
-        self._calls[number] = await self.runtime.throttle.acquire()
-        self.observer.admit(question["session"])
-        return number
+        call_id, call = uuid.uuid4().hex, Call(question["session"])
+        await self.observer.reserve(call_id, estimated_tokens(question["size"]))
+        self._calls[call_id] = call
+        try:
+            with self._delayed():
+                call.admitted = await self.runtime.throttle.acquire()
+            self.observer.admit(call.session)
+        except BaseException:
+            if call_id in self._calls:
+                self._end_call(call_id)
+            raise
+        return {"call": call_id, "progress": self.observer.wants_progress}
 
     async def _on_failed(self, question: Message) -> dict[str, str] | None:
         self._failures[question["session"]] += 1
         delay = retry_delay(question["failure"]["code"], self._failures[question["session"]])
         if delay is None:
             del self._failures[question["session"]]
+            error = model_error(question["failure"], None, self.agent.model)
+            if question["session"] != self.id and isinstance(error, Outage):
+                raise error  # its parent would take the outage for the subagent's answer
             return None
-        await asyncio.sleep(delay)
+        with self._delayed():
+            await asyncio.sleep(delay)
         return {"kind": "retry"}
 
     async def _on_guard(self, question: Message) -> str | None:
         return self._confinement.refusal(question["tool"], question.get("path"), question.get("command"))
 
+    async def _on_stage(self, question: Message) -> str:
+        return await _for_file_tool(self._confinement.stage, question["path"])
+
+    async def _on_commit(self, question: Message) -> None:
+        await _for_file_tool(self._confinement.commit, question["copy"], question["path"])
+
     async def _on_tool(self, question: Message) -> str:
-        return await self._tools[question["tool"]].handle(question["args"])
+        return await self._tools[question["tool"]].handle(_arguments(question["args"]))
+
+
+async def _for_file_tool(work: Callable[..., T], *paths: str) -> T:
+    try:
+        return await asyncio.to_thread(work, *paths)
+    except OSError as error:
+        if is_disk_full(error):
+            raise
+        raise TaskError(f"cannot write {paths[-1]}: {error.strerror}") from error
+
+
+def _arguments(written: str) -> Any:
+    """They come as text, so that one tool call that is too deep to parse cannot end the runtime's stream."""
+    try:
+        return json.loads(written)
+    except (ValueError, RecursionError):
+        raise TaskError("The arguments are nested too deeply.") from None

@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -34,7 +34,7 @@ CANDIDATES = 100
 FUSION = 10
 UNUSED_SECONDS = 7 * 86400
 # Keys of `embedding` that change no vector.
-INCIDENTAL = {"api_key_env", "batch", "timeout"}
+INCIDENTAL = {"api_key_env", "batch", "timeout", "price"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class Base:
         self.spec = spec
         # Set from another thread, it ends a wait for the embedding server.
         self.stop = threading.Event()
+        # Told of each call to a paid embedding model: its tokens, and whether they are an estimate.
+        self.on_spent: Callable[[int, bool], None] = lambda tokens, estimated: None
         self._project = project
         self._folder = project.state / "knowledge" / f"{quote(name, safe='')[:100]}-{digest(name)[:8]}"
         # An index for each definition, so that the arms of a sweep over sources or models do not undo each other.
@@ -83,7 +85,7 @@ class Base:
             return None
         from runner.knowledge.embedding import Embedder
 
-        return Embedder(self._project, self.spec.embedding, self.stop)
+        return Embedder(self._project, self.spec.embedding, self.stop, lambda *call: self.on_spent(*call))
 
     def check_free(self) -> None:
         """For model=demo, which never spends. A server that wants a key may charge."""

@@ -21,6 +21,7 @@ from runner.spec.base import digest, validate
 from runner.spec.run import Job
 from runner.spec.schedule import ScheduleFile
 from runner.store.named_sessions import NamedSession
+from runner.workers import blocking
 from runner.yamlfile import read_yaml
 
 SWEEP_FLAGS = ("-m", "--multirun")
@@ -60,7 +61,7 @@ class Schedule:
         """Only inputs are templates here. Any other `{{ }}` is the pipeline's own."""
         variables = {"scheduled": self.facts(due)}
         return [
-            f"{each.prefix}{each.key}={render(each.text or '', variables)}"
+            f"{each.prefix}{each.key}={blocking(render(each.text or '', variables))}"
             if each.key.partition(".")[0] == "inputs" and is_template(each.text or "")
             else str(each)
             for each in map(Override.parse, self.overrides)
@@ -86,7 +87,7 @@ class Schedule:
     def message(self, due: float) -> str:
         """A late occurrence must not take today for its day."""
         facts, local = self.facts(due), datetime.fromtimestamp(due, self.when.zone)
-        prompt = render(self.file.prompt or "", {"scheduled": facts}).strip()
+        prompt = blocking(render(self.file.prompt or "", {"scheduled": facts})).strip()
         return f"{prompt}\n\n(Scheduled for {local:%A} {facts['date']} {facts['time']}, {self.zone_name} time.)"
 
 

@@ -78,13 +78,14 @@ async def serve(bridge: Bridge, on_ready: Callable[[str], None]) -> None:
         with _bound(bridge.serve) as listener:
             address, port = listener.getsockname()[:2]
             loopback = ip_address(address).is_loopback
-            token = token_for(bridge.serve, loopback=loopback)
-            bridge.project.redact.add(token or "")
+            token = token_for(bridge.project, bridge.serve, loopback=loopback)
+            bridge.project.redact.add_key(bridge.serve.token_env, token or "")
             await bridge.warm_up()
             config = uvicorn.Config(
                 build_app(bridge, token, loopback=loopback),
                 lifespan="off",
                 ws="none",
+                proxy_headers=False,
                 log_level="warning",
                 headers=RESPONSE_HEADERS,
                 timeout_graceful_shutdown=CLOSE_SECONDS,

@@ -26,7 +26,7 @@ INTERPOLATION = re.compile(r"(?<!\\)\$\{[^}]*")
 
 
 class Catalogue:
-    """Hydra is not thread-safe, so one call at a time."""
+    """Its composer is not thread-safe, so one call at a time."""
 
     def __init__(self, composer: Composer, serve: Serve, overrides: Sequence[str]) -> None:
         self._composer = composer

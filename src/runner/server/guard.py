@@ -1,7 +1,6 @@
 """Decides who may talk to the bridge, before any route sees the request."""
 
 import hmac
-import os
 from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -10,6 +9,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runner.errors import UserError
+from runner.harness.peers import Peers
+from runner.project import Project
 from runner.server.shapes import Refused
 from runner.spec.serve import Serve
 
@@ -18,8 +19,8 @@ STATIC = "/docs/static"
 WITHOUT_TOKEN = ("/health", "/docs", "/openapi.json")
 
 
-def token_for(serve: Serve, *, loopback: bool) -> str | None:
-    token = os.environ.get(serve.token_env, "").strip()
+def token_for(project: Project, serve: Serve, *, loopback: bool) -> str | None:
+    token = project.environ.get(serve.token_env, "").strip()
     fix = f"Put {serve.token_env}=... in .env, for example with the output of `openssl rand -hex 24`."
     if not token and not loopback:
         raise UserError(f"the bridge runs commands, so it needs a token to listen on {serve.host}. {fix}")
@@ -38,10 +39,14 @@ class Guard:
         self._serve = serve
         self._token = token
         self._loopback = loopback
+        self._peers = Peers()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             self._check(scope["path"], Headers(scope=scope))
+            if not self._token and await self._peers.may_be_confined(scope["client"], scope["server"]):
+                fix = f"If this request comes through a tunnel or a proxy, set {self._serve.token_env}."
+                raise Refused(403, f"a confined task may not use the bridge. {fix}")
         except Refused as refused:
             await refused.response()(scope, receive, send)
             return

@@ -53,10 +53,12 @@ class Usage(Shape):
     cache_write: int
     output: int
     cost_usd: float | None
+    estimated: bool = Field(description="Whether the provider left some counts out, so that they were estimated.")
 
     @classmethod
     def of(cls, record: RunRecord) -> Self:
-        return cls(**record.spent.tokens.model_dump(), cost_usd=record.spent.cost_usd)
+        spent = record.spent
+        return cls(**spent.tokens.model_dump(), cost_usd=spent.cost_usd, estimated=spent.estimated)
 
 
 class Answer(Shape):

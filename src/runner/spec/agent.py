@@ -77,6 +77,11 @@ class Model(Spec):
         return self
 
     @property
+    def account(self) -> str:
+        """The same for all models that one refusal of the provider holds for."""
+        return digest([self.provider, self.id, self.base_url, self.api_key_env])[:16]
+
+    @property
     def known_price(self) -> Price | None:
         """A price that was written for another id says nothing about this one."""
         return self.price if self.price and self.price.for_id in (None, self.id) else None
@@ -119,12 +124,15 @@ class Plugins(Spec):
 class Sandbox(Spec):
     mode: Literal["workspace-write", "read-only", "danger-full-access"]
     backend: Literal["auto", "landlock", "bubblewrap", "harness"] = "auto"
+    network: Literal["open", "none"] = "open"
     read: Names = ()
     write: Names = ()
     env: Variables = ()
 
     @model_validator(mode="after")
-    def _read_only_writes_nothing(self) -> Self:
+    def _can_be_enforced(self) -> Self:
+        if self.network == "none" and (not self.confined or self.backend == "harness"):
+            raise ValueError("`network: none` needs a confined mode, and the backend auto, landlock or bubblewrap.")
         if self.mode == "read-only" and self.write:
             raise ValueError("a read-only sandbox takes no `write` paths.")
         return self
@@ -196,6 +204,11 @@ class Agent(Spec):
     preload_skills: tuple[str, ...] = ()
     mcp: dict[str, McpServer] = {}
     plugin_files: Manifest = {}
+
+    @property
+    def key_variables(self) -> list[str]:
+        of_servers = [name for server in self.mcp.values() for name in (server.token_env, *server.pass_env)]
+        return [name for name in (self.model.api_key_env, *of_servers) if name]
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,10 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, model_validator
 
-from runner.spec.agent import Url, Variable
+from runner.spec.agent import Price, Url, Variable
 from runner.spec.base import Duration, Names, Spec
+
+
+class EmbeddingPrice(Price):
+    output: NonNegativeFloat = 0
 
 
 class Embedding(Spec):
@@ -21,6 +25,12 @@ class Embedding(Spec):
     batch: int = Field(10, ge=1, le=2048)
     timeout: Duration = 120
     pooling: Literal["mean", "cls"] | None = None
+    price: EmbeddingPrice | None = None
+
+    @property
+    def is_paid(self) -> bool:
+        """A server that wants a key may charge."""
+        return bool(self.price or self.api_key_env)
 
     @model_validator(mode="after")
     def _fits_the_provider(self) -> Self:

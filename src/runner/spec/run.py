@@ -1,12 +1,15 @@
 """Everything that decides one run, frozen, with files named by their content."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
+from runner.errors import UserError
 from runner.limits import JOBS
+from runner.redaction import MASK
 from runner.spec.agent import Agent, Sandbox
 from runner.spec.base import Duration, Manifest, Names, Spec
 from runner.spec.executor import Executor
@@ -93,6 +96,8 @@ class RunSpec(Spec):
     # Workspace name -> source, for `files`; the path as written -> source, for `for_each` and `context`.
     files: dict[str, Source] = {}
     data: dict[str, Source] = {}
+    # The project's files that a `context` path may name once the item or an earlier task's result is filled in.
+    context_files: dict[str, Source] = {}
     workspace: Source | None = None
     # Module -> hash of its code and of the project's modules that it imports.
     code: dict[str, str] = {}
@@ -107,6 +112,8 @@ class RunSpec(Spec):
     # The run that this one repeats or replays. Such a run is not composed again on resume.
     rerun_of: str | None = None
     replay_of: str | None = None
+    # For a spec that was read back: the secrets in it that are still masked, because they are not known here.
+    lost_secrets: tuple[str, ...] = Field((), exclude=True)
 
     def agent(self, seat: str) -> Agent:
         return self.agents[self.seats[seat]]
@@ -117,6 +124,14 @@ class RunSpec(Spec):
 
     def sandbox(self, task: str) -> Sandbox:
         return self.sandboxes.get(task) or self.agent(task).sandbox
+
+    def require_secrets(self) -> None:
+        """Raises UserError if the run would be given the mask in place of a secret."""
+        if self.lost_secrets and MASK in json.dumps(self.plain(exclude={"overrides", "arm"})):
+            raise UserError(
+                f"this run uses the secret {', '.join(self.lost_secrets)}, which is never stored. Set that variable. "
+                "One that was typed can be typed again for `resume`; better, keep it in .env and use ${oc.env:NAME}."
+            )
 
     @property
     def in_place(self) -> str | None:
@@ -130,7 +145,16 @@ class RunSpec(Spec):
 
     @property
     def sources(self) -> list[Source]:
-        return [*self.files.values(), *self.data.values(), *([self.workspace] if self.workspace else [])]
+        named = (*self.files.values(), *self.data.values(), *self.context_files.values())
+        return [*named, *([self.workspace] if self.workspace else [])]
+
+    @property
+    def key_variables(self) -> set[str]:
+        """The variables whose values the runner sends to a model, an embedding server or an MCP server."""
+        names = {name for agent in self.agents.values() for name in agent.key_variables}
+        return names | {
+            b.embedding.api_key_env for b in self.knowledge.values() if b.embedding and b.embedding.api_key_env
+        }
 
     @property
     def agent_files(self) -> list[Manifest]:

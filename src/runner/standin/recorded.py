@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 
 from runner.errors import TaskError
+from runner.redaction import Redactor
 from runner.standin.wire import Reply, Request
 from runner.store.sessionlog import Conversation
 
 
 class Recorded:
-    def __init__(self, log: Path | None, workspace: Path) -> None:
-        past = Conversation.read(log) if log and log.is_file() else Conversation("", "", [])
+    def __init__(self, log: Path | None, workspace: Path, redact: Redactor) -> None:
+        past = Conversation.read(log, redact) if log and log.is_file() else Conversation("", "", [])
         self._steps = iter([call for call in past.calls if not call.error and not call.compaction])
         self._summaries = iter([call for call in past.calls if call.compaction])
         # Models write absolute paths, and the workspace is a new one.

@@ -6,6 +6,7 @@ from typing import Any
 from runner.graph.templates import Variables, evaluate, render, render_data
 from runner.spec.script import Script, Step
 from runner.standin.wire import Reply, Request
+from runner.workers import blocking
 
 SUBMIT = "submit_result"
 NOTICE = "(Scripted reply from model=demo. No model was called.)"
@@ -31,7 +32,7 @@ class Scripted:
         results = request.tool_results
         variables = {**self._variables, "result": results[-1] if results else "", "messages": request.said_by("user")}
         for step in self._steps:
-            if step.when is None or evaluate(step.when, variables):
+            if step.when is None or blocking(evaluate(step.when, variables)):
                 return _reply(step, variables)
         return self._unscripted(request)
 
@@ -48,8 +49,8 @@ class Scripted:
 
 def _reply(step: Step, variables: Variables) -> Reply:
     return Reply(
-        text=render(step.text or "", variables),
-        tools=[(step.tool, render_data(step.args, variables))] if step.tool else [],
+        text=blocking(render(step.text or "", variables)),
+        tools=[(step.tool, blocking(render_data(step.args, variables)))] if step.tool else [],
         delay=step.delay,
         fault=step.fault,
         retry_after=step.retry_after,

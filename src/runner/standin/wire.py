@@ -64,7 +64,7 @@ def stream(request: Request, reply: Reply, request_bytes: int) -> list[bytes]:
     calls = [
         (f"call_{uuid.uuid4().hex[:12]}", name, json.dumps(args, ensure_ascii=False)) for name, args in reply.tools
     ]
-    written = len((reply.text + "".join(arguments for *_, arguments in calls)).encode())
+    written = len((reply.text + "".join(arguments for *_, arguments in calls)).encode(errors="replace"))
     counted = {"input": request_bytes // 4, "output": written // 4 + 1} if reply.usage is None else reply.usage
     usage = {"input": 0, "cache_read": 0, "cache_write": 0, "output": 0, **counted}
     if request.is_openai:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from runner.redaction import Redactor
 from runner.spec.base import Manifest
 from runner.store.files import replacing
 
@@ -17,7 +16,6 @@ LINK = "link:"
 PROGRAM = ":x"
 # With this time on a file, a write shows in its status however soon it comes.
 LONG_AGO = 946_684_800
-CHUNK_BYTES = 1 << 18
 
 
 def hash_file(path: Path) -> str:
@@ -42,12 +40,10 @@ class Blobs:
     def path(self, entry: str) -> Path:
         return self.root / entry[:2] / entry.removesuffix(PROGRAM)
 
-    def put(self, source: Path, redact: Redactor | None = None) -> str:
+    def put(self, source: Path) -> str:
         """Keep a file, and return its manifest entry."""
         status = source.stat()
         suffix = PROGRAM if status.st_mode & stat.S_IXUSR else ""
-        if redact and _holds_any(source, redact.values):
-            return self.put_bytes(redact.in_bytes(source.read_bytes())) + suffix
         name = hash_file(source)
         if not self.dry and not self._reuse(name):
             with replacing(self.path(name)) as copy:
@@ -56,14 +52,6 @@ class Blobs:
                     raise OSError(0, "it changed while it was being copied", str(source))
             self._verified.add(name)
         return name + suffix
-
-    def put_bytes(self, data: bytes) -> str:
-        name = hashlib.sha256(data).hexdigest()
-        if not self.dry and not self._reuse(name):
-            with replacing(self.path(name)) as copy:
-                copy.write_bytes(data)
-            self._verified.add(name)
-        return name
 
     def intact(self, names: Iterable[str]) -> bool:
         return all(self._reuse(name) for name in names)
@@ -92,14 +80,3 @@ class Blobs:
                     os.utime(target, (LONG_AGO, LONG_AGO))
                 if entry.endswith(PROGRAM):
                     target.chmod(0o755)
-
-
-def _holds_any(path: Path, needles: list[str]) -> bool:
-    """Not with mmap, which kills the process when someone shortens the file meanwhile."""
-    wanted, window = [needle.encode() for needle in needles], b""
-    with path.open("rb") as file:
-        while wanted and (chunk := file.read(CHUNK_BYTES)):
-            window = window[-max(map(len, wanted)) :] + chunk
-            if any(needle in window for needle in wanted):
-                return True
-    return False

@@ -1,11 +1,13 @@
 """Successful results by fingerprint, kept between runs."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from runner.errors import UserError
 from runner.project import Project
 from runner.spec.base import digest
 from runner.spec.run import FORMAT
@@ -56,12 +58,19 @@ class Cache:
 
     def _used_by_runs(self) -> Iterator[str]:
         for folder in newest_first(self.project, jobs=True):
-            manifests = [result.contents for result in folder.state.results.values()]
-            manifests += [board.contents for board in folder.state.boards.values()]
-            if folder.state.record.runs is None:
-                spec = folder.spec()
-                manifests += [*(source.files for source in spec.sources), *spec.agent_files]
-            yield from (name for manifest in manifests for name in hashes(manifest))
+            try:
+                manifests = [result.contents for result in folder.state.results.values()]
+                manifests += [board.contents for board in folder.state.boards.values()]
+                if folder.state.record.runs is None:
+                    spec = folder.spec()
+                    manifests += [*(source.files for source in spec.sources), *spec.agent_files]
+                yield from (name for manifest in manifests for name in hashes(manifest))
+                # A journal that has lost its end names less than run.json does.
+                yield from (name for result in folder.read().results for name in hashes(result.contents))
+            except (UserError, OSError):  # a damaged run may be repaired, so all that it mentions stays
+                for path in folder.path.glob("*.json*"):
+                    with suppress(OSError):
+                        yield from re.findall("[0-9a-f]{64}", path.read_text(encoding="latin-1"))
 
     def _path(self, key: str) -> Path:
         return self.root / key[:2] / f"{key}.json"

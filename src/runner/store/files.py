@@ -4,6 +4,8 @@ import errno
 import fcntl
 import json
 import os
+import shutil
+import subprocess
 import time
 import uuid
 from collections.abc import Iterator
@@ -72,3 +74,11 @@ def is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def remove_tree(path: Path) -> None:
+    """As much of it as can be removed, however deep it is."""
+    try:
+        shutil.rmtree(path, ignore_errors=True)
+    except RecursionError:
+        subprocess.run(["rm", "-rf", "--", path], capture_output=True)

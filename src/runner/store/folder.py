@@ -5,13 +5,14 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
 from runner.project import Project
+from runner.redaction import MASKED, SECRET_NAME
 from runner.spec.run import FORMAT, Job, RunSpec
 from runner.store.files import is_locked, json_line, locked, read_lines, write_atomically
 from runner.store.journal import Event, State, check_format
@@ -20,6 +21,11 @@ from runner.yamlfile import dump_yaml
 
 Listener = Callable[["RunFolder", Event], None]
 SAVE_EVERY_SECONDS = 2.0
+# Fields of events that name tasks, items and files. Masked, they would name nothing.
+IDENTIFIERS = {
+    *("type", "status", "task", "tasks", "last", "key", "keys", "unit", "units", "member", "role", "fingerprint"),
+    *("files", "outputs", "restored", "sessions", MASKED),
+}
 
 
 class RunFolder:
@@ -40,17 +46,19 @@ class RunFolder:
 
     def freeze(self, job: Job) -> None:
         """Keep what the run is about to do."""
-        spec, config = job.spec, job.config
-        self.write("spec.json", json.dumps({"format": FORMAT, **spec.plain()}, ensure_ascii=False))
+        spec, config, redact = job.spec, job.config, self.project.redact
+        stored = redact.masked({"format": FORMAT, **spec.plain()})
+        write_atomically(self.path / "spec.json", json.dumps(stored, ensure_ascii=False))
         if config is not None:
-            self.write(".hydra/config.yaml", dump_yaml(config))
-            self.write(".hydra/overrides.yaml", dump_yaml(list(spec.overrides)))
+            write_atomically(self.path / ".hydra/config.yaml", dump_yaml(redact.masked(config, for_good=True)))
+            write_atomically(self.path / ".hydra/overrides.yaml", dump_yaml(list(stored.get("overrides", []))))
 
     def write(self, name: str, text: str) -> None:
         write_atomically(self.path / name, self.project.redact(text))
 
-    def spec(self) -> RunSpec:
-        return read_spec(self.path / "spec.json")
+    def spec(self, *, to_run: bool = False) -> RunSpec:
+        """With `to_run`, the secrets that were masked in it are put back, so it must not be shown."""
+        return read_spec(self.path / "spec.json", self.project if to_run else None)
 
     def events(self) -> list[Event]:
         try:
@@ -61,8 +69,12 @@ class RunFolder:
     @cached_property
     def state(self) -> State:
         state = State(self.id, str(self.path))
-        for event in self.events() if self.journal.exists() else []:
-            state.apply(event)
+        events = self.events() if self.journal.exists() else []
+        for number, event in enumerate(events, 1):
+            try:
+                state.apply(event)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                raise UserError(f"the journal of run {self.id} is damaged at line {number}: {error!r:.100}") from error
         return state
 
     def forget(self) -> None:
@@ -71,7 +83,9 @@ class RunFolder:
 
     def append(self, kind: str, /, **fields: Any) -> None:
         """Journal an event, then act on it. Only the holder of the run may."""
-        line = self.project.redact(json_line({"type": kind, "time": round(time.time(), 3), **fields}))
+        event = {"type": kind, "time": round(time.time(), 3), **fields}
+        if self.project.redact.may_hold(line := json_line(event)):
+            line = json_line(self.project.redact.masked(event, IDENTIFIERS, for_good=True))
         data, state = line.encode(errors="replace"), self.state
         with self.journal.open("ab", buffering=0) as journal:
             written = journal.write(data)
@@ -120,15 +134,17 @@ class RunFolder:
             current = False
         if not current:
             state = RunFolder(self.project, self.path).state
+            if not state.record.created:
+                raise UserError(f"the journal of run {self.id} is empty or missing.")
             if state.record.is_open and not self.is_live:
                 state.apply({"type": "abandoned", "time": self.journal.stat().st_mtime})
             record = state.record
         return self.add_tracking(record)
 
     def add_tracking(self, record: RunRecord) -> RunRecord:
-        if self.tracking.exists():
+        with suppress(OSError, ValueError, AttributeError):  # the next upload writes it anew
             tracked = json.loads(self.tracking.read_text(encoding="utf-8"))
-            record.mlflow_run_id = tracked.get("run_id")
+            record.mlflow_run_id = None if tracked.get("deleted") else tracked.get("run_id")
             record.mlflow_experiment_id = tracked.get("experiment_id")
             record.mlflow_uri = tracked.get("shown_uri")
         return record
@@ -170,10 +186,17 @@ class RunFolder:
         self.forget()
 
 
-def read_spec(path: Path) -> RunSpec:
+def read_spec(path: Path, secrets_from: Project | None) -> RunSpec:
     try:
-        stored = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot read {path}: {error}") from error
+        return _spec_of(json.loads(path.read_bytes()), path, secrets_from)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UserError(f"cannot read {path}: {str(error)[:200]}") from error
+
+
+def _spec_of(stored: dict[str, Any], path: Path, secrets_from: Project | None) -> RunSpec:
     check_format(stored["format"], path)
-    return RunSpec.model_validate(stored)
+    if secrets_from is None or MASKED not in stored:
+        return RunSpec.model_validate({key: value for key, value in stored.items() if key != MASKED})
+    secrets_from.add_keys(name for name in stored[MASKED] if name and not SECRET_NAME.search(name))
+    stored, lost = secrets_from.redact.restored(stored, keys=True)
+    return RunSpec.model_validate({**stored, "lost_secrets": lost})

@@ -50,9 +50,10 @@ def matching(
         try:
             with open(f"{path}/events.jsonl", "rb") as journal:
                 created = json.loads(journal.readline())
-        except (OSError, ValueError):
+            fits = start <= created["time"] < end and all(created["record"].get(key) == wanted[key] for key in wanted)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
             continue  # a damaged run belongs to nothing
-        if start <= created["time"] < end and all(created["record"].get(key) == wanted[key] for key in wanted):
+        if fits:
             yield RunFolder(project, Path(path))
 
 
@@ -64,8 +65,12 @@ def _paths(days: list[Path], prefix: str = "", *, jobs: bool = False) -> Iterato
     """As text: over thousands of runs, making Path objects costs more than reading the files."""
     for day in days:
         for name in sorted(os.listdir(day), reverse=True):
-            if name.startswith(prefix) and (jobs or "." not in name) and os.path.isfile(f"{day}/{name}/run.json"):
+            if name.startswith(prefix) and (jobs or "." not in name) and _is_run(f"{day}/{name}"):
                 yield f"{day}/{name}"
+
+
+def _is_run(path: str) -> bool:
+    return os.path.isfile(f"{path}/run.json") or os.path.isfile(f"{path}/events.jsonl")
 
 
 def find(project: Project, wanted: str) -> RunFolder:

@@ -7,7 +7,7 @@ from typing import Any
 from runner.errors import UserError
 from runner.spec.run import FORMAT
 from runner.store.board import Board, Change
-from runner.store.records import MemberRecord, Result, RunRecord, TaskRecord, Usage, unit_name
+from runner.store.records import MemberRecord, Result, RunRecord, TaskRecord, Usage, Verdict, unit_name
 
 Event = dict[str, Any]
 
@@ -52,7 +52,8 @@ class State:
         self.record.runs = [*(self.record.runs or []), *event["runs"]]
 
     def _on_attempt(self, event: Event) -> None:
-        self.attempts[unit_name(event["task"], event["key"])] += 1
+        unit = unit_name(event["task"], event["key"])
+        self.attempts[unit] = event.get("number", self.attempts[unit] + 1)
         self.record.tasks[event["task"]].status = "running"
 
     def _on_spent(self, event: Event) -> None:
@@ -65,6 +66,21 @@ class State:
             task.add(usage)
             if "member" in event:
                 task.members.setdefault(event["member"], MemberRecord()).add_call(usage)
+
+    def _on_indexed(self, event: Event) -> None:
+        self.record.add(usage := Usage.model_validate(event["usage"]))
+        self.record.indexing.add(usage)
+
+    def _on_queued(self, event: Event) -> None:
+        self.record.queued_seconds = round(self.record.queued_seconds + event["seconds"], 3)
+
+    def _on_withheld(self, event: Event) -> None:
+        self.record.withheld = {name: s for name, s in (self.record.withheld | event["files"]).items() if s}
+
+    def _on_scored(self, event: Event) -> None:
+        scores = {name: Verdict.model_validate(verdict) for name, verdict in event["scores"].items()}
+        update = {"scores": scores, "sessions": event["sessions"]}
+        self.results[event["unit"]] = self.results[event["unit"]].model_copy(update=update)
 
     def _on_team(self, event: Event) -> None:
         self.boards.setdefault(event["unit"], Board()).apply(event["time"], Change.model_validate(event["change"]))
@@ -80,16 +96,14 @@ class State:
 
     def _on_task(self, event: Event) -> None:
         task = self.record.tasks[event["task"]]
-        task.status, task.error = event["status"], event.get("error")
+        task.status, task.error, task.failure = event["status"], event.get("error"), event.get("failure")
+        task.not_started = event.get("not_started", 0)
         task.results = [self.results[unit_name(event["task"], key)] for key in event.get("keys", [])]
         task.scores = mean_scores(task.results)
         if ran := [result for result in task.results if result.started]:
             task.seconds = round(max(r.started + r.seconds for r in ran) - min(r.started for r in ran), 3)
-        if event.get("keys") == [None]:
-            task.text, task.data = task.results[0].text, task.results[0].data
-        elif "keys" in event:
-            task.text = "\n\n".join(result.text for result in task.results if result.status == "succeeded")
-            task.data = [result.data for result in task.results]
+        if "keys" in event:
+            task.gather()
 
     def _on_decided(self, event: Event) -> None:
         self.decisions[event["task"]] = event

@@ -52,7 +52,11 @@ class NamedSession(Record):
         return self.origin_log
 
     def save(self, project: Project) -> None:
-        write_atomically(session_file(project, self.name), project.redact(self.model_dump_json(indent=1)))
+        """An override that holds a secret is not remembered."""
+        stored = self.model_copy(
+            update={"overrides": [each for each in self.overrides if project.redact(each) == each]}
+        )
+        write_atomically(session_file(project, self.name), project.redact(stored.model_dump_json(indent=1)))
 
 
 def session_file(project: Project, name: str) -> Path:

@@ -6,12 +6,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from runner.errors import Failure
+from runner.redaction import MASKED, Redactor
 from runner.spec.base import Manifest
 from runner.spec.run import FORMAT
 
 Status = Literal["pending", "running", "succeeded", "failed", "skipped", "waiting", "interrupted"]
 BUCKETS = ("input", "cache_read", "cache_write", "output")
 MAIN_ROLE = "agent"
+PASSED_ON = {"item", "text", "data"}
 
 
 class Record(BaseModel):
@@ -41,18 +44,26 @@ class Tokens(Record):
         return self.input + self.cache_read + self.cache_write + self.output
 
 
+def estimated_tokens(size: int) -> int:
+    """For this many bytes of text. English has about four to a token, and so has Chinese, at three to a character."""
+    return -(-size // 4)
+
+
 class Usage(Record):
     tokens: Tokens = Field(default_factory=Tokens)
     # What was billed, and the same at full price whatever the hour. Null when a price is unknown.
     cost_usd: float | None = 0.0
     list_usd: float | None = 0.0
     calls: int = 0
+    # Whether some of it was worked out from the size of a call, because the server did not report it.
+    estimated: bool = False
 
     def add(self, other: "Usage") -> None:
         self.tokens = Tokens(**{name: getattr(self.tokens, name) + getattr(other.tokens, name) for name in BUCKETS})
         self.cost_usd = _plus(self.cost_usd, other.cost_usd)
         self.list_usd = _plus(self.list_usd, other.list_usd)
         self.calls += other.calls
+        self.estimated |= other.estimated
 
     @staticmethod
     def sum(usages: Iterable["Usage"]) -> "Usage":
@@ -72,6 +83,10 @@ class Verdict(Record):
     score: float | None
     passed: bool
     reason: str = ""
+    # Why it has no score.
+    failure: Failure | Literal["stopped"] | None = None
+    # The role of the judge's session.
+    judge: str | None = None
 
 
 class Origin(Record):
@@ -96,6 +111,9 @@ class Result(Record):
     text: str = ""
     data: Any = None
     error: str | None = None
+    failure: Failure | None = None
+    # The secret behind each mask in `item`, `text` and `data`, so that later tasks get them as they were.
+    redacted: list[str | None] = []
     # The hash of all that decided this result.
     fingerprint: str = ""
     prompt: str = ""
@@ -117,6 +135,29 @@ class Result(Record):
     @property
     def unit(self) -> str:
         return unit_name(self.task, self.key)
+
+    @property
+    def is_agents_failure(self) -> bool:
+        return self.status == "failed" and self.failure in ("agent", None)
+
+    @property
+    def lacks_scores(self) -> bool:
+        return any(verdict.score is None for verdict in self.scores.values())
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """Whether it failed in a way that says nothing about the work, and that a resume may get past."""
+        return self.failure in ("outage", "account")
+
+    def unmasked(self, redact: Redactor) -> "Result":
+        if not self.redacted:
+            return self
+        own = redact.restored({**self.model_dump(include=PASSED_ON), MASKED: self.redacted})[0]
+        return self.model_copy(update={**own, MASKED: []})
+
+    def masked(self, redact: Redactor) -> "Result":
+        own = self.unmasked(redact)
+        return own.model_copy(update=redact.masked(own.model_dump(include=PASSED_ON)))
 
     @property
     def contents(self) -> Manifest:
@@ -155,12 +196,27 @@ class TaskRecord(Usage):
     text: str = ""
     data: Any = None
     error: str | None = None
+    failure: Failure | None = None
+    # Items that were never begun.
+    not_started: int = 0
     seconds: float = 0
     # The mean over items.
     scores: dict[str, float | None] = {}
     # One result, or for a fan-out one per item in input order.
     results: list[Result] = []
     members: dict[str, MemberRecord] = {}
+
+    @property
+    def is_agents_failure(self) -> bool:
+        return self.status == "failed" and self.failure in ("agent", None)
+
+    def gather(self) -> None:
+        """Take its text and data from its results."""
+        if [result.key for result in self.results] == [None]:
+            self.text, self.data = self.results[0].text, self.results[0].data
+        else:
+            self.text = "\n\n".join(result.text for result in self.results if result.status == "succeeded")
+            self.data = [result.data for result in self.results]
 
 
 class RunRecord(Usage):
@@ -185,6 +241,12 @@ class RunRecord(Usage):
     ended: float | None = None
     # Time spent running, over all resumes.
     seconds: float = 0
+    # The part of it that was lost to waiting behind other runs.
+    queued_seconds: float = 0
+    # The part of the totals above that went into indexing knowledge bases, which later runs reuse.
+    indexing: Usage = Field(default_factory=Usage)
+    # Files that hold a secret, and so stay out of MLflow: the name there -> the secret's name.
+    withheld: dict[str, str] = {}
     # Judges' spending is not in the totals above. Neither is what cache hits first cost.
     judge: Usage = Field(default_factory=Usage)
     reused: Usage = Field(default_factory=Usage)
@@ -202,9 +264,12 @@ class RunRecord(Usage):
         return Usage.sum([self, self.judge])
 
     @property
+    def results(self) -> list[Result]:
+        return [result for task in self.tasks.values() for result in task.results]
+
+    @property
     def sources(self) -> list[str]:
-        results = (result for task in self.tasks.values() for result in task.results)
-        return list(dict.fromkeys(source for result in results for source in result.sources))
+        return list(dict.fromkeys(source for result in self.results for source in result.sources))
 
     @property
     def is_open(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.redaction import Redactor
+from runner.redaction import MASKED, Redactor
 from runner.store.files import json_line, read_lines
 from runner.store.records import Tokens
 
@@ -23,7 +23,15 @@ def _line(entry: Entry, redact: Redactor) -> str:
     streamed = "".join(piece for part in stream for piece in part.get("texts") or part.get("args") or [])
     if redact(streamed) != streamed:
         entry = {**entry, "data": {**entry["data"], "stream": []}}
-    return redact(json_line(entry))
+    return json_line(redact.masked(entry)) if redact.may_hold(line := json_line(entry)) else line
+
+
+def read_entries(path: Path, restore: Redactor | None = None) -> list[Entry]:
+    """A log's header and events. With `restore`, they are as the agent saw them, but for keys."""
+    entries = read_lines(path)
+    # Once a journal had lost its end, format 1 wrote a second attempt's log below the first.
+    start = max((index for index, entry in enumerate(entries) if entry["type"] == "session"), default=0)
+    return [restore.restored(entry)[0] if restore and MASKED in entry else entry for entry in entries[start:]]
 
 
 def text_of(message: Entry, kind: str = "text") -> str:
@@ -67,8 +75,8 @@ class Conversation:
     calls: list[ModelCall]
 
     @classmethod
-    def read(cls, path: Path) -> "Conversation":
-        if not (lines := read_lines(path)):  # a kill or a full disk cut its header short
+    def read(cls, path: Path, restore: Redactor | None = None) -> "Conversation":
+        if not (lines := read_entries(path, restore)):  # a kill or a full disk cut its header short
             return cls("", "", [])
         header, *events = lines
         seeds = [index for index, event in enumerate(events) if event["type"] == "session/end-seed"]
@@ -143,5 +151,5 @@ def _reply(call: ModelCall, data: Entry) -> ModelCall:
 def _readable(arguments: str) -> str:
     try:
         return json.dumps(json.loads(arguments), ensure_ascii=False)
-    except ValueError:
+    except (ValueError, RecursionError):
         return arguments

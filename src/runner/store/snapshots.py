@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.errors import UserError, unknown
-from runner.limits import FOLDER_BYTES, FOLDER_FILES, MB
+from runner.limits import FOLDER_BYTES, FOLDER_DEPTH, FOLDER_FILES, MB
 from runner.project import Project, is_dotenv
 from runner.spec.base import Manifest
 from runner.spec.run import Source
@@ -41,6 +41,12 @@ class Snapshots:
                 raise UserError(f"cannot copy {error.filename or written}: {error.strerror}.") from error
         return self._taken[written, git]
 
+    def names(self, folder: str) -> list[str]:
+        """The files that `take` would take from a folder."""
+        self.check(folder, path := self.project.locate(folder))
+        root = path.resolve()
+        return [name for name, file in _bounded(root, self._walk(root, root, ())).items() if file.is_file()]
+
     def check(self, written: str, path: Path) -> None:
         if not written or not path.exists():
             beside = [str(Path(written).with_name(each.name)) for each in path.parent.glob("*")] if written else []
@@ -64,7 +70,7 @@ class Snapshots:
     def _entry(self, path: Path) -> str:
         if path.is_symlink():
             return LINK + os.readlink(path)
-        return EMPTY_FOLDER if path.is_dir() else self.blobs.put(path, self.project.redact)
+        return EMPTY_FOLDER if path.is_dir() else self.blobs.put(path)
 
     def _left_out(self, path: Path, root: Path) -> bool:
         private = any(path.is_relative_to(each) and not root.is_relative_to(each) for each in self._private)
@@ -72,6 +78,8 @@ class Snapshots:
 
     def _walk(self, folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
         """Follows links, as a user who links a data set in expects."""
+        if len(above) > FOLDER_DEPTH:
+            raise UserError(f"{root} has folders nested deeper than the limit of {FOLDER_DEPTH} levels.")
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         if not entries:
             yield "", folder
@@ -124,7 +132,7 @@ def placed(name: str, source: Source) -> Manifest:
 
 def git(folder: Path, *arguments: str) -> bytes:
     """Run git with none of the user's settings that would change its output or start other programs."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    environment = {name: value for name, value in os.environ.copy().items() if not name.startswith("GIT_")}
     if arguments[0] not in ("ls-files", "rev-parse", "clone"):
         environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     command = ["git", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}", *arguments]

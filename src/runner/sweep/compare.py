@@ -68,6 +68,7 @@ def _counts(arm: Arm) -> ArmFigures:
         failed=[run.record.id for run in arm.runs if run.outcome == "failed"],
         unfinished=[run.record.id for run in arm.runs if run.outcome == "unfinished"],
         duplicates=len(began) - len(arm.samples),
+        estimated=Usage.sum(each for run in began for each in (run, run.reused)).estimated,
         billed_usd=billed / len(began) if began and billed is not None else None,
     )
 

@@ -50,6 +50,8 @@ class ArmFigures(Record):
     unfinished: list[str] = []
     duplicates: int = 0
     billed_usd: float | None = None
+    # Whether some tokens were estimated, because a server did not report them.
+    estimated: bool = False
     measures: dict[str, Estimate] = {}
     # The baseline has neither of these.
     differences: dict[str, Difference] = {}

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import os
 import uuid
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from runner.config.again import stored_spec
 from runner.config.hydra_launcher import HydraLauncher
 from runner.engine.batch import INTERRUPTED, Batch, Stop
 from runner.engine.preflight import preflight
@@ -15,14 +17,15 @@ from runner.engine.services import Services
 from runner.errors import UserError
 from runner.project import Project
 from runner.spec.run import Job
-from runner.store.files import is_locked
+from runner.store.files import is_locked, json_line, read_lines
 from runner.store.folder import RunFolder
-from runner.store.journal import State
+from runner.store.journal import Event, State
 from runner.sweep.launcher import Launch
 from runner.sweep.objective import job_value
 
 POLL_SECONDS = 0.3
 # A file in the sweep's folder. Jobs go on only while it is there, which stops them on any machine.
+# It lists the accounts that a job has been refused by.
 PERMIT = ".permit-"
 
 
@@ -32,6 +35,16 @@ async def hand_over(launcher: HydraLauncher, launch: Launch, batch: Batch) -> No
         folder.freeze(job)
     tails = [_Tail(folder) for folder, _ in launch.jobs]
     permit.touch()
+
+    def pass_on(_: RunFolder, event: Event) -> None:
+        if event["type"] == "refused":
+            _refuse(batch, event)
+            with suppress(FileNotFoundError), permit.open("r+", encoding="utf-8") as refusals:
+                refusals.seek(0, os.SEEK_END)
+                refusals.write(json_line(event))
+
+    for tail in tails:
+        tail.folder.listeners.append(pass_on)
     try:
         task = partial(run_job, top.project.root, permit, launch.resuming)
         launched = launcher.launch(task, [tail.folder.id for tail in tails], top.path / "launcher")
@@ -50,6 +63,19 @@ async def hand_over(launcher: HydraLauncher, launch: Launch, batch: Batch) -> No
         if tail.is_running:  # its process was killed
             tail.folder.reopen()
             tail.folder.append("finished", status="interrupted", error="its process was killed")
+
+
+def _refuse(batch: Batch, event: Event) -> None:
+    batch.accounts[event["account"]].stop(Stop("failed", event["reason"]))
+
+
+def _may_go_on(permit: Path, batch: Batch) -> bool:
+    try:
+        for event in read_lines(permit):
+            _refuse(batch, event)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def take_back(sweep: RunFolder) -> None:
@@ -108,13 +134,16 @@ def run_job(root: Path, permit: Path, resuming: bool, run_id: str) -> object:
 
 
 async def _run(folder: RunFolder, permit: Path, *, resuming: bool) -> None:
-    services, job = Services(folder.project), Job(folder.spec(), None)
+    services, job = Services(folder.project), Job(stored_spec(folder.project, folder), None)
     batch = Batch(job.spec.settings)
     try:
+        job.spec.require_secrets()
         await preflight(services, [job.spec])
+        services.charge_indexing(folder)
+        _may_go_on(permit, batch)
         work = asyncio.create_task(execute(services, batch, folder, job, resuming=resuming))
         try:
-            while not work.done() and permit.exists():
+            while not work.done() and _may_go_on(permit, batch):
                 await asyncio.wait([work], timeout=POLL_SECONDS)
         finally:
             batch.stop(INTERRUPTED)

@@ -90,7 +90,10 @@ class Launcher:
     async def run(self, launch: Launch) -> None:
         """The caller holds `launch.top`. Cancelling this interrupts the runs, and waits for them to wind up."""
         top, settings = launch.top, launch.jobs[0][1].spec.settings
-        spent = Usage.sum(run.spent for run in runs_of(top)) if launch.resuming else Usage()
+        self.services.charge_indexing(top)
+        runs = runs_of(top) if launch.resuming and launch.is_sweep else []
+        own = top.state.record.indexing if launch.is_sweep else top.state.record.spent
+        spent = Usage.sum([own, *(run.spent for run in runs)])
         batch = Batch(settings, spent, top.state.record.seconds)
         batch.attempt = self._cluster.attempt if self._cluster else None
         for tie in ties(job.spec for _, job in launch.jobs):
@@ -119,10 +122,11 @@ class Launcher:
         counts = Counter(run.status for run in runs)
         status = next((status for status in WORST_FIRST if counts[status]), "interrupted")
         error = f"{counts['failed']} of {len(runs)} runs failed" if counts["failed"] else None
-        if batch.stopped and (counts["succeeded"] < len(runs) or launch.next_round):
-            status, error = batch.stopped.status, batch.stopped.reason
+        if (stop := batch.stopped or batch.refusal) and (counts["succeeded"] < len(runs) or launch.next_round):
+            status, error = stop.status, stop.reason
+        spent = Usage.sum([*runs, launch.top.state.record.indexing])
         totals = {key: Usage.sum(getattr(run, key) for run in runs).model_dump() for key in ("judge", "reused")}
-        launch.top.append("finished", status=status, error=error, totals={**Usage.sum(runs).model_dump(), **totals})
+        launch.top.append("finished", status=status, error=error, totals={**spent.model_dump(), **totals})
 
     async def _jobs(self, launch: Launch, batch: Batch) -> None:
         if launch.elsewhere:

@@ -12,7 +12,7 @@ from runner.sweep.objective import job_value
 
 
 async def next_round(study: Study, launch: Launch, batch: Batch) -> Sequence[Job]:
-    if batch.stopped:
+    if batch.stopped or batch.refusal:
         return []
     values: list[object] = []
     for trial in study.trials:

@@ -27,14 +27,23 @@ class Run:
 
     @property
     def outcome(self) -> Literal["succeeded", "failed", "unfinished"]:
-        """A run that the sweep's budget cut short is not its arm's failure."""
-        if self.record.status == "failed" and not (self.record.error or "").startswith("budget.sweep"):
+        """A run has failed only if its agent did. An outage, a refused account or a budget leaves it unfinished."""
+        if self.record.status == "failed" and any(task.is_agents_failure for task in self.record.tasks.values()):
             return "failed"
         return "succeeded" if self.record.status == "succeeded" else "unfinished"
 
     @property
+    def did_all_work(self) -> bool:
+        """Otherwise it would look cheap and quick for what it left undone."""
+        is_whole = all(
+            not task.not_started and task.status != "interrupted" and not any(r.is_inconclusive for r in task.results)
+            for task in self.record.tasks.values()
+        )
+        return is_whole and self.outcome != "unfinished"
+
+    @property
     def results(self) -> list[Result]:
-        return [result for task in self.record.tasks.values() for result in task.results]
+        return self.record.results
 
 
 @dataclass
@@ -131,7 +140,9 @@ def _place(result: Result) -> Place:
 
 def _scores(arms: Sequence[Arm], name: str) -> list[Sample]:
     tasks = [[task for task, spec in arm.spec.pipeline.tasks.items() if name in spec.scores] for arm in arms]
-    found = [[_run_scores(run, own, name) for run in arm.samples if own] for arm, own in zip(arms, tasks, strict=True)]
+    found = [
+        [_run_scores(arm, run, own, name) for run in arm.samples if own] for arm, own in zip(arms, tasks, strict=True)
+    ]
     items = _common_items([({place[1:] for place in seen}, lacks) for runs in found for seen, lacks in runs])
     samples = []
     for arm, own, runs in zip(arms, tasks, found, strict=True):
@@ -141,29 +152,34 @@ def _scores(arms: Sequence[Arm], name: str) -> list[Sample]:
             for place, value in seen.items():
                 by_item[place[1:]].append(value)
             if items:
-                rows.append([_merged(by_item.get(item) or [lacks or "unscored"]) for item in items])
+                rows.append([_merged(by_item.get(item) or lacks[:1] or ["unscored"]) for item in items])
             elif seen or lacks:
-                rows.append([*seen.values(), *([lacks] if lacks else [])])
+                rows.append([*seen.values(), *lacks])
         upstream = [each for each in arm.graph.needs if any(arm.graph.precedes(each, task) for task in own)]
         samples.append(Sample(rows, bool(items), arm.draws_once(upstream)))
     return samples
 
 
-def _run_scores(run: Run, tasks: list[str], name: str) -> tuple[dict[Place, Value], Value | None]:
+def _run_scores(arm: Arm, run: Run, tasks: list[str], name: str) -> tuple[dict[Place, Value], list[Value]]:
     """The scores, and what stands for those that the run never got to."""
     seen: dict[Place, Value] = {}
-    lacks: Value | None = None
-    cut_short: Value = "failed" if run.outcome == "failed" else "unscored"
-    for task in (run.record.tasks[each] for each in tasks if each in run.record.tasks):
+    lacks: list[Value] = []
+    records = run.record.tasks
+    for own, task in ((each, records[each]) for each in tasks if each in records):
         for result in task.results:
-            if result.status == "succeeded":
-                score = result.scores[name].score if name in result.scores else None
-                seen[_place(result)] = "unscored" if score is None else score
-            else:
-                seen[_place(result)] = "failed" if result.status == "failed" else cut_short
-        is_whole = task.status == "succeeded" or (task.status == "skipped" and not task.error)
-        if not is_whole and [result.key for result in task.results] != [None]:
-            lacks = cut_short
+            score = result.scores[name].score if result.status == "succeeded" and name in result.scores else None
+            seen[_place(result)] = "failed" if result.is_agents_failure else "unscored" if score is None else score
+        if task.results:
+            lacks += ["unscored"] * task.not_started
+        elif task.status != "succeeded" and (task.status != "skipped" or task.error):
+            # A task that its agent's own failure kept from running has failed. Items that never started have not.
+            causes = [
+                each for each in records if each == own or (each in arm.graph.needs and arm.graph.precedes(each, own))
+            ]
+            has_failed = arm.spec.pipeline.tasks[own].for_each is None and any(
+                records[c].is_agents_failure for c in causes
+            )
+            lacks.append("failed" if has_failed else "unscored")
     return seen, lacks
 
 
@@ -181,7 +197,7 @@ def _common_items(runs: list[tuple[set[tuple[str, str]], object]]) -> list[tuple
 
 
 def _spending(arms: Sequence[Arm], measure: str) -> list[Sample]:
-    ended = [[run for run in arm.samples if run.outcome != "unfinished"] for arm in arms]
+    ended = [[run for run in arm.samples if run.did_all_work] for arm in arms]
     if measure == "time":
         return [Sample([[_seconds(run, arm)] for run in runs]) for arm, runs in zip(arms, ended, strict=True)]
     shares = [[_item_shares(run, measure) for run in runs] for runs in ended]
@@ -195,8 +211,8 @@ def _spending(arms: Sequence[Arm], measure: str) -> list[Sample]:
                 rows = []
                 break
             # Each item stands for a whole run of items like it, so that the mean is the run's total.
-            rest = total - sum(share.values())
-            rows.append([rest + len(items) * share[item] for item in items] or [total])
+            rest = total - (_amount(run.record.indexing, measure) or 0) - sum(share.values())
+            rows.append([rest + len(items) * share[item] for item in items] or [rest + sum(share.values())])
         samples.append(Sample(rows, bool(items), arm.draws_once(list(arm.graph.needs))))
     return samples
 

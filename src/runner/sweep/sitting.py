@@ -59,7 +59,7 @@ class Sitting:
                 builder, jobs = Builder(self.project), []
                 for each in folder.runs():
                     each.reopen()
-                    jobs.append((each, again.resumed(builder, each.spec(), overrides)))
+                    jobs.append((each, again.resumed(builder, again.stored_spec(self.project, each), overrides)))
                 command = Command.resumed(builder, [job for _, job in jobs], sweep=top.read().runs is not None)
                 await launcher.check(command.jobs)
                 if first:

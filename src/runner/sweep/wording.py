@@ -157,6 +157,7 @@ def caveats(comparison: Comparison) -> list[str]:
         found = [f"failed runs: {_listed(arm.failed)}"] if arm.failed else []
         found += [f"unfinished runs: {_listed(arm.unfinished)}"] if arm.unfinished else []
         found += [f"copies from the cache, counted once: {arm.duplicates}"] if arm.duplicates else []
+        found += ["tokens and cost are partly estimated"] if arm.estimated else []
         for measure in (each for each in comparison.judged if each.startswith(SCORE)):
             own = arm.measures[measure]
             found += [f"{label(measure)} counts {own.failed} failed as the worst score"] if own.failed else []

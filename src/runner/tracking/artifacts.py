@@ -43,8 +43,10 @@ def artifacts(
         files[TABLE] = results_table(record)
         manifests = [*spec.agent_files, *(source.files for source in spec.sources if inputs)]
         blobs = Blobs(folder.project.state)
-        files |= {f"{OBJECTS}/{name}": blobs.path(name) for manifest in manifests for name in hashes(manifest)}
-    return files
+        folder.project.add_keys(spec.key_variables)
+        stored = {f"{OBJECTS}/{name}": blobs.path(name) for manifest in manifests for name in hashes(manifest)}
+        files |= {name: path for name, path in stored.items() if not folder.project.redact.secret_in(path)}
+    return {name: source for name, source in files.items() if name not in record.withheld}
 
 
 def _under(root: Path) -> dict[str, Path]:

@@ -19,7 +19,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 
 from runner.tracking.connection import connect
-from runner.tracking.destination import Files, Progress, Values
+from runner.tracking.destination import NOTE, Files, Progress, RemoteRun, Values, retired_name
 from runner.tracking.target import Target
 from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
 
@@ -31,24 +31,32 @@ class Client:
         self._progress = progress
 
     def experiment(self, name: str) -> str:
-        if (experiment := self._client.get_experiment_by_name(name)) is None:
+        experiment = self._client.get_experiment_by_name(name)
+        if experiment and experiment.lifecycle_stage == "deleted":
+            # MLflow renames only an active experiment, and keeps the name of a deleted one taken.
+            self._client.restore_experiment(retired := experiment.experiment_id)
             try:
-                artifacts = Target(self._uri).artifacts
-                return str(self._client.create_experiment(name, artifacts.as_uri() if artifacts else None))
-            except MlflowException:  # another command was quicker
-                if (experiment := self._client.get_experiment_by_name(name)) is None:
-                    raise
-        if experiment.lifecycle_stage == "deleted":
-            self._client.restore_experiment(experiment.experiment_id)
-        return str(experiment.experiment_id)
-
-    def has_run(self, run_id: str) -> bool:
+                self._client.rename_experiment(retired, retired_name(name, retired))
+            finally:
+                self._client.delete_experiment(retired)
+        elif experiment:
+            return str(experiment.experiment_id)
         try:
-            return bool(self._client.get_run(run_id).info.lifecycle_stage == "active")
+            artifacts = Target(self._uri).artifacts
+            return str(self._client.create_experiment(name, artifacts.as_uri() if artifacts else None))
+        except MlflowException:  # another command was quicker
+            if (experiment := self._client.get_experiment_by_name(name)) is None:
+                raise
+            return str(experiment.experiment_id)
+
+    def get_run(self, run_id: str) -> RemoteRun | None:
+        try:
+            run = self._client.get_run(run_id)
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
-            return False
+            return None
+        return RemoteRun(run.info.lifecycle_stage == "deleted", run.data.tags.get(NOTE, ""))
 
     def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
         found = self._client.search_runs([experiment], f"tags.`{tag}` = '{value}'", max_results=1)
@@ -68,11 +76,14 @@ class Client:
     def log_traces(self, experiment: str, traces: list[Trace], *, again: bool) -> None:
         tracing = TracingClient(self._uri)
         if again:  # its feedback would be added a second time
-            tracing.delete_traces(experiment, trace_ids=[trace.id for trace in traces])
+            self.delete_traces(experiment, [trace.id for trace in traces])
         for trace in traces:
             tracing.start_trace(_info(experiment, trace))
             self._progress()
         tracing.log_spans(experiment, [Span.from_dict(span.content) for trace in traces for span in trace.spans])
+
+    def delete_traces(self, experiment: str, trace_ids: list[str]) -> None:
+        TracingClient(self._uri).delete_traces(experiment, trace_ids=trace_ids)
 
     def log_files(self, run_id: str, files: Files) -> None:
         with TemporaryDirectory() as staging:

@@ -11,6 +11,8 @@ from runner.tracking.traces import Trace
 # Artifact name -> a file, or its text.
 Files = dict[str, Path | str]
 Progress = Callable[[], None]
+# The tag that holds a run's description.
+NOTE = "mlflow.note.content"
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,22 @@ class Values:
     moment: int = 0
 
 
+@dataclass(frozen=True)
+class RemoteRun:
+    is_deleted: bool
+    description: str
+
+
+def retired_name(name: str, experiment: object) -> str:
+    """For an experiment that the user has deleted. Restoring it would bring its runs back."""
+    return f"{name} (deleted {experiment})"
+
+
 class Destination(Protocol):
     def experiment(self, name: str) -> str:
-        """Its id. It is created or restored if need be."""
+        """Its id. It is created if need be, also in the place of a deleted one."""
 
-    def has_run(self, run_id: str) -> bool: ...
+    def get_run(self, run_id: str) -> RemoteRun | None: ...
 
     def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
         """Its id and params."""
@@ -37,6 +50,8 @@ class Destination(Protocol):
 
     def log_traces(self, experiment: str, traces: list[Trace], *, again: bool) -> None:
         """With `again`, some may be there already, in whole or in part."""
+
+    def delete_traces(self, experiment: str, trace_ids: list[str]) -> None: ...
 
     def log_files(self, run_id: str, files: Files) -> None: ...
 

@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
 
-from runner.tracking.destination import Files, Values
+from runner.tracking.destination import NOTE, Files, RemoteRun, Values, retired_name
+from runner.tracking.moved import BUSY_SECONDS
 from runner.tracking.target import ARTIFACTS
 from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
 
 SCHEMA = "a8f7c2d654e9"
-BUSY_SECONDS = 60
 # Anything else is left to MLflow: another schema, artifacts that are not local files, or its optional roll-up tables.
 IS_KNOWN = """
 select not exists (select 1 from experiments where artifact_location not like 'file:///%'
@@ -73,18 +73,22 @@ class Embedded:
         query = "select {} from experiments where workspace = 'default' and name = ?"
         with self._transaction():
             now, stage = int(time.time() * 1000), self._one(query.format("lifecycle_stage"), name)
-            if stage is None:
+            if stage == "deleted":
+                found = self._one(query.format("experiment_id"), name)
+                self._connection.execute(
+                    "update experiments set name = ? where experiment_id = ?", (retired_name(name, found), found)
+                )
+            if stage != "active":
                 row = {"name": name, "artifact_location": self._artifacts.as_uri(), "lifecycle_stage": "active"}
                 self._insert("experiments", [{**row, "creation_time": now, "last_update_time": now}])
-            found = self._one(query.format("experiment_id"), name)
-            if stage == "deleted":
-                restore = "update {} set lifecycle_stage = 'active', {} = ? where experiment_id = ?"
-                self._connection.execute(restore.format("experiments", "last_update_time"), (now, found))
-                self._connection.execute(restore.format("runs", "deleted_time"), (None, found))
-        return str(found)
+            return str(self._one(query.format("experiment_id"), name))
 
-    def has_run(self, run_id: str) -> bool:
-        return bool(self._one("select lifecycle_stage = 'active' from runs where run_uuid = ?", run_id))
+    def get_run(self, run_id: str) -> RemoteRun | None:
+        if (stage := self._one("select lifecycle_stage from runs where run_uuid = ?", run_id)) is None:
+            return None
+        return RemoteRun(
+            stage == "deleted", self._one("select value from tags where run_uuid = ? and key = ?", run_id, NOTE) or ""
+        )
 
     def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
         query = """select run_uuid from tags join runs using (run_uuid)
@@ -119,6 +123,10 @@ class Embedded:
             for trace in traces:
                 if not self._one("select 1 from trace_info where request_id = ?", trace.id):  # it is whole, or absent
                     self._log_trace(experiment, trace)
+
+    def delete_traces(self, experiment: str, trace_ids: list[str]) -> None:
+        with self._transaction():
+            self._connection.executemany("delete from trace_info where request_id = ?", zip(trace_ids))
 
     def _log_trace(self, experiment: str, trace: Trace) -> None:
         info: Row = {"request_id": trace.id, "experiment_id": experiment, "trace_name": trace.name}

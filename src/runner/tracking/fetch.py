@@ -5,19 +5,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from runner.errors import UserError
+from runner.project import Project
 from runner.spec.run import RunSpec
 from runner.store.blobs import Blobs
 from runner.store.folder import read_spec
+from runner.tracking.moved import follow_move
 from runner.tracking.target import QUIET, Target
 
 
-def fetch_spec(target: Target, mlflow_run_id: str, blobs: Blobs) -> RunSpec:
+def fetch_spec(project: Project, target: Target, mlflow_run_id: str, blobs: Blobs) -> RunSpec:
     os.environ.update({**QUIET, **os.environ})
     from mlflow.exceptions import MlflowException
 
     from runner.tracking.artifacts import OBJECTS
     from runner.tracking.connection import connect
 
+    follow_move(target)
     try:
         client = connect(target.uri)
         names = {file.path for file in client.list_artifacts(mlflow_run_id)}
@@ -28,6 +31,6 @@ def fetch_spec(target: Target, mlflow_run_id: str, blobs: Blobs) -> RunSpec:
                 client.download_artifacts(mlflow_run_id, name, folder)
             for path in Path(folder, OBJECTS).glob("*"):
                 blobs.put(path)
-            return read_spec(Path(folder, "spec.json"))
+            return read_spec(Path(folder, "spec.json"), project)
     except MlflowException as error:
         raise UserError(f"cannot get run {mlflow_run_id} from {target.shown}: {str(error)[:300]}") from error

@@ -1,7 +1,6 @@
 """The runs that MLflow does not have in full yet. A marker file stands for each."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -29,13 +28,14 @@ def unmark(folder: RunFolder) -> None:
 
 
 def pending(project: Project) -> Iterator[tuple[RunFolder, Target]]:
-    current = os.environ.get("MLFLOW_TRACKING_URI", "")
+    current = project.environ.get("MLFLOW_TRACKING_URI", "")
     for marker in sorted((project.state / "unsynced").glob("[0-9]*")):
         folder = RunFolder(project, project.outputs.joinpath(*marker.name.split("_", 1)))
         if not folder.journal.exists():
             marker.unlink(missing_ok=True)
             continue
-        with suppress(FileNotFoundError):  # another command has just uploaded it
+        # Another command may just have uploaded it. One whose marker is damaged can still be named to `sync`.
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             stored = json.loads(marker.read_bytes())
             uri = current if without_password(current) == stored["uri"] else stored["uri"]
             yield folder, replace(Target(**stored), uri=absolute(project, uri))

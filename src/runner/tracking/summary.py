@@ -12,6 +12,7 @@ RUN_TAG = "runner.id"
 TABLE = "results.json"
 # In a sweep's folder: its verdict, which the UI shows on the parent run.
 DESCRIPTION = "comparison.md"
+SCRIPTED = "Scripted replies: no model was called."
 LONGEST_PARAM, LONGEST_TAG = 6000, 5000
 # Past this, per-task metrics would swamp the UI. run.json and the results table have every task.
 MOST_TASKS_WITH_METRICS = 200
@@ -41,22 +42,30 @@ def tags(record: RunRecord) -> dict[str, str]:
         RUN_TAG: record.id,
         "runner.status": record.status,
         "runner.scripted": str(record.scripted).lower(),
+        "runner.estimated": str(record.spent.estimated).lower(),
+        "runner.withheld": ", ".join(record.withheld)[:LONGEST_TAG] or None,
         "runner.project": record.project,
         "runner.session": record.session,
         "runner.error": (record.error or "")[:LONGEST_TAG],
         "mlflow.source.name": "dsh-runner",
         "mlflow.source.git.commit": record.manifest.get("git_commit"),
-        "mlflow.note.content": _description(record) or None,
         "mlflow.loggedArtifacts": json.dumps([{"path": TABLE, "type": "table"}]) if record.tasks else None,
     }
     return {name: value for name, value in found.items() if value is not None}
 
 
-def _description(record: RunRecord) -> str:
+def description(record: RunRecord) -> str:
     verdict = Path(record.dir, DESCRIPTION)
-    parts = ["Scripted replies: no model was called."] if record.scripted else []
+    parts = [SCRIPTED] if record.scripted else []
     parts += [verdict.read_text(encoding="utf-8")] if record.ended and verdict.is_file() else []
     return "\n\n".join(parts)[:LONGEST_TAG]
+
+
+def generated_part(description: str) -> str:
+    """The start of a description that the runner wrote, for a run whose upload did not note it."""
+    verdict = r"(\*\*|\| arm ).*?The rest is in the artifact comparison\.html\."
+    found = re.match(rf"(?s)({re.escape(SCRIPTED)}\n\n)?{verdict}|{re.escape(SCRIPTED)}", description)
+    return found[0] if found else ""
 
 
 def _spending(usage: Usage, prefix: str) -> dict[str, float | None]:
@@ -76,8 +85,11 @@ def metrics(record: RunRecord) -> dict[str, float]:
     if record.runs is None:
         # A run's score is the mean of the results that have one. These say how many have none.
         results = [result for task in record.tasks.values() for result in task.results]
-        found["unscored/failed"] = sum(result.status == "failed" for result in results)
-        found["unscored/missing"] = sum(any(v.score is None for v in result.scores.values()) for result in results)
+        found["unscored/failed"] = sum(result.is_agents_failure for result in results)
+        found["unscored/missing"] = sum(task.not_started for task in record.tasks.values()) + sum(
+            not result.is_agents_failure and (result.status in ("failed", "interrupted") or result.lacks_scores)
+            for result in results
+        )
     for name, task in list(record.tasks.items())[:MOST_TASKS_WITH_METRICS]:
         found |= {
             f"task/{name}/tokens": task.tokens.total,

@@ -1,7 +1,6 @@
 """Where runs are tracked, and links into its UI. Nothing here imports MLflow."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
@@ -33,10 +32,12 @@ class Target:
     uri: str
     experiment: str | None = None
     log_inputs: bool = False
+    # Whether a run that was deleted there is uploaded anew.
+    even_if_deleted: bool = False
 
     @classmethod
     def of(cls, project: Project, settings: Mlflow) -> "Target":
-        uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI", "").strip() or "sqlite:///mlflow.db"
+        uri = settings.uri or project.environ.get("MLFLOW_TRACKING_URI", "").strip() or "sqlite:///mlflow.db"
         if ("://" not in uri and not uri.startswith("databricks")) or uri.startswith("file:"):
             raise UserError(f"mlflow.uri: '{uri}' is no store that MLflow supports. Use sqlite:///FILE or http://HOST.")
         return cls(absolute(project, uri), settings.experiment, settings.log_inputs)

@@ -16,7 +16,10 @@ SOURCE = ("CODE", "dsh-runner")
 
 def trace_id(mlflow_run_id: str, result: Result) -> str:
     """The same every time, so that an upload can be repeated."""
-    return f"tr-{digest([mlflow_run_id, result.unit, result.attempt, result.fingerprint, result.status])[:32]}"
+    unscored = [name for name, verdict in result.scores.items() if verdict.score is None]
+    return (
+        f"tr-{digest([mlflow_run_id, result.unit, result.attempt, result.fingerprint, result.status, *unscored])[:32]}"
+    )
 
 
 @dataclass(frozen=True)

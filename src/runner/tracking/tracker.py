@@ -9,48 +9,55 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import asdict
+from typing import Any
 
 from runner.errors import UserError
 from runner.project import Project
+from runner.spec.run import Mlflow
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.tracking import pending
+from runner.tracking.moved import follow_move
 from runner.tracking.target import QUIET, Target
 
 # How long a server may be silent once the run is over. An embedded store is only ever busy.
 SERVER_PATIENCE, EMBEDDED_PATIENCE = 4.0, 300.0
 UPLOAD_EVERY_SECONDS = 10.0
+# How often in a row a worker that dies is replaced.
+RESTARTS = 2
 
 
 class Tracker:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._worker: subprocess.Popen[str] | None = None
+        # The worker's own: one that has died must take no request from its successor.
         self._requests: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._restarts_left = RESTARTS
         self._changed = threading.Condition()
         self._heard = 0.0
         self._sent = 0
-        # Run id -> the number of its latest request, until that is answered.
-        self._open: dict[str, int] = {}
+        # Run id -> its latest request, until that is answered.
+        self._open: dict[str, dict[str, Any]] = {}
         self._patience = SERVER_PATIENCE
         # Run id -> why its last upload failed.
         self.failures: dict[str, str] = {}
 
     def _start(self) -> None:
         if self._worker is None:
-            self._heard = time.monotonic()
+            self._heard, self._requests = time.monotonic(), queue.SimpleQueue()
             self._worker = subprocess.Popen(
                 [sys.executable, "-P", "-m", "runner.tracking.worker", str(self._project.root)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**QUIET, **os.environ},
+                env={**QUIET, **self._project.environ},
                 text=True,
                 process_group=0,  # it must outlive Ctrl-C, to close the run as killed
             )
             with suppress(OSError):  # the agents come first
                 os.setpriority(os.PRIO_PROCESS, self._worker.pid, os.nice(0) + 5)
-            threading.Thread(target=self._write, args=[self._worker], daemon=True).start()
+            threading.Thread(target=_write, args=[self._worker, self._requests], daemon=True).start()
             threading.Thread(target=self._read, args=[self._worker], daemon=True).start()
 
     def follow(self, folder: RunFolder, target: Target) -> None:
@@ -70,20 +77,21 @@ class Tracker:
         folder.listeners.append(upload_on)
 
     def upload(self, folder: RunFolder, target: Target) -> None:
-        self._start()
         with self._changed:
+            self._start()
             self._sent += 1
-            self._open[folder.id] = self._sent
+            self._open[folder.id] = {"number": self._sent, "folder": str(folder.path), "target": asdict(target)}
             self._patience = EMBEDDED_PATIENCE if target.database else SERVER_PATIENCE
-        self._requests.put(json.dumps({"number": self._sent, "folder": str(folder.path), "target": asdict(target)}))
+            self._requests.put(json.dumps(self._open[folder.id]))
 
     def close_abandoned(self) -> None:
         """End the runs whose process was killed outright, here and in MLflow."""
         for folder, target in pending.pending(self._project):
-            if not folder.is_live and folder.state.record.is_open:
-                with suppress(UserError), folder.held():
-                    folder.append("abandoned")
-                self.upload(folder, target)
+            with suppress(UserError, OSError):  # a damaged run must not stop the command
+                if not folder.is_live and folder.read().status == "interrupted" and folder.state.record.is_open:
+                    with folder.held():
+                        folder.append("abandoned")
+                    self.upload(folder, target)
 
     def wait(self, patience: float | None = None) -> None:
         """Until all is uploaded, or the worker has made no progress for too long."""
@@ -97,38 +105,57 @@ class Tracker:
             self._open.clear()
 
     def close(self) -> None:
-        self._requests.put(None)
-        if worker := self._worker:  # the reader forgets it once it has ended
+        with self._changed:
+            self._open.clear()
+            worker = self._worker
+        if worker:
             worker.kill()
             worker.wait()
 
-    def _write(self, worker: subprocess.Popen[str]) -> None:
-        assert worker.stdin
-        with suppress(OSError), worker.stdin:
-            for request in iter(self._requests.get, None):
-                print(request, file=worker.stdin, flush=True)
-
     def _read(self, worker: subprocess.Popen[str]) -> None:
         assert worker.stdout
-        for reply in map(json.loads, worker.stdout):
-            with self._changed:
-                if not reply.get("error"):
-                    # Half, so that the import and a hung server together stay near the whole.
-                    self._heard = time.monotonic() - ("loading" in reply) * SERVER_PATIENCE / 2
-                if "run" in reply and self._open.get(reply["run"]) == reply["number"]:
-                    del self._open[reply["run"]]
-                    self.failures.pop(reply["run"], None)
-                    self.failures |= {reply["run"]: reply["error"]} if reply["error"] else {}
-                self._changed.notify_all()
+        with suppress(ValueError):  # it died in the middle of a line
+            for reply in map(json.loads, worker.stdout):
+                self._hear(reply)
+        worker.kill()
+        worker.wait()
         with self._changed:
+            self._requests.put(None)
             self._worker = None
-            self.failures |= dict.fromkeys(self._open, "the upload process ended")
-            self._open.clear()
+            if self._open and self._restarts_left:
+                self._restarts_left -= 1
+                self._start()
+                for request in self._open.values():
+                    self._requests.put(json.dumps(request))
+            else:
+                self.failures |= dict.fromkeys(self._open, "the upload process ended")
+                self._open.clear()
             self._changed.notify_all()
+
+    def _hear(self, reply: dict[str, Any]) -> None:
+        with self._changed:
+            if not reply.get("error"):
+                # Half, so that the import and a hung server together stay near the whole.
+                self._heard = time.monotonic() - ("loading" in reply) * SERVER_PATIENCE / 2
+            if "run" in reply and self._open.get(reply["run"], {}).get("number") == reply["number"]:
+                del self._open[reply["run"]]
+                self._restarts_left = RESTARTS
+                self.failures.pop(reply["run"], None)
+                self.failures |= {reply["run"]: reply["error"]} if reply["error"] else {}
+            self._changed.notify_all()
+
+
+def _write(worker: subprocess.Popen[str], requests: queue.SimpleQueue[str | None]) -> None:
+    assert worker.stdin
+    with suppress(OSError), worker.stdin:
+        for request in iter(requests.get, None):
+            print(request, file=worker.stdin, flush=True)
 
 
 def close_abandoned(project: Project) -> None:
     """For a command that uploads nothing else. It costs nothing when no run was killed."""
+    with suppress(UserError):
+        follow_move(Target.of(project, Mlflow()))
     tracker = Tracker(project)
     tracker.close_abandoned()
     tracker.wait()

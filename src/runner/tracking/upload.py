@@ -1,8 +1,9 @@
 """Brings MLflow up to date with a run folder. It can be repeated, or cut short, without duplicates."""
 
+from contextlib import suppress
 from functools import cached_property, lru_cache
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from runner.spec.run import RunSpec
 from runner.store.files import locked, write_atomically
@@ -11,7 +12,7 @@ from runner.store.records import Result, RunRecord
 from runner.store.sessionlog import Conversation
 from runner.tracking import pending, summary
 from runner.tracking.artifacts import artifacts
-from runner.tracking.destination import Destination, Progress, Values, destination
+from runner.tracking.destination import NOTE, Destination, Progress, RemoteRun, Values, destination
 from runner.tracking.target import Target
 from runner.tracking.traces import Trace, trace_id
 
@@ -30,6 +31,10 @@ class Uploaded(BaseModel):
     # Whether a trace may have gone up without being noted above.
     unsure: bool = False
     status: str = "RUNNING"
+    # The description that was last written. Format 1 did not note it.
+    description: str | None = None
+    # Whether the user has deleted it there.
+    deleted: bool = False
 
 
 def upload(folder: RunFolder, target: Target, progress: Progress) -> None:
@@ -46,10 +51,13 @@ class Upload:
         self._read = lru_cache(TRACES_PER_CALL)(Conversation.read)
         self._tried_before = folder.tracking.exists()
         self._done = Uploaded(shown_uri=target.shown)
-        if self._tried_before:
-            # The store may be another one, or the same one moved, or a new one at the same place.
+        self._remote: RemoteRun | None = None
+        with suppress(FileNotFoundError, ValidationError):  # without it, the run is found by its tag
             stored = Uploaded.model_validate_json(folder.tracking.read_bytes())
-            self._done = stored if stored.run_id and store.has_run(stored.run_id) else self._done
+            # The store may be another one, or the same one moved, or a new one at the same place.
+            remote = store.get_run(stored.run_id) if stored.run_id else None
+            if remote and not (remote.is_deleted and target.even_if_deleted):
+                self._done, self._remote = stored.model_copy(update={"deleted": remote.is_deleted}), remote
 
     @cached_property
     def _record(self) -> RunRecord:
@@ -66,6 +74,11 @@ class Upload:
 
     def run(self) -> None:
         run_id, record = self._done.run_id or self._create(), self._record
+        if self._done.deleted:
+            self._note()
+            if not record.is_open and self._folder.refresh(record):
+                pending.unmark(self._folder)
+            return
         if record.is_open:
             self._log_values(run_id, {})
             self._log_traces(run_id, [r for r in self._folder.state.results.values() if r.status == "succeeded"])
@@ -74,6 +87,7 @@ class Upload:
         self._folder.add_tracking(record)
         self._log_values(run_id, summary.metrics(record))
         self._log_traces(run_id, list(self._folder.state.results.values()))
+        self._delete_superseded(run_id)
         files = artifacts(self._folder, record, self._spec, self._read, inputs=self._target.log_inputs)
         self._store.log_files(run_id, files)
         self._set_status(run_id, STATUSES.get(record.status, "KILLED"))
@@ -87,6 +101,9 @@ class Upload:
             with locked(parent.path / ".upload.lock"):
                 sweep = Upload(parent, self._target, self._store, self._progress)
                 tags["mlflow.parentRunId"] = sweep._done.run_id or sweep._create()
+            if sweep._done.deleted:
+                done.deleted = True
+                return ""
             done.experiment_id = sweep._done.experiment_id
         else:
             default = (record.project or record.pipeline) + (" (scripted)" if record.scripted else "")
@@ -107,10 +124,27 @@ class Upload:
         new = {name: value for name, value in params.items() if name not in logged}
         # MLflow's params cannot change, and a resume's overrides can.
         changed = {f"resumed.{name}"[:250]: value for name, value in params.items() if logged.get(name, value) != value}
-        tags = {**summary.tags(self._record), **changed} if metrics else {}
+        tags = {**summary.tags(self._record), **changed, **self._description()} if metrics else {}
         self._store.log_values(run_id, Values(new, tags, metrics, int((self._record.ended or 0) * 1000)))
-        if new:
+        if new or NOTE in tags:
             logged.update(new)
+            self._note()
+
+    def _description(self) -> dict[str, str]:
+        """Only what the runner wrote is replaced. What the user wrote, beside it or in its place, stays."""
+        ours, there = summary.description(self._record), self._remote.description if self._remote else ""
+        written = summary.generated_part(there) if self._done.description is None else self._done.description
+        text = ours if not there else there.replace(written, ours, 1) if written else there
+        self._done.description = ours if ours in text else ""
+        return {NOTE: text} if text != there and len(text) <= summary.LONGEST_TAG else {}
+
+    def _delete_superseded(self, run_id: str) -> None:
+        """The traces of results that a resume has replaced, or has scored since."""
+        assert self._done.experiment_id
+        current = {trace_id(run_id, result) for result in self._folder.state.results.values()}
+        if superseded := [each for each in self._done.traces if each not in current]:
+            self._store.delete_traces(self._done.experiment_id, superseded)
+            self._done.traces = [each for each in self._done.traces if each in current]
             self._note()
 
     def _log_traces(self, run_id: str, results: list[Result]) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from runner.project import Project
 from runner.store.folder import RunFolder
+from runner.tracking.moved import follow_move
 from runner.tracking.target import Target
 
 
@@ -52,13 +53,16 @@ def main() -> None:
     gc.set_threshold(50_000)  # collecting during MLflow's import finds nothing, and takes a fifth of its time
     from runner.tracking.upload import upload
 
-    project = Project.open(sys.argv[1])
+    project, seen = Project.open(sys.argv[1]), set()
     while True:
         request = backlog.take()
         folder, error = RunFolder(project, Path(request["folder"])), None
         try:
             if not (target := Target(**request["target"])).database:
                 _load_client(replies)
+            elif target.uri not in seen:
+                follow_move(target)
+                seen.add(target.uri)
             upload(folder, target, lambda: print("{}", file=replies))
         except Exception as failure:  # whatever it is, the run folder still has everything
             error = project.redact(f"{type(failure).__name__}: {failure}")[:300]

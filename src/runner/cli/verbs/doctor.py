@@ -13,9 +13,9 @@ from runner.config.skills import find_skills
 from runner.engine.preflight import try_agent
 from runner.engine.services import Services
 from runner.errors import UserError
+from runner.harness.backends import guarantees
 from runner.harness.providers import api_key
 from runner.harness.runtime import runtime_version
-from runner.harness.sandbox import backend
 from runner.project import Project
 from runner.spec.agent import Agent, Model, Seat
 from runner.tracking.probe import probe
@@ -37,7 +37,7 @@ def main(project: Project, options: Namespace) -> int:
         "Python": _python,
         "runtime": partial(_runtime, project, agents),
         "sandbox": partial(_sandbox, agents),
-        "key": partial(_key, agents, config.choices.get("model", "")),
+        "key": partial(_key, project, agents, config.choices.get("model", "")),
         "skills": lambda: f"{len(find_skills(project, settings.skill_paths))} found",
         **{f"MCP {name}": partial(_mcp, project, agents, name) for name in builder.composer.options("mcp")},
         "MLflow": lambda: probe(Target.of(project, settings.mlflow)),
@@ -60,7 +60,7 @@ def _python() -> str:
 
 def _tools(project: Project, agent: Agent) -> list[str]:
     """No key and no sandbox, so that each problem is reported once."""
-    sandbox = agent.sandbox.model_copy(update={"backend": "harness"})
+    sandbox = agent.sandbox.model_copy(update={"backend": "harness", "network": "open"})
 
     async def trial() -> list[str]:
         services = Services(project)
@@ -93,11 +93,11 @@ def _sandbox(agents: Agents) -> str:
         return "none: danger-full-access"
     if not _bare(agents).plugins.has_shell:
         return f"{sandbox.mode}, for file tools only: these plugins have no shell"
-    return f"{sandbox.mode} by {backend(sandbox.backend)}"
+    return f"{sandbox.mode} by {guarantees(sandbox)}"
 
 
-def _key(agents: Agents, name: str) -> str:
-    api_key(agents.run_model, name)
+def _key(project: Project, agents: Agents, name: str) -> str:
+    api_key(agents.run_model, name, project.environ)
     return f"{agents.run_model.api_key_env} is set" if agents.run_model.api_key_env else f"{name} needs none"
 
 

@@ -9,15 +9,17 @@ from textwrap import indent
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from runner.cli.words import command, print_table, printable, say
+from runner.cli.words import command, print_table, printable, say, spending
 from runner.config.compose import TOP_KEYS, Composer
 from runner.config.knowledge import base_names
+from runner.engine.knowledge import meter
 from runner.errors import UserError
 from runner.knowledge.base import Base, Status
 from runner.project import Project
 from runner.spec.attachment import MOST_PASSAGES, PASSAGES
 from runner.spec.base import validate
 from runner.spec.knowledge import KnowledgeBase
+from runner.store.records import Usage
 
 MOST_PROBLEMS_SHOWN = 20
 
@@ -95,7 +97,12 @@ def _sync(base: Base, *, rebuild: bool = False) -> Counter[str]:
             latest = doing
             bar.update(task, completed=done)
 
-        return base.sync(show, rebuild=rebuild)
+        meter(base, (spent := Usage()).add)
+        try:
+            return base.sync(show, rebuild=rebuild)
+        finally:
+            if spent.calls:
+                say(f"{base.name}: embedding used {spending(spent)}")
 
 
 def _totals(status: Status) -> dict[str, int]:

@@ -24,7 +24,8 @@ def main(project: Project, options: Namespace) -> int:
             raise UserError(f"a replay needs the run's session logs, and {missing[0]} is gone.")
         if teams := [unit for unit, board in folder.state.boards.items() if not board.ran_in_one_go]:
             raise UserError(f"the team of '{teams[0]}' did not run in one go, so it cannot be replayed. Use `rerun`.")
-    jobs = [Job(again.replayed(builder, folder.spec(), folder.id, options.overrides), None) for folder in recorded]
+    past = {folder.id: again.stored_spec(project, folder) for folder in recorded}
+    jobs = [Job(again.replayed(builder, spec, run_id, options.overrides), None) for run_id, spec in past.items()]
     top = attend(project, lambda sitting: sitting.start(jobs, sweep=len(jobs) > 1)).top
     assert top
     if top.read().status == "interrupted":

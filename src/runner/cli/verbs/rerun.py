@@ -35,8 +35,10 @@ def main(project: Project, options: Namespace) -> int:
 def _past_specs(builder: Builder, options: Namespace) -> dict[str, RunSpec]:
     if re.fullmatch(r"[0-9a-f]{32}", options.run):
         target = Target.of(builder.project, settings(builder.project, options).mlflow)
-        spec = fetch_spec(target, options.run, builder.snapshots.blobs)
+        spec = fetch_spec(builder.project, target, options.run, builder.snapshots.blobs)
         # The other machine's address for the store may mean nothing here.
         here = spec.settings.model_copy(update={"mlflow": spec.settings.mlflow.model_copy(update={"uri": None})})
         return {options.run: spec.model_copy(update={"settings": here})}
-    return {folder.id: folder.spec() for folder in find(builder.project, options.run).runs()}
+    return {
+        folder.id: again.stored_spec(builder.project, folder) for folder in find(builder.project, options.run).runs()
+    }

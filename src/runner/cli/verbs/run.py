@@ -32,7 +32,7 @@ def main(project: Project, options: Namespace) -> int:
         return 0
     given = {flag: value for flag in (*HYDRA_SWITCHES, *HYDRA_OPTIONS) if (value := getattr(options, flag)) is not None}
     if given:
-        return _ask_hydra(project, [word for pair in given.items() for word in pair if word], options.overrides)
+        return _ask_hydra(project, given, options.overrides)
 
     from runner.config.build import Builder
     from runner.config.command import Command
@@ -46,11 +46,13 @@ def main(project: Project, options: Namespace) -> int:
     return report(attend(project, lambda sitting: sitting.carry_out(command)), as_json=options.json)
 
 
-def _ask_hydra(project: Project, flags: list[str], overrides: list[str]) -> int:
+def _ask_hydra(project: Project, flags: dict[str, str], overrides: list[str]) -> int:
     from runner.config.compose import Composer
-    from runner.config.hydra_app import hydra_argument, run_hydra
+    from runner.config.hydra_app import job_yaml, run_hydra
 
-    composer = Composer(project)
-    composer.compose(overrides)  # for errors in our own words
-    run_hydra(composer, [*(hydra_argument(composer, each) for each in overrides), *flags], lambda _: None)
+    config = Composer(project).compose(overrides)
+    if flags.get("--cfg") == "job":
+        print(project.redact(job_yaml(config, flags.get("--package"), resolve="--resolve" in flags)), end="")
+    else:
+        run_hydra(config, [word for pair in flags.items() for word in pair if word])
     return 0

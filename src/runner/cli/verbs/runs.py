@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from runner.cli.words import dollars, print_table, say
+from runner.cli.words import figures, print_table, say
 from runner.errors import UserError, unknown
 from runner.project import Project
 from runner.store.folder import RunFolder
@@ -74,13 +74,13 @@ def _check_known(project: Project, name: str, wanted: dict[str, str | None]) -> 
 
 def _row(record: RunRecord) -> dict[str, Any]:
     what = record.name + (f" of {len(record.runs)}" if record.runs else "") + " (scripted)" * record.scripted
-    spent = record.spent
+    tokens, cost = figures(record.spent)
     return {
         "id": record.id,
         "started": f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M}",
         "status": record.status,
-        "tokens": f"{spent.tokens.total:,}",
-        "cost": dollars(spent.cost_usd),
+        "tokens": tokens,
+        "cost": cost,
         "project": record.project,
         "what": ": ".join(filter(None, [what, record.session])),
     }

@@ -1,10 +1,13 @@
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
 from runner.cli.main import FAILED
 from runner.cli.options import settings
 from runner.cli.words import say
 from runner.project import Project
+from runner.spec.run import Mlflow
 from runner.store.index import find
+from runner.tracking.moved import follow_move
 from runner.tracking.pending import pending
 from runner.tracking.target import Target
 from runner.tracking.tracker import Tracker
@@ -13,7 +16,12 @@ PATIENCE_SECONDS = 40
 
 
 def arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", nargs="?", metavar="RUN", help="upload this run or sweep, even if it was never tracked")
+    parser.add_argument(
+        "run",
+        nargs="?",
+        metavar="RUN",
+        help="upload this run or sweep, even an untracked or deleted one",
+    )
 
 
 def main(project: Project, options: Namespace) -> int:
@@ -26,6 +34,9 @@ def main(project: Project, options: Namespace) -> int:
             [top := find(project, options.run), *top.runs()] if options.run else [folder for folder, _ in work.values()]
         )
         work = {f.id: (f, work[f.id][1] if f.id in work and not options.overrides else chosen) for f in named}
+    if options.run:
+        work = {name: (folder, replace(target, even_if_deleted=True)) for name, (folder, target) in work.items()}
+    follow_move(Target.of(project, Mlflow()))
     tracker = Tracker(project)
     try:
         tracker.close_abandoned()

@@ -1,8 +1,10 @@
+import secrets
 from argparse import ArgumentParser, Namespace
 
 from runner.cli.options import settings
 from runner.cli.words import say
 from runner.project import Project
+from runner.tracking.moved import follow_move
 from runner.tracking.target import UI_PORT, Target
 from runner.tracking.tracker import close_abandoned
 from runner.tracking.ui import become_ui
@@ -14,9 +16,12 @@ def arguments(parser: ArgumentParser) -> None:
 
 def main(project: Project, options: Namespace) -> int:
     target = Target.of(project, settings(project, options).mlflow)
+    follow_move(target)
     close_abandoned(project)
     if target.uri.startswith("http"):
         print(f"Runs go to a server, which has its own UI: {target.shown}")
         return 0
     say(f"The MLflow UI will be at http://127.0.0.1:{options.port} in a few seconds. Ctrl-C stops it.")
-    return become_ui(target, options.port)
+    key = secrets.token_hex(16)
+    say(f"Through an SSH tunnel or a proxy, open it once as http://127.0.0.1:{options.port}/?key={key}")
+    return become_ui(target, options.port, key)

@@ -8,5 +8,5 @@ from runner.graph.templates import as_text, render_data
 async def perform(attempt: Attempt) -> Answer:
     task = attempt.unit.task
     attempt.prompt = task.call or ""
-    value = await call_function(attempt, attempt.prompt, render_data(task.with_, attempt.unit.variables))
+    value = await call_function(attempt, attempt.prompt, await render_data(task.with_, attempt.unit.variables))
     return Answer("" if value is None else as_text(value), value)

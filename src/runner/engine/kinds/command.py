@@ -9,7 +9,7 @@ from runner.graph.templates import render
 
 
 async def perform(attempt: Attempt) -> Answer:
-    argv = [render(part, attempt.unit.variables) for part in attempt.unit.task.run or ()]
+    argv = [await render(part, attempt.unit.variables) for part in attempt.unit.task.run or ()]
     attempt.prompt = shlex.join(argv)
     done = await run_command(attempt, argv)
     if done.code:

@@ -12,7 +12,7 @@ from runner.graph.templates import render
 async def perform(attempt: Attempt) -> Answer:
     unit, task = attempt.unit, attempt.unit.task
     agent = attempt.run.spec.agent(unit.name)
-    attempt.prompt = render(task.prompt or "", unit.variables)
+    attempt.prompt = await render(task.prompt or "", unit.variables)
     if not attempt.prompt.strip():
         raise TaskError("the prompt is empty once it is rendered.")
     opening = "\n\n".join([*await attached(attempt), attempt.prompt])

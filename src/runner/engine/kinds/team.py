@@ -17,7 +17,7 @@ from runner.team.pages import write_pages
 
 
 async def perform(attempt: Attempt) -> Answer:
-    attempt.prompt = render(attempt.unit.task.goal or "", attempt.unit.variables)
+    attempt.prompt = await render(attempt.unit.task.goal or "", attempt.unit.variables)
     if not attempt.prompt.strip():
         raise TaskError("the goal is empty once it is rendered.")
     office = Office(attempt)

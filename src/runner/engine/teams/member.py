@@ -1,22 +1,18 @@
 """One member at work: its own root session, opened when it is first woken."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from runner.engine.conversation import open_session
 from runner.engine.teams.office import Office
-from runner.errors import TaskError
+from runner.errors import Outage, TaskError
 from runner.graph.schemas import violations
-from runner.harness.runtime import RuntimeDied
 from runner.harness.session import Session, Tool
 from runner.spec.agent import Persona
 from runner.spec.team import RUNNER
 from runner.store.board import Change, Mail, Turn, TurnEnd
-from runner.store.files import read_lines
-from runner.store.sessionlog import Entry, text_of
+from runner.store.sessionlog import Entry, read_entries, text_of
 from runner.team.tools import TOOLS, Caller, TeamTool
 from runner.team.words import briefing, turn_heading, turn_prompt
 
@@ -45,7 +41,7 @@ class Member:
             text = await self._talk(session, turn_prompt(len(desk.turns), desk.reading or []))
             change = Change(ended=TurnEnd(member=name, text=text.strip()))
         except TaskError as error:
-            if office.attempt.run.stopped or isinstance(error, RuntimeDied | LimitReached):
+            if office.attempt.unit.stopped or isinstance(error, Outage | LimitReached):
                 raise
             if name == office.team.leader:
                 raise TaskError(f"the leader, {name}, failed: {error}") from error
@@ -54,12 +50,13 @@ class Member:
         office.post(change)
 
     async def _talk(self, session: Session, prompt: str) -> str:
-        limits = self._office.team.limits
+        limits, timeouts = self._office.team.limits, self._office.attempt.timeouts
         try:
-            async with asyncio.timeout(limits.turn_timeout):
+            async with timeouts.after(limits.turn_timeout):
                 return await session.turn(prompt, limits.max_steps)
         except TimeoutError:
-            raise TaskError(f"its turn timed out after {limits.turn_timeout:g} s (limits.turn_timeout).") from None
+            kind = Outage if timeouts.is_outage(limits.turn_timeout) else TaskError
+            raise kind(f"its turn timed out after {limits.turn_timeout:g} s (limits.turn_timeout).") from None
 
     def _failure(self, error: str, held: list[str]) -> Change:
         """Tasks that it was given during the turn are still to come, so they do not fail."""
@@ -113,8 +110,9 @@ def _conversation(office: Office, name: str) -> list[Entry]:
     """The member's events so far, those of an unfinished turn included."""
     if (log := office.board.desks[name].log) is None:
         return []
+    project = office.attempt.run.services.project
     try:
-        events = read_lines(Path(office.attempt.run.services.project.root, log))[1:]
+        events = read_entries(project.root / log, project.redact)[1:]
     except (OSError, ValueError) as error:
         raise TaskError(f"cannot read {name}'s conversation, {log}: {error}. Use `team reset`.") from error
     return events[: max((index + 1 for index, entry in enumerate(events) if entry["type"] in _SETTLED), default=0)]

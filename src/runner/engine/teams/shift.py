@@ -26,9 +26,9 @@ class Shift:
 
     async def work(self) -> str:
         """The leader's final answer."""
-        office = self._office
+        office, timeouts = self._office, self._office.attempt.timeouts
         try:
-            async with asyncio.timeout_at(self._deadline):
+            async with timeouts.after(self._deadline + timeouts.waited - asyncio.get_running_loop().time()):
                 await self._until_done()
         except TimeoutError:
             raise self._limit("time", f"{office.team.limits.time:g} s") from None
@@ -79,7 +79,7 @@ class Shift:
     def _heed_budget(self) -> None:
         """A budget spares the task that made the last call. Only the leader can still make that call the answer."""
         office = self._office
-        if stop := office.attempt.run.stopped:
+        if stop := office.attempt.unit.stopped:
             has_mail = any(desk.is_wanted for desk in office.board.desks.values())
             if has_mail or self._busy.keys() - {office.team.leader}:
                 raise TaskError(stop.reason)

@@ -32,6 +32,10 @@ class Workspaces(ABC):
     def lease(self, task: str, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
         """The folder for one attempt."""
 
+    @abstractmethod
+    def revisit(self, result: Result) -> AbstractAsyncContextManager[Folder] | None:
+        """A folder as it was when this kept result was made. None if later work has changed it for good."""
+
     def accept(self, result: Result) -> None:  # noqa: B027
         """An attempt has succeeded, and still holds its lease."""
 

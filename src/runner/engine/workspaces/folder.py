@@ -6,22 +6,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runner.errors import TaskError
-from runner.limits import FOLDER_FILES
-from runner.redaction import Redactor
+from runner.limits import FOLDER_DEPTH, FOLDER_FILES
 from runner.spec.base import Manifest
 from runner.store.blobs import EMPTY_FOLDER, LINK, Blobs
+from runner.store.files import remove_tree
 from runner.store.snapshots import LITTER, is_environment
 
 Changes = dict[str, str | None]
+TOO_DEEP = f"the task left folders nested deeper than the limit of {FOLDER_DEPTH} levels."
 
 
 class Folder:
     """The user's own folder. Only declared outputs are kept from it."""
 
-    def __init__(self, path: Path, blobs: Blobs, redact: Redactor) -> None:
+    def __init__(self, path: Path, blobs: Blobs) -> None:
         self.path = path
         self._blobs = blobs
-        self._redact = redact
         # What it held when the task began, where that is known.
         self.manifest: Manifest = {}
 
@@ -39,7 +39,11 @@ class Folder:
     def matching(self, output: str) -> dict[str, Path]:
         """The files that a declared output names: one file, a folder's, or a pattern's."""
         found: dict[str, Path] = {}
-        for path in [self.path / output] if os.path.lexists(self.path / output) else sorted(self.path.glob(output)):
+        try:
+            paths = [self.path / output] if os.path.lexists(self.path / output) else sorted(self.path.glob(output))
+        except RecursionError:
+            raise TaskError(TOO_DEEP) from None
+        for path in paths:
             name = str(path.relative_to(self.path))
             is_folder = path.is_dir() and path.resolve().is_relative_to(self.path)
             names = [os.path.normpath(f"{name}/{inner}") for inner, _ in scan(path)] if is_folder else [name]
@@ -48,21 +52,27 @@ class Folder:
 
     def outputs(self, declared: list[str]) -> Manifest:
         files = {name: path for output in declared for name, path in self.matching(output).items()}
-        return {name: self._blobs.put(path, self._redact) for name, path in files.items()}
+        return {name: self._blobs.put(path) for name, path in files.items()}
 
 
 class TrackedFolder(Folder):
     """A folder of the runner's, laid down from a manifest."""
 
-    def __init__(self, path: Path, blobs: Blobs, redact: Redactor) -> None:
-        super().__init__(path, blobs, redact)
+    def __init__(self, path: Path, blobs: Blobs) -> None:
+        super().__init__(path, blobs)
         # Name -> the file's status and its entry, when it was last looked at.
         self._seen: dict[str, tuple[tuple[int, ...], str]] = {}
 
     def become(self, manifest: Manifest) -> None:
         """Make the folder hold exactly this."""
         self.path.mkdir(exist_ok=True)
-        present = self._look()
+        try:
+            present = self._look()
+        except (TaskError, OSError):  # what a failed attempt left must not fail the next one
+            for path in self.path.iterdir():
+                if path.name != ".git":
+                    remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            present = self._look()
         for name in (name for name, entry in present.items() if manifest.get(name) != entry):
             self._remove(name)
         missing = {name: entry for name, entry in manifest.items() if present.get(name) != entry}
@@ -80,9 +90,9 @@ class TrackedFolder(Folder):
         try:
             self._keep_untouched(used, used.path, "", self.path.stat().st_mode)
             used.path.replace(self.path)
-        except OSError:  # such as a folder that it made unreadable
+        except (OSError, RecursionError):  # such as a folder that it made unreadable
             self._seen.clear()
-            shutil.rmtree(used.path, ignore_errors=True)
+            remove_tree(used.path)
 
     def _keep_untouched(self, used: "TrackedFolder", folder: Path, prefix: str, mode: int) -> None:
         if folder.is_symlink():
@@ -131,7 +141,7 @@ class TrackedFolder(Folder):
             elif item.is_file():
                 seen = self._seen.get(name)
                 unchanged = seen and seen[0] == _signature(item.stat())
-                present[name] = seen[1] if seen and unchanged else self._blobs.put(Path(item.path), self._redact)
+                present[name] = seen[1] if seen and unchanged else self._blobs.put(Path(item.path))
         return present
 
     def _remove(self, name: str) -> None:
@@ -158,6 +168,8 @@ def scan(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
             continue
         if name != name.encode(errors="replace").decode():
             raise TaskError(f"the task left a file whose name is not UTF-8: {name!a}")
+        if name.count("/") > FOLDER_DEPTH:
+            raise TaskError(TOO_DEEP)
         if not entry.is_dir(follow_symlinks=False):
             yield name, entry
         elif not is_environment(Path(entry.path)):

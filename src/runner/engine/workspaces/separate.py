@@ -1,7 +1,6 @@
 """A folder for each attempt, with the pipeline's files and whatever the task's ancestors left."""
 
 import asyncio
-import shutil
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +12,7 @@ from runner.errors import TaskError
 from runner.graph.order import Graph
 from runner.spec.base import digest
 from runner.spec.run import RunSpec
+from runner.store.files import remove_tree
 from runner.store.folder import RunFolder
 from runner.store.records import Result
 
@@ -78,7 +78,7 @@ class SeparateWorkspaces(Workspaces):
 
     @asynccontextmanager
     async def lease(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
-        folder = TrackedFolder(self.services.scratch.name("work"), self.services.blobs, self.services.project.redact)
+        folder = TrackedFolder(self.services.scratch.name("work"), self.services.blobs)
         manifest, is_reusable = changed(self.base, self.inherited(task)), False
         try:
             if self._used:
@@ -95,10 +95,16 @@ class SeparateWorkspaces(Workspaces):
             else:
                 _discard(folder)
 
+    @asynccontextmanager
+    async def revisit(self, result: Result) -> AsyncIterator[Folder]:
+        async with self.lease(result.task, writes=True) as folder:
+            await asyncio.to_thread(folder.restore, result.files)
+            yield folder
+
     async def close(self, folder: RunFolder) -> None:
         while self._used:
             _discard(self._used.popitem()[0])
 
 
 def _discard(folder: Folder) -> None:
-    asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, folder.path, True)
+    asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)

@@ -14,6 +14,7 @@ from runner.spec.base import digest
 from runner.spec.knowledge import Embedding
 
 Vectors = NDArray[np.float32]
+OnSpent = Callable[[int, bool], None]
 # A pattern of model ids -> what those models expect before a query and before a passage.
 PREFIXES = {
     r"qwen3-embedding|e5.*instruct": ("Instruct: Find the passages that answer this question\nQuery:", ""),
@@ -23,12 +24,12 @@ PREFIXES = {
 
 
 class Embedder:
-    def __init__(self, project: Project, spec: Embedding, stop: threading.Event) -> None:
+    def __init__(self, project: Project, spec: Embedding, stop: threading.Event, on_spent: OnSpent) -> None:
         known = next((each for pattern, each in PREFIXES.items() if re.search(pattern, spec.id.lower())), ("", ""))
         self._query_prefix = known[0] if spec.query_prefix is None else spec.query_prefix
         self._passage_prefix = known[1] if spec.passage_prefix is None else spec.passage_prefix
         self._id = spec.id
-        self._embed = _provider(project, spec, stop)
+        self._embed = _provider(project, spec, stop, on_spent)
         self.batch = spec.batch
         # What decides a passage's vector. Moving a server to another address does not.
         self.identity = digest([spec.id, spec.pooling, self._passage_prefix])
@@ -52,11 +53,13 @@ class Embedder:
         return unit
 
 
-def _provider(project: Project, spec: Embedding, stop: threading.Event) -> Callable[[list[str]], Any]:
+def _provider(
+    project: Project, spec: Embedding, stop: threading.Event, on_spent: OnSpent
+) -> Callable[[list[str]], Any]:
     if spec.provider != "onnx":
         from runner.knowledge.embedding.remote import Server
 
-        return Server(spec, stop).embed
+        return Server(project, spec, stop, on_spent).embed
     try:
         from runner.knowledge.embedding.local import local_model
     except ImportError as error:

@@ -1,7 +1,7 @@
 """Embeddings from Ollama, or from any server that speaks OpenAI's protocol."""
 
-import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +10,9 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from runner.errors import UserError
+from runner.project import Project
 from runner.spec.knowledge import Embedding
+from runner.store.records import estimated_tokens
 
 OLLAMA = "http://127.0.0.1:11434"
 CONNECT_SECONDS = 10
@@ -29,7 +31,10 @@ RETRY = Retry(
 
 
 class Server:
-    def __init__(self, spec: Embedding, stop: threading.Event) -> None:
+    def __init__(
+        self, project: Project, spec: Embedding, stop: threading.Event, on_spent: Callable[[int, bool], None]
+    ) -> None:
+        self._on_spent = on_spent if spec.is_paid else lambda *_: None
         self._spec = spec
         self._stop = stop
         self._is_ollama = spec.provider == "ollama"
@@ -43,7 +48,7 @@ class Server:
         # A proxy that is set for the internet cannot reach this machine.
         self._http.trust_env = urlsplit(base).hostname not in ("127.0.0.1", "localhost", "::1")
         if spec.api_key_env:
-            key = os.environ.get(spec.api_key_env, "").strip()
+            key = project.environ.get(spec.api_key_env, "").strip()
             if not (key and key.isascii() and key.isprintable()):
                 raise UserError(f"the embedding model needs a key. Put {spec.api_key_env}=... in .env.")
             self._http.headers["Authorization"] = f"Bearer {key}"
@@ -80,9 +85,13 @@ class Server:
             said = " ".join(reply.content[:300].decode(errors="replace").split())
             raise UserError(f"{self._url} answered {reply.status_code}: {said} {self._fix(reply.status_code)}")
         try:
+            answer = reply.json()
+            counts = answer.get("usage") or {}
+            reported = counts.get("total_tokens") or counts.get("prompt_tokens") or answer.get("prompt_eval_count")
+            self._on_spent(int(reported or estimated_tokens(sum(len(text.encode()) for text in texts))), not reported)
             if self._is_ollama:
-                return reply.json()["embeddings"]
-            return [each["embedding"] for each in sorted(reply.json()["data"], key=lambda each: each.get("index", 0))]
+                return answer["embeddings"]
+            return [each["embedding"] for each in sorted(answer["data"], key=lambda each: each.get("index", 0))]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"{self._url} gave no embeddings. Check embedding.provider and base_url.") from error
 

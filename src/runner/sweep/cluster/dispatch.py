@@ -65,7 +65,8 @@ class Cluster:
         if not goes_to_nodes(run.spec):
             return await attempt_unit(unit, fingerprint, is_retry)
         state = self._state(run)
-        async with run.batch.slots, state.turns.take(writes=may_write(unit)) if run.spec.workspace else nullcontext():
+        turn = state.turns.take(writes=may_write(unit)) if run.spec.workspace else nullcontext()
+        async with run.clock.slot(run.batch.slots), turn:
             while True:
                 link = await self._pick(run, state)
                 link.attempts += 1

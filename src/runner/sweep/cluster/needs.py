@@ -77,7 +77,8 @@ class Needs:
             home = f"outputs/repositories/{digest(spec.workspace.path)}"
             files |= self._history(spec.workspace.path, home)
             spec = spec.model_copy(update={"workspace": spec.workspace.model_copy(update={"path": home})})
-        return Brief(spec, {name: os.environ.get(name) for name in set(self._variables(spec)) - OWN_VARIABLES}, files)
+        names, environ = set(self._variables(spec)) - OWN_VARIABLES, self._services.project.environ
+        return Brief(spec, {name: environ.get(name) for name in names}, files)
 
     def _paths(self, spec: RunSpec) -> Iterator[str]:
         for path in spec.settings.executor.files:
@@ -116,9 +117,7 @@ class Needs:
         yield "DEEPSEEK_BASE_URL"
         yield from (name for box in _sandboxes(spec) for name in box.env)
         for agent in spec.agents.values():
-            tokens = [server.token_env for server in agent.mcp.values()]
-            yield from filter(None, [agent.model.api_key_env, *agent.plugins.env, *tokens])
-            yield from (name for server in agent.mcp.values() for name in server.pass_env)
+            yield from (*agent.key_variables, *agent.plugins.env)
         if spec.code and (self._root / ".env").is_file():  # a function may read any of it
             yield from dotenv_values(stream=io.StringIO(read_text(self._root / ".env")))
 

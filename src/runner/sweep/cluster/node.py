@@ -1,7 +1,6 @@
 """What runs on a node: one actor with one runtime pool, which makes the attempts of any number of runs."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
@@ -9,10 +8,12 @@ from typing import Any
 
 from runner.engine.attempt import attempt_unit
 from runner.engine.batch import Batch, Scope, Stop
-from runner.engine.budget import Meter
+from runner.engine.budget import Meter, Reservation
+from runner.engine.clock import RunClock
 from runner.engine.context import RunContext
 from runner.engine.manifest import versions
 from runner.engine.preflight import preflight
+from runner.engine.reservations import LocalReservations
 from runner.engine.services import Services
 from runner.engine.unit import Unit
 from runner.engine.workspaces.folder import Changes
@@ -63,15 +64,16 @@ class Node:
         self._services = Services(self._project)
         self._runs: dict[str, RunContext] = {}
         self._attempts: dict[tuple[str, str], asyncio.Task[tuple[Result, bool]]] = {}
+        self._grants: dict[str, asyncio.Event] = {}
         return versions()
 
     async def set_variables(self, variables: dict[str, str | None]) -> None:
         """Keys come by this call alone. Ray keeps a constructor's arguments and a runtime_env in its control store."""
+        environ = self._project.environ
         for name, value in variables.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-        for secret in Project.open(self._project.root).redact.values:
-            self._project.redact.add(secret)
+            environ.pop(name, None)
+            environ.update({} if value is None else {name: value})
+        self._project.redact.add_variables(environ)
 
     async def store(self, parcel: Parcel) -> None:
         await asyncio.to_thread(unpack, self._project.root, parcel)
@@ -96,8 +98,9 @@ class Node:
         workspaces = GitWorkspace(services, spec, done) if spec.workspace else _Given(services, spec, graph)
         scope = Scope(Meter(spec.settings.budget, "budget", Usage(), 0))
         folder = RunFolder(self._project, self._project.outputs / run_id)
+        batch, clock = Batch(spec.settings), RunClock(spec.settings.concurrency)
         self._runs[run_id] = RunContext(
-            services, Batch(spec.settings), scope, folder, spec, graph, workspaces, {}, None
+            services, batch, scope, folder, spec, graph, workspaces, {}, None, LocalReservations(batch, ()), clock
         )
 
     async def learn(self, run_id: str, finished: dict[str, dict[str, Any]]) -> None:
@@ -110,7 +113,12 @@ class Node:
         if isinstance(run.workspaces, _Given):
             run.workspaces.given[order.task] = order.inherited
         folder, name = _Relay(run, order), (order.run, unit_name(order.task, order.key))
-        unit = Unit(replace(run, folder=folder), order.task, order.key, order.item)
+        unit = Unit(
+            replace(run, folder=folder, reservations=_DriversReservations(folder, self._grants)),
+            order.task,
+            order.key,
+            order.item,
+        )
         work = self._attempts[name] = asyncio.create_task(attempt_unit(unit, order.fingerprint))
         work.add_done_callback(lambda _: folder.outbox.put_nowait(None))
         while event := await folder.outbox.get():
@@ -118,11 +126,16 @@ class Node:
         del self._attempts[name]
         yield Report(None) if work.cancelled() else Report(*work.result())
 
-    async def stop(self, run_id: str, why: Stop, cancel: str | None) -> None:
+    async def stop(self, run_id: str, why: Stop | None, cancel: str | None) -> None:
         """Refuse the run's further model calls, and cancel one of its units."""
-        self._runs[run_id].scope.stop(why)
+        if why:
+            self._runs[run_id].scope.stop(why)
         if cancel and (work := self._attempts.get((run_id, cancel))):
             work.cancel()
+
+    async def grant(self, call_id: str) -> None:
+        if granted := self._grants.get(call_id):
+            granted.set()
 
     async def close_run(self, run_id: str) -> None:
         run = self._runs.pop(run_id)
@@ -164,3 +177,31 @@ class _Relay(RunFolder):
 
     def announce(self, event: Event) -> None:
         self.outbox.put_nowait(event)
+
+
+class _DriversReservations:
+    """The driver knows of the calls on all nodes, so it says when a budget has room."""
+
+    def __init__(self, relay: _Relay, grants: dict[str, asyncio.Event]) -> None:
+        self._relay = relay
+        self._grants = grants
+
+    async def reserve(self, call: Reservation) -> None:
+        granted = self._grants[call.id] = asyncio.Event()
+        self._tell("reserve", call, None)
+        try:
+            await granted.wait()
+        except asyncio.CancelledError:
+            self.release(call, None)
+            raise
+        finally:
+            del self._grants[call.id]
+
+    def update(self, call: Reservation, so_far: Usage, payer: asyncio.Task[object] | None) -> None:
+        self._tell("update", call, so_far)
+
+    def release(self, call: Reservation, usage: Usage | None) -> None:
+        self._tell("release", call, usage)
+
+    def _tell(self, kind: str, call: Reservation, usage: Usage | None) -> None:
+        self._relay.announce({"type": kind, "reservation": call, "usage": usage})

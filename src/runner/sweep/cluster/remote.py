@@ -4,7 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
-from runner.engine.batch import INTERRUPTED
+from runner.engine.batch import INTERRUPTED, Stop
+from runner.engine.budget import Reservation
 from runner.engine.unit import Unit
 from runner.engine.workspaces.folder import changed
 from runner.engine.workspaces.separate import SeparateWorkspaces
@@ -23,12 +24,13 @@ class RemoteAttempt:
         self.unit = unit
         self._link = link
         self._fingerprint = fingerprint
-        self._number = run.folder.state.attempts[unit.label] + 1
+        self._number = unit.next_attempt
         self._inherited = run.workspaces.inherited(unit.name) if isinstance(run.workspaces, SeparateWorkspaces) else {}
         self._forked = run.folder.state.record.tasks[source].results if source else []
         self._worker = asyncio.current_task()
         self._usage = Usage()
         self._started = 0.0
+        self._reserving: dict[str, tuple[Reservation, asyncio.Task[None]]] = {}
 
     async def supply(self) -> None:
         run, logs = self.unit.run, [log for result in self._forked for log in result.sessions.values()]
@@ -37,9 +39,9 @@ class RemoteAttempt:
     async def make(self) -> tuple[Result, bool]:
         """The journalled result, and whether the node's runtime died. Raises RayError if the node is lost."""
         unit = self.unit
-        if unit.run.stopped:
+        if unit.stopped:
             raise asyncio.CancelledError
-        unit.run.folder.append("attempt", task=unit.name, key=unit.key, node=self._link.name)
+        unit.run.folder.append("attempt", task=unit.name, key=unit.key, number=self._number, node=self._link.name)
         self._started, report = time.time(), Report(None)
         following = asyncio.create_task(self._follow())
         try:
@@ -48,13 +50,15 @@ class RemoteAttempt:
             self._stop(cancel=unit.label)
             with suppress(TimeoutError):
                 report = await asyncio.wait_for(following, WIND_UP_SECONDS)
+        finally:
+            for call_id in list(self._reserving):
+                self._release(call_id, None)
         return unit.record(report.result) if report.result else self.unheard_of(None), report.runtime_died
 
     def unheard_of(self, error: str | None) -> Result:
         """Journal what is known here of an attempt that sent no result."""
-        ending = (
-            {"status": "failed", "error": error} if error and not self.unit.run.stopped else {"status": "interrupted"}
-        )
+        is_failure = error and not self.unit.stopped
+        ending = {"status": "failed", "failure": "outage", "error": error} if is_failure else {"status": "interrupted"}
         known = {"attempt": self._number, "fingerprint": self._fingerprint, "usage": self._usage}
         seconds = round(time.time() - self._started, 3)
         return self.unit.record(self.unit.result(started=self._started, seconds=seconds, **known, **ending))
@@ -81,9 +85,14 @@ class RemoteAttempt:
 
     def _hear(self, event: Event) -> None:
         run, fields = self.unit.run, event.get("journal")
+        if call := event.get("reservation"):
+            self._hear_of_budget(event["type"], call, event["usage"])
+            return
         if fields is None:
             run.folder.announce(event)
             return
+        if event["type"] == "refused":
+            run.batch.accounts[fields["account"]].stop(Stop("failed", fields["reason"]), spare=self._worker)
         if event["type"] == "spent":
             usage = Usage.model_validate(fields["usage"])
             self._usage.add(Usage() if fields["judge"] else usage)
@@ -93,6 +102,30 @@ class RemoteAttempt:
                 self._stop(cancel=None)
         run.folder.append(event["type"], **fields)
 
+    def _hear_of_budget(self, kind: str, call: Reservation, usage: Usage | None) -> None:
+        reservations = self.unit.run.reservations
+
+        async def reserve() -> None:
+            with self.unit.run.clock.blocked(in_slot=True):
+                await reservations.reserve(call)
+            if self.unit.run.stopped:
+                self._stop(cancel=None)
+            self._link.actor.grant.remote(call.id)
+
+        if kind == "reserve":
+            self._reserving[call.id] = call, asyncio.create_task(reserve())
+        elif call.id in self._reserving and kind == "release":
+            self._release(call.id, usage)
+        elif call.id in self._reserving and usage:
+            reservations.update(call, usage, self._worker)
+
+    def _release(self, call_id: str, usage: Usage | None) -> None:
+        call, reserving = self._reserving.pop(call_id)
+        if not reserving.cancel():
+            self.unit.run.reservations.release(call, usage)
+
     def _stop(self, cancel: str | None) -> None:
         run = self.unit.run
-        self._link.actor.stop.remote(run.folder.id, run.stopped or INTERRUPTED, cancel)
+        # A refused account stops only the units that need it, which are cancelled one by one.
+        why = run.stopped or (None if self.unit.stopped else INTERRUPTED)
+        self._link.actor.stop.remote(run.folder.id, why, cancel)

@@ -1,0 +1,83 @@
+"""A run's time as it would have passed with no other run in its way, for `budget.time`."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Literal
+
+# An attempt is `queued` for a slot, `holding` one, and while it holds one `working` unless it waits for something else.
+# Work that is `blocked` waits for a workspace, a budget, or an identical task of another run.
+Activity = Literal["queued", "holding", "working", "blocked"]
+REPORT_SECONDS = 2
+
+
+class RunClock:
+    def __init__(self, concurrency: int, report: Callable[[float], None] = lambda _: None) -> None:
+        """`report` is told of the seconds that did not count, now and then."""
+        self._concurrency = concurrency
+        self._report = report
+        self._counts: Counter[Activity] = Counter()
+        self._since = time.monotonic()
+        self._elapsed = self._unreported = 0.0
+        self._alarm: tuple[float, Callable[[], None]] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def _rate(self) -> float:
+        """The share of its work that the run is doing, of what it would do alone."""
+        counts = self._counts
+        if counts["working"] <= 0:
+            return 0 if counts["queued"] or counts["blocked"] else 1
+        return counts["holding"] / min(self._concurrency, counts["holding"] + counts["queued"])
+
+    @contextmanager
+    def running(self, seconds: float | None, on_time: Callable[[], None]) -> Iterator[None]:
+        """`on_time` is called once `seconds` have counted."""
+        self._alarm, self._since = None if seconds is None else (seconds, on_time), time.monotonic()
+        self._change("working", 0)
+        try:
+            yield
+        finally:
+            self._alarm = None
+            self._change("working", 0, report_over=0.01)
+
+    @asynccontextmanager
+    async def slot(self, slots: asyncio.Semaphore) -> AsyncIterator[None]:
+        with self._counted("queued"):
+            await slots.acquire()
+        try:
+            with self._counted("holding"), self._counted("working"):
+                yield
+        finally:
+            slots.release()
+
+    @contextmanager
+    def blocked(self, *, in_slot: bool) -> Iterator[None]:
+        with self._counted("blocked"), self._counted("working", -in_slot):
+            yield
+
+    @contextmanager
+    def _counted(self, activity: Activity, amount: int = 1) -> Iterator[None]:
+        try:
+            self._change(activity, amount)
+            yield
+        finally:
+            self._change(activity, -amount)
+
+    def _change(self, activity: Activity, amount: int, report_over: float = REPORT_SECONDS) -> None:
+        now = time.monotonic()
+        counted = (now - self._since) * self._rate
+        self._elapsed += counted
+        self._unreported += now - self._since - counted
+        self._since = now
+        self._counts[activity] += amount
+        if self._timer:
+            self._timer.cancel()
+        if self._alarm and self._rate:
+            seconds, on_time = self._alarm
+            self._timer = asyncio.get_running_loop().call_later((seconds - self._elapsed) / self._rate, on_time)
+        if self._unreported > report_over:
+            seconds, self._unreported = self._unreported, 0
+            self._report(round(seconds, 3))

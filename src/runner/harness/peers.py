@@ -1,0 +1,86 @@
+"""Whether a local connection comes from a confined command, which must not use the project's own servers."""
+
+import asyncio
+import os
+import struct
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from runner.harness.reaper import is_confined, processes
+
+Address = tuple[str, int]
+ESTABLISHED = "01"
+REMEMBERED = 4096
+
+
+class _Socket(NamedTuple):
+    local: Address
+    remote: Address
+    state: str
+    uid: int
+    inode: int
+
+
+class Peers:
+    def __init__(self) -> None:
+        # By the identity of a connection's address: a port is used again, and this object is not while it is kept.
+        self._known: OrderedDict[int, tuple[Address, bool]] = OrderedDict()
+        self._last_client = 0
+
+    async def may_be_confined(self, client: Address, server: Address) -> bool:
+        """The addresses are those of an ASGI scope, which must not come from a proxy's headers."""
+        if id(client) not in self._known:
+            self._known[id(client)] = client, await asyncio.to_thread(self._look, _plain(client), _plain(server))
+        verdict = self._known[id(client)][1]
+        if verdict:  # a doubt may pass
+            del self._known[id(client)]
+        elif len(self._known) > REMEMBERED:
+            self._known.popitem(last=False)
+        return verdict
+
+    def _look(self, client: Address, server: Address) -> bool:
+        if not (sockets := list(_sockets(server[1]))):
+            return False  # this system does not tell
+        theirs = next((each for each in sockets if (each.local, each.remote) == (client, server)), None)
+        if theirs and theirs.inode:
+            if theirs.uid != os.geteuid() != 0:
+                return False
+            for pid in (self._last_client, *sorted(processes(), reverse=True)):
+                if _holds(pid, theirs.inode):
+                    self._last_client = pid
+                    return is_confined(pid)
+        # The owner is hidden, as sshd is, or it is hiding. One that has gone by now has closed the connection.
+        if any(map(is_confined, processes())):
+            return True
+        return not any((each.remote, each.state) == (client, ESTABLISHED) for each in _sockets(server[1]))
+
+
+def _plain(address: Address) -> Address:
+    host = ip_address(address[0].partition("%")[0])
+    return str(getattr(host, "ipv4_mapped", None) or host), address[1]
+
+
+def _sockets(port: int) -> Iterator[_Socket]:
+    """Those with this port at either end."""
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(OSError), open(table, encoding="ascii") as lines:
+            for fields in (line.split() for line in lines if f":{port:04X} " in line):
+                yield _Socket(_address(fields[1]), _address(fields[2]), fields[3], int(fields[7]), int(fields[9]))
+
+
+def _address(written: str) -> Address:
+    host, port = written.split(":")
+    words = [int(host[start : start + 8], 16) for start in range(0, len(host), 8)]
+    return _plain((str(ip_address(struct.pack(f"={len(words)}I", *words))), int(port, 16)))
+
+
+def _holds(pid: int, inode: int) -> bool:
+    with suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/fd/{name}") == f"socket:[{inode}]":
+                    return True
+    return False

@@ -1,0 +1,48 @@
+"""Points an embedded store at its artifacts again after their folder was moved or copied. MLflow stores full paths."""
+
+import shutil
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from runner.tracking.target import ARTIFACTS, Target
+
+BUSY_SECONDS = 60
+# Table, column and which rows.
+PLACES = (
+    ("experiments", "artifact_location", "1"),
+    ("runs", "artifact_uri", "1"),
+    ("trace_tags", "value", "key = 'mlflow.artifactLocation'"),
+)
+
+
+def follow_move(target: Target) -> None:
+    if not (target.database and target.artifacts and target.database.is_file() and target.artifacts.is_dir()):
+        return
+    # Whatever else is wrong with the store is reported by what uses it next.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(target.database, BUSY_SECONDS)) as store:
+        follow_move_in(store, target.artifacts)
+
+
+def follow_move_in(store: sqlite3.Connection, artifacts: Path) -> None:
+    query = (
+        "select distinct artifact_location from experiments where artifact_location like ? and artifact_location != ?"
+    )
+    for (old,) in store.execute(query, [f"file:///%{ARTIFACTS}", artifacts.as_uri()]).fetchall():
+        under = "substr({0} || '/', 1, length(:old) + 1) = :old || '/'"
+        names = {"old": old, "new": artifacts.as_uri()}
+        runs = [
+            run for (run,) in store.execute(f"select run_uuid from runs where {under.format('artifact_uri')}", names)
+        ]
+        # Otherwise it is someone's own place for artifacts, and has not moved.
+        if not any((artifacts / run).is_dir() for run in runs):
+            continue
+        for run in runs:  # format 1 went on writing to the old place
+            left = Path(unquote(old.removeprefix("file://")), run)
+            if left.is_dir() and not (artifacts / run).exists():
+                shutil.copytree(left, artifacts / run)
+        with store:
+            for table, column, rows in PLACES:
+                change = f"update {table} set {column} = :new || substr({column}, length(:old) + 1)"
+                store.execute(f"{change} where {rows} and {under.format(column)}", names)
