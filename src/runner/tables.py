@@ -1,11 +1,12 @@
 """Rows from the data files that users bring: CSV, JSON and JSONL."""
 
 import csv
-import io
 import json
 import re
 from collections import Counter
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +18,35 @@ DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 200
 NOT_JSON = "JSON has double quotes, and no comments, trailing commas or Markdown fences."
 DIGIT = re.compile(r"\d")
+LINE = re.compile(r".*\n|.+")
+LIST_START, LIST_COMMA = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
 SUMMARY = re.compile(r"((grand )?total|sum|average|avg|mean|合计|总计|平均[值分]?)[:：]?", re.IGNORECASE)
 
 
-def read_rows(path: Path, name: str | None = None) -> list[Any]:
-    """The file's rows. `name` gives the format by its ending, and stands for the file in errors."""
+# The line that a row ends on, and its cells.
+Row = tuple[int, list[str]]
+
+
+def read_rows(path: Path, name: str | None = None, most: int | None = None) -> list[Any]:
+    """The file's rows, refused if over `most`. `name` gives the format by its ending, and is the file in errors."""
     name = name or path.name
-    parsers = {
-        ".csv": _csv_items,
-        ".tsv": _csv_items,
-        ".json": _parse_json,
-        ".jsonl": _parse_jsonl,
-        ".ndjson": _parse_jsonl,
+    # Ending -> the parser, a scan that keeps no item, and a character that lies between any two items.
+    formats = {
+        ".csv": (_csv_items, _scan_csv, "\n"),
+        ".tsv": (_csv_items, _scan_csv, "\n"),
+        ".json": (_parse_json, _scan_json, ","),
+        ".jsonl": (_parse_jsonl, _scan_jsonl, "\n"),
+        ".ndjson": (_parse_jsonl, _scan_jsonl, "\n"),
     }
-    parse = parsers.get(Path(name).suffix.lower())
-    if parse is None:
-        raise UserError(f"{name}: cannot read this kind of file as rows. Save it as {', '.join(parsers)}.")
-    return list(parse(read_data(path, name), name))
+    if (ending := Path(name).suffix.lower()) not in formats:
+        raise UserError(f"{name}: cannot read this kind of file as rows. Save it as {', '.join(formats)}.")
+    parse, scan, separator = formats[ending]
+    text = read_data(path, name)
+    # Counted first, since parsed rows take many times their size on disk.
+    if most is not None and text.count(separator) >= most:
+        for _ in islice(scan(text, name), most, None):
+            raise UserError(f"{name} has over {most:,} items, which is the limit. Split it.")
+    return list(parse(text, name))
 
 
 def read_data(path: Path, name: str) -> str:
@@ -75,44 +88,93 @@ def _holds_units(rows: list[dict[str, str]]) -> bool:
 
 def parse_csv(text: str, name: str) -> list[dict[str, str]]:
     """One mapping per row, by the header. Blank rows, empty columns and titles above the header are dropped."""
-    csv.field_size_limit(DATA_BYTES)
-    if declared := re.match(r'"?sep=(.)"?\n', text):
-        text = text[declared.end() - 1 :]
-    delimiter = declared[1] if declared else max(DELIMITERS, key=lambda candidate: _fit(text, candidate))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if any(cell.strip() for cell in row)]
-    if not rows:
-        raise UserError(f"{name} is empty. It needs a header row and data.")
-    if rows[0][1][0].startswith("```"):
-        raise UserError(f"{name}, line {rows[0][0]}: remove the Markdown fence (```) around the table.")
-    _refuse_open_quote(text, delimiter, name)
-    start = _header_index([row for _, row in rows[:SAMPLE_ROWS]])
-    header_line, header = rows[start]
+    delimiter, (header_line, header), below = _split_csv(text, name)
+    rows = list(below)
     columns = [(index, title) for index, title in enumerate(header) if title]
     # pandas and R write the index as an untitled first column. Row numbers say nothing, and names do.
-    if not header[0] and any(row[0] and not row[0].isdigit() for _, row in rows[start + 1 :]):
+    if not header[0] and any(_is_name(row[0]) for _, row in rows):
         columns.insert(0, (0, "name"))
     if repeated := [title for title, count in Counter(title for _, title in columns).items() if count > 1]:
         raise UserError(f"{name}, line {header_line}: the column '{repeated[0]}' appears twice. Rename one.")
     records = []
-    for line, row in rows[start + 1 :]:
+    for line, row in rows:
         stray = any(cell and (index >= len(header) or not header[index]) for index, cell in enumerate(row) if index)
         if stray or len(row) <= columns[-1][0]:
             raise UserError(
                 f"{name}, line {line}: this row does not fit the {len(columns)} titles on line {header_line}. Use one "
                 f"header row that titles every column, quote values that hold {delimiter!r}, and remove notes."
             )
-        repeats_header = row == header and len(columns) > 1  # as in files that were joined
-        if not repeats_header and any(row[index] for index, _ in columns):
+        if not _repeats(header, row) and any(row[index] for index, _ in columns):
             records.append({title: row[index] for index, title in columns})
     if not records:
         raise UserError(f"{name} has a header and no data.")
     return records
 
 
+def _repeats(header: list[str], row: list[str]) -> bool:
+    """Files that were joined repeat the header. In a single column, a value may equal the title."""
+    return row == header and any(header[1:])
+
+
+def _is_name(cell: str) -> bool:
+    return bool(cell) and not cell.isdigit()
+
+
+def _scan_csv(text: str, name: str) -> Iterator[Any]:
+    """The rows that `parse_csv` makes items of."""
+    _, (_, header), rows = _split_csv(text, name)
+    index_only, named = 0, bool(header[0])
+    for _, row in rows:
+        if _repeats(header, row):
+            continue
+        named = named or _is_name(row[0])
+        if named or any(row[1:]):
+            yield row
+        else:
+            index_only += 1
+    # These are items only if their column turns out to hold names.
+    yield from range(index_only if named else 0)
+
+
+def _split_csv(text: str, name: str) -> tuple[str, Row, Iterator[Row]]:
+    """The delimiter, the header, and the rows below it, which are read on demand."""
+    csv.field_size_limit(DATA_BYTES)
+    if declared := re.match(r'"?sep=(.)"?\n', text):
+        text = text[declared.end() - 1 :]
+    delimiter = declared[1] if declared else max(DELIMITERS, key=lambda candidate: _fit(text, candidate))
+    rows = _filled_rows(text, delimiter, name)
+    sample = list(islice(rows, 1))
+    if not sample:
+        raise UserError(f"{name} is empty. It needs a header row and data.")
+    if sample[0][1][0].startswith("```"):
+        raise UserError(f"{name}, line {sample[0][0]}: remove the Markdown fence (```) around the table.")
+    sample += islice(rows, SAMPLE_ROWS - 1)
+    start = _header_index([row for _, row in sample])
+    return delimiter, sample[start], chain(sample[start + 1 :], rows)
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Unlike StringIO and split, this makes no copy of the whole text."""
+    return (match[0] for match in LINE.finditer(text))
+
+
+def _filled_rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
+    # Strict, since a quote that never closes would take the rest of the file into one cell.
+    reader, line = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True, strict=True), 0
+    try:
+        for row in reader:
+            line = reader.line_num
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells
+    except csv.Error as error:
+        raise UserError(
+            f'{name}, line {line + 1}: a quote is out of place. Write "" for a quote in a value.'
+        ) from error
+
+
 def _fit(text: str, delimiter: str) -> tuple[int, int]:
     """How many sample rows this delimiter cuts into the same number of cells, and into how many."""
-    rows = islice(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), SAMPLE_ROWS)
+    rows = islice(csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True), SAMPLE_ROWS)
     widths = [len(row) for row in rows if row]
     width, count = Counter(widths).most_common(1)[0] if widths else (0, 0)
     return (count if width > 1 else 0), width
@@ -125,18 +187,6 @@ def _header_index(rows: list[list[str]]) -> int:
     filled = [sum(map(bool, row)) for row in rows]
     is_table = Counter(map(len, rows)).most_common(1)[0][0] > 1
     return next((index for index, count in enumerate(filled[:-1]) if count > 1), 0) if is_table else 0
-
-
-def _refuse_open_quote(text: str, delimiter: str, name: str) -> None:
-    """A quote that never closes would swallow the rest of the file into one cell."""
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True), 0
-    try:
-        for _ in reader:
-            line = reader.line_num
-    except csv.Error as error:
-        raise UserError(
-            f'{name}, line {line + 1}: a quote is out of place. Write "" for a quote in a value.'
-        ) from error
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -167,15 +217,30 @@ def _parse_json(text: str, name: str) -> list[Any]:
     return rows
 
 
-def _parse_jsonl(text: str, name: str) -> list[Any]:
+def _scan_json(text: str, name: str) -> Iterator[Any]:
+    """The list's items up to the first fault, which is left for `_parse_json` to report."""
+    before = LIST_START.match(text)
+    with suppress(ValueError, RecursionError):
+        while before:
+            item, end = _JSON.raw_decode(text, before.end())
+            yield item
+            before = LIST_COMMA.match(text, end)
+
+
+def _scan_jsonl(text: str, name: str) -> Iterator[Any]:
     import jsonlines
 
+    lines = (line.removesuffix("\n") for line in _lines(text))
     try:
-        rows = list(jsonlines.Reader(text.split("\n"), loads=_loads).iter(skip_empty=True, allow_none=True))
+        yield from jsonlines.Reader(lines, loads=_loads).iter(skip_empty=True, allow_none=True)
     except jsonlines.InvalidLineError as error:
         cause = getattr(error.__cause__, "msg", error.__cause__)
         hint = "For one list, name the file .json." if str(error.line).startswith("[") else NOT_JSON
         raise UserError(f"{name}, line {error.lineno}: not one whole JSON value ({cause}). {hint}") from error
+
+
+def _parse_jsonl(text: str, name: str) -> list[Any]:
+    rows = list(_scan_jsonl(text, name))
     if len(rows) == 1 and isinstance(rows[0], list):
         raise UserError(f"{name} holds one list, not an item a line. Name the file .json.")
     return rows

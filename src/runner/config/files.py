@@ -62,8 +62,7 @@ class PipelineFiles:
             with located("for_each.file"):
                 path = self._path(task.for_each.file)
                 self.data[path] = self._snapshots.take(path)
-                if len(read_rows(self._project.locate(path), path)) > ITEMS:
-                    raise UserError(f"{path} has over {ITEMS:,} items, which is the limit. Split it.")
+                read_rows(self._project.locate(path), path, most=ITEMS)
         for attachment in task.context:
             if attachment.file and all(reference[0] == "inputs" for reference in references(attachment.file)):
                 with located("context"):
