@@ -88,7 +88,7 @@ def _holds_units(rows: list[dict[str, str]]) -> bool:
 
 def parse_csv(text: str, name: str) -> list[dict[str, str]]:
     """One mapping per row, by the header. Blank rows, empty columns and titles above the header are dropped."""
-    delimiter, (header_line, header), below = _split_csv(text, name)
+    delimiter, (header_line, header), below = split_csv(text, name)
     rows = list(below)
     columns = [(index, title) for index, title in enumerate(header) if title]
     # pandas and R write the index as an untitled first column. Row numbers say nothing, and names do.
@@ -122,7 +122,7 @@ def _is_name(cell: str) -> bool:
 
 def _scan_csv(text: str, name: str) -> Iterator[Any]:
     """The rows that `parse_csv` makes items of."""
-    _, (_, header), rows = _split_csv(text, name)
+    _, (_, header), rows = split_csv(text, name)
     index_only, named = 0, bool(header[0])
     for _, row in rows:
         if _repeats(header, row):
@@ -136,7 +136,7 @@ def _scan_csv(text: str, name: str) -> Iterator[Any]:
     yield from range(index_only if named else 0)
 
 
-def _split_csv(text: str, name: str) -> tuple[str, Row, Iterator[Row]]:
+def split_csv(text: str, name: str) -> tuple[str, Row, Iterator[Row]]:
     """The delimiter, the header, and the rows below it, which are read on demand."""
     csv.field_size_limit(DATA_BYTES)
     if declared := re.match(r'"?sep=(.)"?\n', text):
