@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from runner.errors import UserError
 
 MISSING = {"", "-", "--", "–", "—", "/", "na", "n/a", "#n/a", "nan", "null", "none", "无", "缺失"}
+MISSING |= {"?", "n.a.", "unknown", "未知"}
 YES_NO = {
     **dict.fromkeys(["true", "yes", "y", "pass", "passed", "correct", "✓", "✅", "是", "对", "通过", "正确"], 1.0),
     **dict.fromkeys(["false", "no", "n", "fail", "failed", "incorrect", "wrong", "✗", "❌"], 0.0),
@@ -22,6 +23,62 @@ STYLES = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
 }
+# The patterns below take quadratic time on long text.
+LONGEST_FIGURE = 100
+_NUMBER = r"[-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)? ?%?"
+# 0.82 ± 0.01, 0.82 (0.01) and 0.82 [0.80, 0.84]
+WITH_ERROR = re.compile(
+    r"(?P<value>[^±(\[]*\d[^±(\[]*?) ?(?:\(?(?:±|\+/?-) ?(?P<error>[^()]+)\)?|(?P<bracket>[(\[].+[)\]]))"
+)
+ENDS = re.compile(
+    rf"[(\[]? ?({_NUMBER}?) ?(?:, |[;/~–]| - | to |(?<=[\d%])-|,(?=[-+]|\d+\.|\d+[)\]])) ?({_NUMBER}) ?[)\]]?"
+)
+
+
+def is_missing(cell: str) -> bool:
+    return _clean(cell) in MISSING
+
+
+def is_yes_no(cell: str) -> bool:
+    return _clean(cell) in YES_NO
+
+
+def is_value(cell: str) -> bool:
+    return is_yes_no(cell) or bool(FIGURE.fullmatch(_clean(split_error(cell)[0])))
+
+
+def unit_of(cells: Iterable[str]) -> str:
+    figures = filter(None, (FIGURE.fullmatch(_clean(cell)) for cell in set(cells)))
+    return max((figure["currency"] + figure["unit"] for figure in figures), default="")
+
+
+def split_error(cell: str) -> tuple[str, str]:
+    """A cell's figure, and the error or interval written after it. A unit on one of them holds for both."""
+    if len(cell) > LONGEST_FIGURE or cell.replace(".", "").isdigit():
+        return cell, ""
+    match = WITH_ERROR.fullmatch(_clean(cell))
+    value = match and FIGURE.fullmatch(match["value"])
+    if not match or not value:
+        return cell, ""
+    if ends := split_ends(match["bracket"] or ""):
+        unit = value["unit"] or unit_of(ends)
+        return _with_unit(value[0], unit), f"[{_with_unit(ends[0], unit)}; {_with_unit(ends[1], unit)}]"
+    error = FIGURE.fullmatch((match["error"] or match["bracket"][1:-1]).strip())
+    # 41 (82%) is a count and its share.
+    if not error or (match["bracket"] and error["unit"] != value["unit"] and error["unit"]):
+        return cell, ""
+    unit = value["unit"] or error["unit"]
+    return _with_unit(value[0], unit), ("" if error["currency"] else value["currency"]) + _with_unit(error[0], unit)
+
+
+def split_ends(cell: str) -> tuple[str, str] | None:
+    """The two figures of an interval, such as [0.80, 0.84] or +5/-4."""
+    match = ENDS.fullmatch(_normal(cell)) if len(cell) <= LONGEST_FIGURE else None
+    return (match[1].strip(), match[2].strip()) if match else None
+
+
+def _with_unit(figure: str, unit: str) -> str:
+    return figure if unit_of([figure]) else figure + unit
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -73,6 +130,10 @@ def _marks(numbers: list[str]) -> list[str]:
     return [mark for mark, style in STYLES.items() if all(map(style.fullmatch, numbers))]
 
 
+def _normal(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-").lstrip("'")
+
+
 def _clean(cell: str) -> str:
-    text = unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-").lstrip("'")
+    text = _normal(cell)
     return f"-{text[1:-1]}" if text[:1] + text[-1:] == "()" else text  # accountants' negatives

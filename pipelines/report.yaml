@@ -4,13 +4,18 @@ inputs:
   topic: "" # what the report is about
   language: "" # by default the topic's, or else the data's
   group_by: "" # the column that names what is compared; by default it is found
+  lower_is_better: [] # measures to rank lowest first, where their titles do not show it
 files:
   results.csv: "{{ inputs.data }}"
 
 tasks:
   stats:
     call: pipelines.evalstats:summarise
-    with: {file: results.csv, group_by: "{{ inputs.group_by }}", name: "{{ inputs.data }}"}
+    with:
+      file: results.csv
+      group_by: "{{ inputs.group_by }}"
+      name: "{{ inputs.data }}"
+      lower_is_better: "{{ inputs.lower_is_better }}"
     outputs: [stats.md]
 
   findings:
@@ -21,7 +26,8 @@ tasks:
 
       {{ tasks.stats.data.tables }}
       What are the findings? Say which groups lead on which measures, by how much, and where a breakdown changes
-      the picture. Use only these figures. At most 250 words.
+      the picture. In a ranking, name the entries that cannot be told from the leader. Use only these figures. At most
+      250 words.
 
   risks:
     plugins: none
@@ -31,7 +37,8 @@ tasks:
 
       {{ tasks.stats.data.tables }}
       How could they mislead? Look at sample sizes, overlapping intervals, missing values, uneven coverage and
-      trade-offs between measures. Say what to test next. Use only these figures. At most 250 words.
+      trade-offs between measures, and at what the statistics say was assumed or not used. Say what to test next. Use
+      only these figures. At most 250 words.
 
   write:
     plugins: files
