@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pipelines.entries import Entries, find_entries
-from pipelines.groups import breakdown_table, describe_by, overall_table
-from pipelines.markdown import listed, short
-from pipelines.measures import Roles, check_count, find_roles, is_flag, read_measures
-from pipelines.ranking import rank_all
-from pipelines.rankingtext import brief_text, full_text
-from pipelines.sheet import Sheet, read_sheet, spelled_alike
-from pipelines.titles import GROUP, IDENTIFIER, WORDING
+from pipelines.reportstats.entries import Entries, find_entries
+from pipelines.reportstats.groups import breakdown_table, describe_by, overall_table
+from pipelines.reportstats.markdown import listed, short
+from pipelines.reportstats.measures import Roles, check_count, find_roles, is_flag, read_measures
+from pipelines.reportstats.ranking import rank_all
+from pipelines.reportstats.rankingtext import brief_text, full_text
+from pipelines.reportstats.sheet import Sheet, read_sheet, spelled_alike
+from pipelines.reportstats.titles import GROUP, IDENTIFIER, WORDING
 from runner.errors import UserError, unknown
 
 MOST_GROUPS, MOST_LEVELS, MOST_BREAKDOWNS, MOST_MEASURES = 200, 12, 3, 40

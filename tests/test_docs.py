@@ -120,7 +120,7 @@ def test_every_key_is_in_the_manual(page, kinds):
 
 def test_the_manual_states_the_limits_that_hold():
     rows = re.findall(
-        r"\| ([\d,]+) ?(MB|GB|)(?:levels|characters)? \|$", (ROOT / "docs/limits.md").read_text("utf-8"), re.MULTILINE
+        r"\| ([\d,]+) ?(MB|GB|)(?:levels|characters|s)? \|$", (ROOT / "docs/limits.md").read_text("utf-8"), re.MULTILINE
     )
     stated = [int(number.replace(",", "")) * {"": 1, "MB": 2**20, "GB": 2**30}[unit] for number, unit in rows]
     assert sorted(stated) == sorted(value for name, value in vars(limits).items() if name.isupper() and name != "MB")

@@ -145,7 +145,7 @@ def test_a_team_member_that_is_refused_does_not_make_the_team_go_on_without_it(p
             return Reply(fault=402)
         return Reply(
             "Done.",
-            [] if request.tool_results else [("create_task", {"title": "T", "description": "Go", "owner": "ann"})],
+            [] if request.tool_results else [("team_create_task", {"title": "T", "description": "Go", "owner": "ann"})],
         )
 
     model.reply = reply

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pipelines.markdown import cell, listed, section, short, table
-from pipelines.ranking import Place, Ranking
+from pipelines.reportstats.markdown import cell, listed, section, short, table
+from pipelines.reportstats.ranking import Place, Ranking
 
 DIGITS = 6
 # What a prompt gets: rows over all rankings, rankings with a table, leaders in the overview, and names in a list.

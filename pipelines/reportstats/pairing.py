@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from pipelines import titles
-from pipelines.figures import is_missing, read_column, split_ends, split_error
-from pipelines.markdown import listed
-from pipelines.measures import Measure, Roles, named_by
-from pipelines.sheet import Sheet
+from pipelines.reportstats import titles
+from pipelines.reportstats.figures import is_missing, read_column, split_ends, split_error
+from pipelines.reportstats.markdown import listed
+from pipelines.reportstats.measures import Measure, Roles, named_by
+from pipelines.reportstats.sheet import Sheet
 from runner.errors import UserError
 
 MOST_NAMES = 8

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from math import sqrt
 from statistics import NormalDist
 
-from pipelines import titles
-from pipelines.figures import read_column, split_error, unit_of
-from pipelines.markdown import listed
-from pipelines.measures import Measure, Roles, Values
-from pipelines.pairing import MOST_NAMES, Source
-from pipelines.sheet import Sheet
+from pipelines.reportstats import titles
+from pipelines.reportstats.figures import read_column, split_error, unit_of
+from pipelines.reportstats.markdown import listed
+from pipelines.reportstats.measures import Measure, Roles, Values
+from pipelines.reportstats.pairing import MOST_NAMES, Source
+from pipelines.reportstats.sheet import Sheet
 from runner.errors import UserError
 
 # Student's t for a 95% interval, for 1 to 9 degrees of freedom.

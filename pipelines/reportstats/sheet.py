@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from pipelines.figures import UNITS, is_missing, is_value
-from pipelines.titles import stated
+from pipelines.reportstats.figures import UNITS, is_missing, is_value
+from pipelines.reportstats.titles import stated
 from runner.errors import UserError
 from runner.tables import SAMPLE_ROWS, parse_csv, read_data, split_csv, summary_label
 

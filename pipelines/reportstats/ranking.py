@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from math import hypot
 from typing import Any
 
-from pipelines import titles
-from pipelines.entries import Entries
-from pipelines.margins import Margins, Reach, UnusableError, find_margins, sample_sizes
-from pipelines.measures import Measure, Roles, Values
-from pipelines.pairing import Source, pair
-from pipelines.sheet import Sheet
+from pipelines.reportstats import titles
+from pipelines.reportstats.entries import Entries
+from pipelines.reportstats.margins import Margins, Reach, UnusableError, find_margins, sample_sizes
+from pipelines.reportstats.measures import Measure, Roles, Values
+from pipelines.reportstats.pairing import Source, pair
+from pipelines.reportstats.sheet import Sheet
 
 
 @dataclass(slots=True)

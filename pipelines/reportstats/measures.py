@@ -3,9 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from pipelines import titles
-from pipelines.figures import decimal_mark, is_missing, is_value, is_yes_no, read_column, split_ends, split_error
-from pipelines.sheet import Sheet, spelled_alike
+from pipelines.reportstats import titles
+from pipelines.reportstats.figures import (
+    decimal_mark,
+    is_missing,
+    is_value,
+    is_yes_no,
+    read_column,
+    split_ends,
+    split_error,
+)
+from pipelines.reportstats.sheet import Sheet, spelled_alike
 from runner.errors import UserError
 
 Values = list[float | None]

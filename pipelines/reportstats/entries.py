@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from pipelines import titles
-from pipelines.figures import is_value
-from pipelines.measures import Roles, is_flag
-from pipelines.sheet import Sheet, spelled_alike
+from pipelines.reportstats import titles
+from pipelines.reportstats.figures import is_value
+from pipelines.reportstats.measures import Roles, is_flag
+from pipelines.reportstats.sheet import Sheet, spelled_alike
 
 # With this share of distinct names, a name that repeats is a second entry and not a second sample.
 MOSTLY_DISTINCT = 0.75

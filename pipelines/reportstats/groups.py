@@ -5,9 +5,9 @@ from math import sqrt
 from statistics import fmean, median
 from typing import Any
 
-from pipelines.margins import student_t
-from pipelines.markdown import cell, section, table
-from pipelines.measures import Measure
+from pipelines.reportstats.margins import student_t
+from pipelines.reportstats.markdown import cell, section, table
+from pipelines.reportstats.measures import Measure
 
 
 def describe_by(keys: list[Any], measure: Measure) -> dict[Any, dict[str, Any]]:

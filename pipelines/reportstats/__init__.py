@@ -1,0 +1,1 @@
+"""How `evalstats` reads, summarises and ranks a table of results."""
