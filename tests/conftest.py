@@ -21,6 +21,8 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
 def own_variables():
     """MLflow and `.env` files set variables, which must not reach the next test's commands."""
     with patch.dict(os.environ):
+        for name in ("DEEPSEEK_API_KEY", "DEEPSEEK_BASE_URL"):  # a module's fixture may have opened a project
+            os.environ.pop(name, None)
         yield
 
 

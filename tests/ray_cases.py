@@ -178,14 +178,23 @@ def test_concurrency_and_budget_span_the_nodes(project, model):
 
     model.reply = reply
     project.pipeline({"each": {"for_each": list(range(6)), "prompt": "Say {{ item }}"}})
-    stopped = project.run(*SWEEP, "executor=ray", "concurrency=3", "budget.sweep.tokens=700", code=1)
+    project.run(*SWEEP, "executor=ray", "concurrency=3", "budget.sweep.tokens=10000000")
     assert max(peaks) == 3 and len(nodes_used(project)) == 2
-    assert 700 <= sum(record["calls"] * 100 for record in stopped) <= 900
-    assert len(model.requests) <= 9
+
+    model.requests.clear()
+    stopped = project.run(*SWEEP, "executor=ray", "budget.sweep.tokens=700", code=1)
+    assert sum(record["calls"] for record in stopped) == len(model.requests) == 7
     assert all("budget.sweep.tokens=700" in record["error"] for record in stopped)
 
     resumed = project.cli("resume", "last", "budget.sweep.tokens=5000", "--json").json
     assert [record["status"] for record in resumed] == ["succeeded"] * 3
+
+
+def test_a_refused_account_stops_the_work_on_every_node(project, model):
+    model.reply = lambda _: Reply(fault=402)
+    project.pipeline({"each": {"for_each": list(range(20)), "prompt": "Say {{ item }}", "max_failures": 20}})
+    records = project.run(*SWEEP, "executor=ray", "concurrency=4", code=1)
+    assert len(model.requests) <= 4 and all("Top up" in record["error"] for record in records)
 
 
 def test_a_session_gets_no_call_past_its_budget(project, model):

@@ -52,6 +52,7 @@ def test_a_budget_is_overshot_by_one_call_at_most_at_any_concurrency(project, mo
     assert 50000 <= sum(sizes) == counted <= 60000
 
 
+@pytest.mark.slow
 def test_a_roomy_budget_lets_calls_run_together_and_its_wait_is_no_timeout(project, model):
     together = threading.Barrier(8, timeout=60)
 
@@ -143,6 +144,7 @@ def test_a_reply_with_invalid_tool_json_counts(project, raw_server):
     assert record["tasks"]["a"]["failure"] == "agent"
 
 
+@pytest.mark.slow
 def test_replies_that_are_still_streaming_can_use_up_a_budget(project, raw_server):
     text = {"type": "text", "text": ""}, {"type": "text_delta", "text": "word " * 800}
     raw_server.events = [*anthropic_stream(30000, *text), None]
@@ -185,6 +187,7 @@ def test_paid_embeddings_count_and_meet_the_budget(project, model):
     assert record["cost_usd"] == pytest.approx(2.2)
 
 
+@pytest.mark.slow
 def test_a_time_budget_does_not_count_the_wait_behind_other_arms(project, model):
     model.reply = lambda request: Reply("ok", delay=0.5)
     project.pipeline({"a": {"for_each": "range(8) | list", "prompt": "go", "plugins": "none"}})

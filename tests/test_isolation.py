@@ -80,6 +80,7 @@ def nested(depth):
     return "[" * depth + "]" * depth
 
 
+@pytest.mark.slow
 def test_odd_results_fail_only_their_own_item(project, model):
     def reply(request):
         prompt = request.said_by("user")[0]
@@ -119,6 +120,7 @@ def test_what_a_failed_task_left_in_a_git_workspace_does_not_fail_the_next(proje
     assert project.run()["result"] == "a.txt"
 
 
+@pytest.mark.slow
 def test_an_upload_process_that_dies_is_replaced(project, model):
     def reply(request):
         children = psutil.Process(process.pid).children()
@@ -137,6 +139,7 @@ def test_an_upload_process_that_dies_is_replaced(project, model):
     assert [run.info.status for run in project.mlflow_runs()] == ["FINISHED"]
 
 
+@pytest.mark.slow
 def test_a_journal_that_lost_its_last_lines_can_be_resumed_synced_and_replayed(project):
     project.pipeline({"a": {"prompt": "go"}, "b": {"prompt": "go", "needs": ["a"], "outputs": ["b.txt"]}})
     project.demo()

@@ -32,10 +32,10 @@ def critics_figures(project):
     ("provider", "status", "words", "fix"),
     [
         ("deepseek-chat", 401, "Invalid key", "Check the key in DEEPSEEK_API_KEY"),
-        ("deepseek-chat", 402, "Insufficient Balance", "Top up"),
+        pytest.param("deepseek-chat", 402, "Insufficient Balance", "Top up", marks=pytest.mark.slow),
         ("local", 402, "Pay first", "Top up"),
-        ("local", 400, "Your credit balance is too low", "Top up"),
-        ("local", 404, "No such model", "Check the model's id"),
+        pytest.param("local", 400, "Your credit balance is too low", "Top up", marks=pytest.mark.slow),
+        pytest.param("local", 404, "No such model", "Check the model's id", marks=pytest.mark.slow),
     ],
 )
 def test_a_refused_account_stops_all_work_and_a_resume_finishes_it(project, model, provider, status, words, fix):
@@ -112,6 +112,7 @@ def test_a_budget_stop_and_a_broken_check_are_unscored(project):
 
 
 @pytest.mark.parametrize("workspace", [None, {"git": "repo"}])
+@pytest.mark.slow
 def test_a_refused_judge_loses_no_work_and_a_resume_only_judges(project, model, workspace):
     def reply(request, status):
         if is_judge(request):

@@ -226,6 +226,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 def test_a_link_that_is_swapped_during_a_file_tools_call_gains_nothing(project, tmp_path):
     outside = project.write("../outside/note", SECRET).parent
     project.write("swap.py", SWAPPER)

@@ -47,6 +47,7 @@ def test_a_password_that_is_also_a_word_changes_no_file_and_no_result(project):
     assert "byte-identical" in project.cli("replay", "last").out
 
 
+@pytest.mark.slow
 def test_a_secret_passes_between_tasks_and_over_a_resume_and_is_stored_nowhere(project, model):
     project.write("fetch.py", "import os\ndef link(_): return {'url': 'x?t=' + os.environ['SERVICE_TOKEN']}")
     tasks = {
@@ -83,6 +84,7 @@ def test_a_secret_that_is_typed_or_in_config_is_stored_nowhere(project):
     )
 
 
+@pytest.mark.slow
 def test_a_run_never_goes_on_with_the_mask_in_place_of_its_secret(project):
     project.write("use.py", f"def same(_, key): return key == {TYPED!r}")
     project.pipeline({"a": {"call": "use:same", "with": {"key": "${api_key}"}}})
@@ -97,6 +99,7 @@ def test_a_run_never_goes_on_with_the_mask_in_place_of_its_secret(project):
     assert set(holding(project, TYPED)) == {"use.py"}
 
 
+@pytest.mark.slow
 def test_inputs_and_patches_that_hold_a_key_stay_whole_and_out_of_mlflow(project, model):
     model.reply = lambda request: Reply("ok")
     project.write("repo/settings.ini", f"key={model.key}\n")

@@ -163,6 +163,7 @@ def contents_of(database, uploaded):
 
 
 @pytest.mark.parametrize("is_copy", [False, True])
+@pytest.mark.slow
 def test_a_project_that_was_moved_or_copied_keeps_its_artifacts(project, tmp_path, is_copy):
     project.pipeline({"a": {"run": ["sh", "-c", "echo hi > out"], "outputs": ["out"]}})
     first = project.run("mlflow.enabled=true")
@@ -176,7 +177,8 @@ def test_a_project_that_was_moved_or_copied_keeps_its_artifacts(project, tmp_pat
         ]
 
 
-@pytest.mark.parametrize("through_client", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("through_client", [False, True])
+@pytest.mark.slow
 def test_what_the_user_deleted_or_wrote_in_mlflow_stays_so(project, through_client):
     project.pipeline({"a": {"prompt": "go"}})
     tracked = ["mlflow.enabled=true", "-m", "persona=analyst,critic"]
