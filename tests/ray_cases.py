@@ -182,7 +182,7 @@ def test_concurrency_and_budget_span_the_nodes(project, model):
     assert max(peaks) == 3 and len(nodes_used(project)) == 2
 
     model.requests.clear()
-    stopped = project.run(*SWEEP, "executor=ray", "budget.sweep.tokens=700", code=1)
+    stopped = project.run(*SWEEP, "executor=ray", "concurrency=3", "budget.sweep.tokens=700", code=1)
     assert sum(record["calls"] for record in stopped) == len(model.requests) == 7
     assert all("budget.sweep.tokens=700" in record["error"] for record in stopped)
 

@@ -234,8 +234,14 @@ def test_a_link_that_is_swapped_during_a_file_tools_call_gains_nothing(project, 
     grep = {"tool": "grep", "args": {"pattern": "TOP-", "path": "d"}}
     steps = [step for n in range(60) for step in (read("d/note"), write(f"d/new{n}"), *([grep] if n % 3 == 0 else []))]
     task = {"prompt": "go", "plugins": "persistent", "max_steps": 300}
-    project.pipeline({"a": task}, {"a": [start, *steps, {"text": "done"}]}, files={"swap.py": "swap.py"})
-    seen = "\n".join(project.tool_results(project.demo(), "a"))
+    # A check reads its file while the shell is still there.
+    peek = {"file": "d/note", "expr": "{'passed': false, 'reason': text}"}
+    checked = {**task, "for_each": [1, 2, 3], "max_failures": 3, "checks": {f"c{n}": peek for n in range(200)}}
+    script = {"a": [start, *steps, {"text": "done"}], "checked": [start, {"text": "done"}]}
+    project.pipeline({"a": task, "checked": checked}, script, files={"swap.py": "swap.py"})
+    record = project.demo()
+    seen = "\n".join(project.tool_results(record, "a"))
+    assert SECRET not in json.dumps(record)
     assert "harmless" in seen and "cannot read" in seen and SECRET not in seen
     assert [path.name for path in outside.iterdir()] == ["note"]
 

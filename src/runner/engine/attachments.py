@@ -35,10 +35,12 @@ async def _shown(attempt: Attempt, attachment: Attachment) -> str:
 def _file(attempt: Attempt, name: str) -> str:
     """From the workspace, or else as it was frozen from the project. A name that a model chose reaches no further."""
     frozen = attempt.run.spec.data.get(name) or attempt.run.spec.context_files.get(os.path.normpath(name))
-    path = attempt.workspace.file(name) or (frozen and attempt.run.services.blobs.path(frozen.files[ITSELF]))
-    if not path:
+    if path := attempt.workspace.file(name):
+        with attempt.workspace.opened(path) as fixed:
+            return enclosed("file", name, file_text(fixed, name))
+    if frozen is None:
         raise TaskError(f"context: there is no file '{name}' in the workspace or the folder that it names.")
-    return enclosed("file", name, file_text(path, name))
+    return enclosed("file", name, file_text(attempt.run.services.blobs.path(frozen.files[ITSELF]), name))
 
 
 def _as_recorded(attempt: Attempt) -> list[str]:

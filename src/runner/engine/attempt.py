@@ -15,7 +15,7 @@ from runner.errors import CheckError, Outage, TaskError, explained
 from runner.graph.templates import check_depth
 from runner.harness.runtime import RuntimeDied
 from runner.store.files import is_disk_full
-from runner.store.records import Result
+from runner.store.records import Result, Verdict
 
 # These forms run nothing that the agent made, so the time that they take is not the agent's doing.
 OWN_TIME = ("regex", "expr", "judge")
@@ -59,18 +59,19 @@ async def attempt_unit(unit: Unit, fingerprint: str, is_retry: bool = False) -> 
 async def complete_scores(unit: Unit, result: Result) -> Result:
     """Work out the scores that an earlier sitting could not, from the work that it kept."""
     run = unit.run
-    if (lease := run.workspaces.revisit(result)) is None:
-        return result
-    async with _slot_and(unit, lease) as workspace:
-        past = result.unmasked(run.services.project.redact)
-        attempt = Attempt(unit, past.attempt, workspace, asyncio.current_task(), prompt=past.prompt)
-        attempt.answer, attempt.skills_loaded = Answer(past.text, past.data), list(past.skills_loaded)
-        attempt.scores = {name: verdict for name, verdict in past.scores.items() if verdict.score is not None}
-        failed_judges = {verdict.judge for verdict in past.scores.values() if verdict.score is None}
-        attempt.sessions = {role: log for role, log in past.sessions.items() if role not in failed_judges}
-        await checks.score(attempt)
-    scores = {name: attempt.scores[name].model_dump(mode="json", exclude_defaults=True) for name in unit.task.scores}
-    run.folder.append("scored", unit=unit.label, scores=scores, sessions=attempt.sessions)
+    scores = {name: verdict for name, verdict in result.scores.items() if verdict.score is not None}
+    failed_judges = {verdict.judge for verdict in result.scores.values() if verdict.score is None}
+    sessions = {role: log for role, log in result.sessions.items() if role not in failed_judges}
+    if lease := run.workspaces.revisit(result):
+        async with _slot_and(unit, lease) as workspace:
+            past = result.unmasked(run.services.project.redact)
+            attempt = Attempt(unit, past.attempt, workspace, asyncio.current_task(), scores=scores, sessions=sessions)
+            attempt.prompt, attempt.answer = past.prompt, Answer(past.text, past.data)
+            attempt.skills_loaded = past.skills_loaded
+            await checks.score(attempt)
+    too_late = Verdict(score=None, passed=False, reason="later tasks have changed the workspace", failure="check")
+    stored = {name: scores.get(name, too_late).model_dump(exclude_defaults=True) for name in unit.task.scores}
+    run.folder.append("scored", unit=unit.label, scores=stored, sessions=sessions)
     return run.folder.state.results[unit.label]
 
 

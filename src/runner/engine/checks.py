@@ -41,7 +41,10 @@ class _Subject:
         return cls(attempt, check, variables, name, attempt.workspace.file(name) if check.file else None)
 
     def text(self, limit: int = DATA_BYTES) -> str:
-        return read_text(self.path, limit, self.name) if self.path else self.attempt.answer.text
+        if self.path is None:
+            return self.attempt.answer.text
+        with self.attempt.workspace.opened(self.path) as fixed:
+            return read_text(fixed, limit, self.name)
 
     async def rendered(self, template: str | None) -> str:
         return await render(template or "", self.variables)

@@ -6,8 +6,7 @@ import shutil
 import stat
 import sys
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,7 +18,7 @@ from runner.harness.backends import backend, can_supervise
 from runner.harness.scratch import Scratch
 from runner.project import Project
 from runner.spec.agent import Sandbox
-from runner.store.files import remove_tree
+from runner.store.files import pinned, remove_tree
 
 MOST_LINKS = 40
 # The harness's tools that take a path, and the argument that holds it.
@@ -96,7 +95,7 @@ class Confinement:
     def stage(self, path: str) -> str:
         """A private copy of a file, for a tool to change. No command can swap a link on the way to it."""
         self._staged.append(copy := self._scratch.name("staged"))
-        with suppress(FileNotFoundError), _opened(path) as (descriptor, place):
+        with suppress(FileNotFoundError), pinned(path) as (descriptor, place):
             self._check_writable(place)
             if stat.S_ISREG(os.fstat(descriptor).st_mode):
                 shutil.copy(f"/proc/self/fd/{descriptor}", copy)
@@ -109,7 +108,7 @@ class Confinement:
         target = Path(path)
         existing = next(folder for folder in target.parents if os.path.lexists(folder))
         with ExitStack() as held:
-            folder, place = held.enter_context(_opened(str(existing)))
+            folder, place = held.enter_context(pinned(str(existing)))
             self._check_writable(place / (inner := target.relative_to(existing)))
             for name in inner.parent.parts:
                 with suppress(FileExistsError):
@@ -138,16 +137,6 @@ class Confinement:
         for copy in self._staged:
             with suppress(OSError):
                 copy.rmdir() if copy.is_dir() else copy.unlink()
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[tuple[int, Path]]:
-    """A descriptor for whatever the path leads to at this moment, and where that really is."""
-    descriptor = os.open(path, os.O_PATH)
-    try:
-        yield descriptor, Path(os.readlink(f"/proc/self/fd/{descriptor}"))
-    finally:
-        os.close(descriptor)
 
 
 def _follow(path: str) -> Path | None:

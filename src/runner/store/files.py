@@ -82,3 +82,13 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     except RecursionError:
         subprocess.run(["rm", "-rf", "--", path], capture_output=True)
+
+
+@contextmanager
+def pinned(path: Path | str) -> Iterator[tuple[int, Path]]:
+    """A descriptor for whatever the path leads to at this moment, and where that really is. It needs Linux."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        yield descriptor, Path(os.readlink(f"/proc/self/fd/{descriptor}"))
+    finally:
+        os.close(descriptor)

@@ -21,11 +21,11 @@ def follow_move(target: Target) -> None:
     if not (target.database and target.artifacts and target.database.is_file() and target.artifacts.is_dir()):
         return
     # Whatever else is wrong with the store is reported by what uses it next.
-    with suppress(sqlite3.Error), closing(sqlite3.connect(target.database, BUSY_SECONDS)) as store:
-        follow_move_in(store, target.artifacts)
+    with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(target.database, BUSY_SECONDS)) as store:
+        _follow(store, target.artifacts)
 
 
-def follow_move_in(store: sqlite3.Connection, artifacts: Path) -> None:
+def _follow(store: sqlite3.Connection, artifacts: Path) -> None:
     query = (
         "select distinct artifact_location from experiments where artifact_location like ? and artifact_location != ?"
     )

@@ -2,14 +2,16 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from runner.errors import TaskError
 from runner.limits import FOLDER_DEPTH, FOLDER_FILES
 from runner.spec.base import Manifest
 from runner.store.blobs import EMPTY_FOLDER, LINK, Blobs
-from runner.store.files import remove_tree
+from runner.store.files import pinned, remove_tree
 from runner.store.snapshots import LITTER, is_environment
 
 Changes = dict[str, str | None]
@@ -36,6 +38,22 @@ class Folder:
         path = Path(os.path.realpath(self.path / name))
         return path if path.is_relative_to(self.path) and os.path.isfile(path) else None
 
+    @contextmanager
+    def opened(self, path: Path) -> Iterator[Path]:
+        """A path to this file or folder that stays inside, even if a running command swaps a link on the way to it."""
+        if sys.platform != "linux":
+            yield path
+            return
+        with pinned(path) as (descriptor, place):
+            fixed = Path(f"/proc/self/fd/{descriptor}")
+            if not place.is_relative_to(self.path) or not (fixed.is_file() or fixed.is_dir()):
+                raise TaskError(f"{path.name} was replaced while it was being read.")
+            yield fixed
+
+    def _keep(self, path: Path) -> str:
+        with self.opened(path) as fixed:
+            return self._blobs.put(fixed)
+
     def matching(self, output: str) -> dict[str, Path]:
         """The files that a declared output names: one file, a folder's, or a pattern's."""
         found: dict[str, Path] = {}
@@ -52,7 +70,7 @@ class Folder:
 
     def outputs(self, declared: list[str]) -> Manifest:
         files = {name: path for output in declared for name, path in self.matching(output).items()}
-        return {name: self._blobs.put(path) for name, path in files.items()}
+        return {name: self._keep(path) for name, path in files.items()}
 
 
 class TrackedFolder(Folder):
@@ -121,7 +139,8 @@ class TrackedFolder(Folder):
             if entry.startswith(LINK) and entry != self.manifest.get(name) and not self._stays_inside(name, entry):
                 del present[name]
                 if remove_links:
-                    (self.path / name).unlink()
+                    with self.opened((self.path / name).parent) as folder:
+                        (folder / Path(name).name).unlink()
         changed: Changes = {name: entry for name, entry in present.items() if self.manifest.get(name) != entry}
         return changed | dict.fromkeys(self.manifest.keys() - present.keys())
 
@@ -141,7 +160,7 @@ class TrackedFolder(Folder):
             elif item.is_file():
                 seen = self._seen.get(name)
                 unchanged = seen and seen[0] == _signature(item.stat())
-                present[name] = seen[1] if seen and unchanged else self._blobs.put(Path(item.path))
+                present[name] = seen[1] if seen and unchanged else self._keep(Path(item.path))
         return present
 
     def _remove(self, name: str) -> None:
