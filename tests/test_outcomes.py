@@ -93,6 +93,17 @@ def test_an_outage_is_unscored_whatever_max_failures_allows(project, model):
     assert len(model.requests) == 11
 
 
+@pytest.mark.slow
+def test_an_item_that_the_server_always_fails_on_can_be_let_go_on_resume(project, model):
+    model.reply = lambda r: Reply(fault=500) if prompt_of(r) == "q0" else Reply("ok")
+    project.pipeline(
+        {"a": {**SCORED, "for_each": [0, 1, 2], "max_failures": 1}, "b": {"run": ["true"], "needs": ["a"]}}
+    )
+    assert statuses(project.run(code=1)) == {"a": "failed", "b": "skipped"}
+    record = project.cli("resume", "last", "--json").json
+    assert [result["failure"] for result in record["tasks"]["a"]["results"]] == ["outage", None, None]
+
+
 def test_a_timeout_is_the_agents_unless_the_provider_took_the_time(project, model):
     model.reply = lambda r: Reply(fault=500) if prompt_of(r) == "down" else Reply("ok", delay=600)
     project.pipeline({name: {"prompt": name, "timeout": 2, "plugins": "none"} for name in ("down", "slow")})

@@ -1,7 +1,7 @@
 """`for_each`: one unit per item."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from runner.engine.settle import settle
@@ -39,10 +39,8 @@ class Ending:
             failure, error = causes[0]
             counts = f"{len(causes)} of {len(results) + not_started} items could not be done. First: "
             return cls("failed", results, (counts if results[0].key else "") + (error or ""), failure, not_started)
-        is_stopped = any(each.status == "interrupted" for each in results) or any(
-            v.failure == "stopped" for v in verdicts
-        )
-        if is_stopped or not_started:
+        is_cut_short = not_started or any(result.status == "interrupted" for result in results)
+        if is_cut_short or any(verdict.failure == "stopped" for verdict in verdicts):
             return cls("interrupted" if results else "pending", results, not_started=not_started)
         return cls("succeeded", results)
 
@@ -54,6 +52,8 @@ async def fan_out(whole: Unit) -> Ending:
     results: dict[str, Result] = {}
     failed: list[Result] = []
     waiting, outages = iter(units), 0
+    earlier = whole.run.folder.state.results
+    hit_before = {unit.label for unit in units if unit.label in earlier and earlier[unit.label].failure == "outage"}
 
     async def work_through() -> None:
         nonlocal outages
@@ -70,7 +70,13 @@ async def fan_out(whole: Unit) -> Ending:
             workers.create_task(work_through())
     ordered = [results[unit.label] for unit in units if unit.label in results]
     if len(failed) <= allowed:
-        return Ending.of(ordered, len(units) - len(ordered))
+        # A server may fail on one item for good. Once a resume has shown that, `max_failures` can let it go.
+        lasting = {each.unit for each in ordered if each.failure == "outage" and each.unit in hit_before}
+        is_allowed = len(failed) + len(lasting) <= min(allowed, len(units) - 1)
+        ending = Ending.of(
+            [each for each in ordered if not (is_allowed and each.unit in lasting)], len(units) - len(ordered)
+        )
+        return replace(ending, results=ordered)
     counts = f"{len(failed)} of {len(units)} items failed, and max_failures allows {allowed}"
     failure: Failure = "agent" if sum(each.is_agents_failure for each in failed) > allowed else "check"
     error = f"{counts}. First, {failed[0].key}: {failed[0].error}"

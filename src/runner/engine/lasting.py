@@ -10,7 +10,8 @@ from types import TracebackType
 from runner.engine.conversation import Recorder, open_session
 from runner.engine.unit import Attempt
 from runner.errors import TaskError
-from runner.harness.session import Idle, Session, Tool
+from runner.harness.observer import Idle
+from runner.harness.session import Session, Tool
 from runner.spec.agent import Agent
 from runner.spec.base import digest
 from runner.store.records import MAIN_ROLE

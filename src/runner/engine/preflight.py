@@ -12,8 +12,9 @@ from runner.graph.templates import is_quick, is_template
 from runner.harness import headstart
 from runner.harness.access import refuse_project
 from runner.harness.backends import backend
+from runner.harness.observer import Idle
 from runner.harness.providers import api_key
-from runner.harness.session import Idle, Session
+from runner.harness.session import Session
 from runner.spec.agent import Agent, Sandbox
 from runner.spec.base import digest
 from runner.spec.run import RunSpec

@@ -32,11 +32,7 @@ def keepable(services: Services, folder: RunFolder, spec: RunSpec, graph: Graph)
     kept = list(takewhile(lambda result: result.task in standing and is_done(result), finished))
     # A failed item is not tried again under work that has gone ahead without it.
     tasks = {result.task for result in kept}
-    failed = [
-        each
-        for each in folder.state.results.values()
-        if each.status == "failed" and not each.is_inconclusive and each.task in standing
-    ]
+    failed = [each for each in folder.state.results.values() if each.status == "failed" and each.task in standing]
     built_on = {name for name in {each.task for each in failed} if any(graph.precedes(name, task) for task in tasks)}
     return {result.unit: result for result in (*kept, *(each for each in failed if each.task in built_on))}
 

@@ -9,18 +9,19 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from runner.errors import AccountRefused, Outage, TaskError
 from runner.harness import reaper
 from runner.harness.calls import Call, model_error
+from runner.harness.observer import Observer
 from runner.harness.opening import opening, spill_folder
 from runner.harness.pool import Pool
 from runner.harness.runtime import Message, Runtime
 from runner.harness.throttle import retry_delay
 from runner.spec.agent import Agent
 from runner.store.files import is_disk_full
-from runner.store.records import Tokens, estimated_tokens
+from runner.store.records import estimated_tokens
 from runner.store.sessionlog import Entry, text_of
 
 STOP_SECONDS = 2.0
@@ -40,52 +41,6 @@ class Tool:
     handle: Callable[[Any], Awaitable[str]]
     # Whether a successful call ends the turn, which saves a model call.
     concludes: bool = False
-
-
-class Observer(Protocol):
-    # Whether it must hear of what a call uses while the reply is still coming.
-    wants_progress: bool
-
-    def log(self, session_id: str, entries: list[Entry]) -> None: ...
-
-    async def reserve(self, call: str, input_tokens: int) -> None:
-        """Wait until a model call may be paid for. Raises TaskError to refuse it. `ended` always follows."""
-
-    def admit(self, session_id: str) -> None:
-        """Called just before the call is made. Raises TaskError to refuse it."""
-
-    def streamed(self, call: str, tokens: Tokens) -> None: ...
-
-    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None: ...
-
-    def delayed(self, seconds: float) -> None:
-        """This much time went to the provider's errors and rate limits."""
-
-    def refused(self, reason: str) -> None:
-        """The provider will refuse every call to this model."""
-
-
-class Idle:
-    """The observer of a session that no task is using."""
-
-    wants_progress = False
-
-    def log(self, session_id: str, entries: list[Entry]) -> None:
-        """Nothing is said."""
-
-    async def reserve(self, call: str, input_tokens: int) -> None:
-        raise TaskError("no task is using this session")
-
-    def admit(self, session_id: str) -> None:
-        """No call gets this far, nor to the methods below."""
-
-    def streamed(self, call: str, tokens: Tokens) -> None: ...
-
-    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None: ...
-
-    def delayed(self, seconds: float) -> None: ...
-
-    def refused(self, reason: str) -> None: ...
 
 
 class Session:

@@ -39,7 +39,7 @@ class Run:
             not task.not_started and task.status != "interrupted" and not any(r.is_inconclusive for r in task.results)
             for task in self.record.tasks.values()
         )
-        return is_whole and self.outcome != "unfinished"
+        return self.outcome == "succeeded" or (self.outcome == "failed" and is_whole)
 
     @property
     def results(self) -> list[Result]:

@@ -1,0 +1,53 @@
+"""Who is told what a session does, and may hold its model calls back."""
+
+from typing import Protocol
+
+from runner.errors import TaskError
+from runner.store.records import Tokens
+from runner.store.sessionlog import Entry
+
+
+class Observer(Protocol):
+    # Whether it must hear of what a call uses while the reply is still coming.
+    wants_progress: bool
+
+    def log(self, session_id: str, entries: list[Entry]) -> None: ...
+
+    async def reserve(self, call: str, input_tokens: int) -> None:
+        """Wait until a model call may be paid for. Raises TaskError to refuse it. `ended` always follows."""
+
+    def admit(self, session_id: str) -> None:
+        """Called just before the call is made. Raises TaskError to refuse it."""
+
+    def streamed(self, call: str, tokens: Tokens) -> None: ...
+
+    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None: ...
+
+    def delayed(self, seconds: float) -> None:
+        """This much time went to the provider's errors and rate limits."""
+
+    def refused(self, reason: str) -> None:
+        """The provider will refuse every call to this model."""
+
+
+class Idle:
+    """The observer of a session that no task is using."""
+
+    wants_progress = False
+
+    def log(self, session_id: str, entries: list[Entry]) -> None:
+        """Nothing is said."""
+
+    async def reserve(self, call: str, input_tokens: int) -> None:
+        raise TaskError("no task is using this session")
+
+    def admit(self, session_id: str) -> None:
+        """No call gets this far, nor to the methods below."""
+
+    def streamed(self, call: str, tokens: Tokens) -> None: ...
+
+    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None: ...
+
+    def delayed(self, seconds: float) -> None: ...
+
+    def refused(self, reason: str) -> None: ...
