@@ -130,6 +130,14 @@ def test_a_server_that_sends_no_usage_is_estimated_and_meets_its_budget(project,
     assert record["tokens"]["input"] == pytest.approx(sum(raw_server.sizes) / 4, abs=5) and record["calls"] < 6
 
 
+@pytest.mark.slow
+def test_an_error_inside_a_stream_is_tried_again_as_an_outage(project, raw_server):
+    raw_server.events = [{"error": {"type": "server_error", "message": "Try later"}}]
+    project.pipeline({"a": {"prompt": "go", "plugins": "none"}})
+    record = project.run("model=local", "model.id=m", f"model.base_url={raw_server.url}", code=1)
+    assert (record["tasks"]["a"]["failure"], len(raw_server.sizes)) == ("outage", 6)
+
+
 def test_a_reply_with_invalid_tool_json_counts(project, raw_server):
     block = {"type": "tool_use", "id": "t", "name": "glob", "input": {}}
     raw_server.events = [

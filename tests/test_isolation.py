@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,9 +73,13 @@ def test_an_endless_condition_has_a_limit_of_its_own(project):
 )
 def test_a_template_cannot_take_gigabytes(project, template):
     project.pipeline({"a": {"run": ["echo", template]}})
-    process = project.start("pipeline=p")
-    said, usage = process.stderr.read(), os.wait4(process.pid, 0)[2]
-    assert "needs over 256 MB" in said and usage.ru_maxrss < 500_000
+    # Through a small process, because a child begins with the peak memory of its parent.
+    measure = (
+        "import os, sys; print(os.wait4(os.posix_spawn(sys.executable, sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
+    )
+    command = [sys.executable, "-c", measure, sys.executable, "-m", "runner", "pipeline=p"]
+    done = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
+    assert "needs over 256 MB" in done.stderr and int(done.stdout) < 300_000
 
 
 def nested(depth):

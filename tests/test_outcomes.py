@@ -1,7 +1,7 @@
 """An arm is blamed only for what its agent did."""
 
 import pytest
-from support import prompt_of, statuses
+from support import prompt_of, statuses, wait_for
 
 from runner.standin.wire import Reply
 
@@ -35,6 +35,7 @@ def critics_figures(project):
         pytest.param("deepseek-chat", 402, "Insufficient Balance", "Top up", marks=pytest.mark.slow),
         ("local", 402, "Pay first", "Top up"),
         pytest.param("local", 400, "Your credit balance is too low", "Top up", marks=pytest.mark.slow),
+        pytest.param("local", 400, "Make sure your account is in good standing", "Top up", marks=pytest.mark.slow),
         pytest.param("local", 404, "No such model", "Check the model's id", marks=pytest.mark.slow),
     ],
 )
@@ -102,6 +103,54 @@ def test_an_item_that_the_server_always_fails_on_can_be_let_go_on_resume(project
     assert statuses(project.run(code=1)) == {"a": "failed", "b": "skipped"}
     record = project.cli("resume", "last", "--json").json
     assert [result["failure"] for result in record["tasks"]["a"]["results"]] == ["outage", None, None]
+
+
+def test_calls_that_a_refusal_cuts_short_cost_nothing(project, model):
+    model.reply = lambda r: Reply(
+        fault=402, delay=60 if prompt_of(r) != "q0" else wait_for(lambda: model.asked("q3")) and 0
+    )
+    project.pipeline({"a": {**SCORED, "for_each": [0, 1, 2, 3]}})
+    record = project.run(code=1)
+    assert (record["calls"], record["cost_usd"]) == (0, 0) and "4 of 4 items are not done" in record["error"]
+
+
+@pytest.mark.slow
+def test_items_that_no_arm_got_to_keep_a_stopped_sweep_from_a_verdict(project, model):
+    model.reply = lambda r: Reply("ok" if is_critic(r) else "no", usage={"input": 100})
+    project.pipeline({"a": {**SCORED, "for_each": "range(40) | list"}})
+    assert "unfinished: resume it" in project.cli("pipeline=p", *ARMS, "budget.tokens=1000", code=1).out
+    arm, right = critics_figures(project)
+    assert (arm["verdict"], right["unscored"], right["mean"]) == ("inconclusive", 30, 1)
+
+
+@pytest.mark.slow
+def test_a_kill_during_judging_repays_no_answer_and_hides_no_spending(project, model):
+    model.reply = lambda r: Reply(tools=VERDICT, delay=60) if is_judge(r) else Reply("ok", usage={"input": 100})
+    project.pipeline({"a": {"prompt": "go", "for_each": [1, 2], "scores": {"good": {"judge": "Good?"}}}})
+    process = project.start("pipeline=p", *ARMS)
+    wait_for(lambda: sum(map(is_judge, model.requests)) == 4)
+    process.kill()
+    process.communicate()
+    assert project.cli("runs", "--json").json[0]["tokens"]["input"] == 400
+    model.requests.clear()
+    model.reply = lambda request: Reply(tools=VERDICT)
+    assert [run["scores"] for run in project.cli("resume", "last", "--json").json] == [{"good": 0.75}] * 2
+    assert [is_judge(request) for request in model.requests] == [True] * 4
+
+
+@pytest.mark.slow
+def test_an_arms_cost_has_its_own_retries_but_not_what_an_edit_undid(project, model):
+    def reply(request):
+        is_first_try = len(model.asked("q0")) == 1
+        return Reply("no" if prompt_of(request) == "q0" and is_first_try else "ok", usage={"input": 100})
+
+    model.reply = reply
+    project.pipeline({"a": {**SCORED, "for_each": [0, 1, 2], "checks": {"c": {"contains": "ok"}}, "retries": 1}})
+    project.run(*ARMS, "concurrency=1")
+    project.write("conf/persona/critic.yaml", {"prompt": "CRITIC, edited"})
+    assert [run["tokens"]["input"] for run in project.cli("resume", "last", "--json").json] == [400, 600]
+    arms = project.cli("compare", "last", "--json").json["arms"]
+    assert [arm["measures"]["tokens"]["mean"] for arm in arms] == [400, 300]
 
 
 def test_a_timeout_is_the_agents_unless_the_provider_took_the_time(project, model):

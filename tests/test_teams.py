@@ -132,7 +132,13 @@ def test_members_share_the_workspace_and_nothing_else(project, cast):
 def test_the_tools_hold_each_member_to_its_rights(project, cast):
     cast.team()
     cast.says(
-        boss=[assign("anne"), assign("ann"), call("create_task", title="Later"), Reply("Handed out.")],
+        boss=[
+            assign("anne"),
+            call("create_task", title="Work", description="Details of Work"),
+            call("create_task", title="Later"),
+            call("update_task", task_id="t1", owner="ann"),
+            Reply("Handed out."),
+        ],
         ann=[
             call("update_task", task_id="t2", status="completed"),
             call("update_task", task_id="t1", owner="bo"),

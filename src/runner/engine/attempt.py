@@ -19,6 +19,7 @@ from runner.store.records import Result, Verdict
 
 # These forms run nothing that the agent made, so the time that they take is not the agent's doing.
 OWN_TIME = ("regex", "expr", "judge")
+SLOW_FORMS = ("judge", "run", "call")
 
 
 async def attempt_unit(unit: Unit, fingerprint: str, is_retry: bool = False) -> tuple[Result, bool]:
@@ -43,17 +44,26 @@ async def attempt_unit(unit: Unit, fingerprint: str, is_retry: bool = False) -> 
                 with suppress(TaskError, OSError):  # what it did write helps to see why it failed
                     ending["outputs"] = workspace.outputs(attempt.outputs)
         seconds = round(time.time() - started - attempt.timeouts.waited, 3)
+        ending |= {"attempt": attempt.number, "fingerprint": fingerprint, "started": started, "seconds": seconds}
         if ending["status"] == "succeeded":
+            if any(check.form in SLOW_FORMS for check in unit.task.scores.values()):
+                # A kill while it is being scored must not lose the work.
+                unscored = dict.fromkeys(unit.task.scores, checks.STOPPED)
+                unit.record(_result(attempt, ending | {"scores": unscored}), "worked")
             await checks.score(attempt)
-        known = {
-            name: getattr(attempt, name)
-            for name in ("prompt", "usage", "sessions", "skills_loaded", "sources", "checks", "scores")
-        }
-        known |= {"text": attempt.answer.text, "data": attempt.answer.data, "fingerprint": fingerprint}
-        result = unit.record(unit.result(attempt=attempt.number, started=started, seconds=seconds, **known, **ending))
+        result = unit.record(_result(attempt, ending))
         if result.status == "succeeded":
             run.workspaces.accept(result)
         return result, died
+
+
+def _result(attempt: Attempt, ending: dict[str, Any]) -> Result:
+    names = ("prompt", "usage", "sessions", "skills_loaded", "sources", "checks", "scores")
+    known = {name: getattr(attempt, name) for name in names} | {
+        "text": attempt.answer.text,
+        "data": attempt.answer.data,
+    }
+    return attempt.unit.result(**known | ending)
 
 
 async def complete_scores(unit: Unit, result: Result) -> Result:

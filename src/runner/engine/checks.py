@@ -22,6 +22,7 @@ from runner.text import read_text
 
 # Squares and sums of larger scores would overflow in a comparison.
 MAX_SCORE = 1e100
+STOPPED = Verdict(score=None, passed=False, reason="it was stopped", failure="stopped")
 
 
 @dataclass(frozen=True)
@@ -168,10 +169,7 @@ async def score(attempt: Attempt) -> None:
     """Work out the scores that the attempt lacks. A stop leaves them unscored, and keeps the work."""
     is_cancelled, task = False, attempt.unit.task
     for name in [name for name in task.scores if name not in attempt.scores]:
-        verdict, roles = (
-            Verdict(score=None, passed=False, reason="it was stopped", failure="stopped"),
-            {*attempt.sessions},
-        )
+        verdict, roles = STOPPED, {*attempt.sessions}
         try:
             if not is_cancelled:
                 async with attempt.timeouts.after(task.timeout):

@@ -168,9 +168,13 @@ class Recorder:
     def delayed(self, seconds: float) -> None:
         self._attempt.timeouts.lost += seconds
 
+    @property
+    def is_refused(self) -> bool:
+        return bool(self._run.batch.accounts[self._agent.model.account].stopped)
+
     def refused(self, reason: str) -> None:
         account = self._agent.model.account
-        if not self._run.batch.accounts[account].stopped:
+        if not self.is_refused:
             self._run.batch.accounts[account].stop(Stop("failed", reason), spare=self._attempt.worker)
             self._run.folder.append("refused", account=account, reason=reason)
 

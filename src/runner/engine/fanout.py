@@ -34,11 +34,18 @@ class Ending:
         """For a task that the agent has not failed. Work that is missing or unjudged is left for a resume."""
         verdicts = [verdict for result in results for verdict in result.scores.values()]
         causes = [(result.failure, result.error) for result in results if result.is_inconclusive]
-        causes += [("account", verdict.reason) for verdict in verdicts if verdict.failure == "account"]
+        undone = not_started + sum(result.status != "succeeded" for result in results)
         if causes:
-            failure, error = causes[0]
-            counts = f"{len(causes)} of {len(results) + not_started} items could not be done. First: "
-            return cls("failed", results, (counts if results[0].key else "") + (error or ""), failure, not_started)
+            counts = f"{undone} of {len(results) + not_started} items are not done. First: " if results[0].key else ""
+            return cls("failed", results, f"{counts}{causes[0][1]}", causes[0][0], not_started)
+        for verdict in (verdict for verdict in verdicts if verdict.failure == "account"):
+            return cls(
+                "failed",
+                results,
+                f"the work is kept, but its judge was refused: {verdict.reason}",
+                "account",
+                not_started,
+            )
         is_cut_short = not_started or any(result.status == "interrupted" for result in results)
         if is_cut_short or any(verdict.failure == "stopped" for verdict in verdicts):
             return cls("interrupted" if results else "pending", results, not_started=not_started)

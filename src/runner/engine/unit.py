@@ -70,10 +70,10 @@ class Unit:
     def result(self, **fields: Any) -> Result:
         return Result(task=self.name, key=self.key, item=self.item, **fields)
 
-    def record(self, result: Result) -> Result:
+    def record(self, result: Result, event: str = "result") -> Result:
         """Journal the result. What comes back is what the journal holds, without secrets."""
         masked = result.masked(self.run.services.project.redact)
-        self.run.folder.append("result", result=masked.model_dump(mode="json", exclude_defaults=True))
+        self.run.folder.append(event, result=masked.model_dump(mode="json", exclude_defaults=True))
         return self.run.folder.state.results[self.label]
 
 

@@ -11,8 +11,11 @@ from runner.store.records import Tokens, estimated_tokens
 
 # The harness's failure codes for a request or a reply that is itself at fault.
 AGENT_CODES = ("INVALID_REQUEST", "CONTEXT_WINDOW_EXCEEDED", "EMPTY_RESPONSE", "MALFORMED_RESPONSE")
-# Anthropic reports an empty balance with the status 400, and gateways refuse a prompt's content with 403.
-EMPTY_BALANCE = re.compile(r"credit balance is too low", re.IGNORECASE)
+# Anthropic and DashScope report an empty balance with the status 400, and GLM with 429.
+EMPTY_BALANCE = re.compile(
+    r"credit balance is too low|arrearage|account is in good standing|余额不足|欠费", re.IGNORECASE
+)
+# Gateways refuse a prompt's content with 403, or inside the stream.
 CONTENT_REFUSED = re.compile(r"moderation|flagged|content.?(filter|policy)", re.IGNORECASE)
 
 
@@ -74,7 +77,7 @@ def model_error(failure: dict[str, Any], status: int | None, model: Model) -> Ta
     kind: type[TaskError] = AccountRefused
     if status == 402 or code == "QUOTA" or EMPTY_BALANCE.search(message):
         fix = f"Top up the account behind {key}."
-    elif status in (400, 413, 422) or (status == 403 and CONTENT_REFUSED.search(message)):
+    elif status in (400, 413, 422) or (status in (200, 403) and CONTENT_REFUSED.search(message)):
         kind, fix = TaskError, ""
     elif status in (401, 403) or (code == "AUTH" and (status or 200) < 400):
         fix = f"Check the key in {key}."
@@ -88,4 +91,4 @@ def model_error(failure: dict[str, Any], status: int | None, model: Model) -> Ta
             "RATE_LIMIT": "Lower `concurrency`, or resume later.",
         }
         kind, fix = Outage, fixes.get(code, "")
-    return kind(f"the model call failed ({code}): {message}. {fix}".strip())
+    return kind(f"the call to {model.id} failed ({code}): {message}. {fix}".strip())

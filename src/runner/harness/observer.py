@@ -11,6 +11,10 @@ class Observer(Protocol):
     # Whether it must hear of what a call uses while the reply is still coming.
     wants_progress: bool
 
+    @property
+    def is_refused(self) -> bool:
+        """Whether any session has been told that the provider refuses this model's account."""
+
     def log(self, session_id: str, entries: list[Entry]) -> None: ...
 
     async def reserve(self, call: str, input_tokens: int) -> None:
@@ -33,7 +37,7 @@ class Observer(Protocol):
 class Idle:
     """The observer of a session that no task is using."""
 
-    wants_progress = False
+    wants_progress = is_refused = False
 
     def log(self, session_id: str, entries: list[Entry]) -> None:
         """Nothing is said."""

@@ -58,8 +58,8 @@ class Session:
         self._family = {self.id}
         self._answering: set[asyncio.Task[None]] = set()
         self._calls: dict[str, Call] = {}
-        # The HTTP status of the main session's last call.
-        self._status: int | None = None
+        # By session: the HTTP status of its last call.
+        self._statuses: dict[str, int | None] = {}
         self._failures: Counter[str] = Counter()
         self._used_shell = False
         self._steps_left = self._max_steps = 0
@@ -120,7 +120,7 @@ class Session:
         if kind == "max-tokens":
             raise TaskError("the reply was cut off at the output limit. Raise the model's max_tokens, or ask for less.")
         if kind == "error":
-            raise model_error(self._reason["error"], self._status, self.agent.model)
+            raise model_error(self._reason["error"], self._statuses.get(self.id), self.agent.model)
         if kind != "completed":
             raise TaskError(f"the agent's turn ended as '{kind}'.")
 
@@ -193,9 +193,10 @@ class Session:
         failure, status = call.failure, call.seen.get("status")
         if call.admitted is not None:
             self.runtime.throttle.release(call.admitted, refused=bool(failure and failure["code"] == "RATE_LIMIT"))
-        if call.session == self.id:
-            self._status = status
+        self._statuses[call.session] = status
         tokens, estimated = call.tokens()
+        if status is None and self.observer.is_refused:  # it was cut before its own refusal came
+            tokens = None
         self.observer.ended(call_id, call.session, tokens, estimated=estimated)
         if not failure:
             del self._failures[call.session]
@@ -254,12 +255,16 @@ class Session:
         return {"call": call_id, "progress": self.observer.wants_progress}
 
     async def _on_failed(self, question: Message) -> dict[str, str] | None:
-        self._failures[question["session"]] += 1
-        delay = retry_delay(question["failure"]["code"], self._failures[question["session"]])
+        session, code = question["session"], question["failure"]["code"]
+        error = model_error(question["failure"], self._statuses.get(session), self.agent.model)
+        self._failures[session] += 1
+        # The harness has this one code for every error inside an OpenAI or Anthropic stream.
+        delay = retry_delay(
+            "SERVER" if code == "PI_AI_ERROR" and type(error) is Outage else code, self._failures[session]
+        )
         if delay is None:
-            del self._failures[question["session"]]
-            error = model_error(question["failure"], None, self.agent.model)
-            if question["session"] != self.id and isinstance(error, Outage):
+            del self._failures[session]
+            if session != self.id and isinstance(error, Outage):
                 raise error  # its parent would take the outage for the subagent's answer
             return None
         with self._delayed():

@@ -16,7 +16,7 @@ from runner.redaction import MASKED, SECRET_NAME
 from runner.spec.run import FORMAT, Job, RunSpec
 from runner.store.files import is_locked, json_line, locked, read_lines, write_atomically
 from runner.store.journal import Event, State, check_format
-from runner.store.records import RunRecord
+from runner.store.records import RunRecord, Usage
 from runner.yamlfile import dump_yaml
 
 Listener = Callable[["RunFolder", Event], None]
@@ -137,9 +137,17 @@ class RunFolder:
             if not state.record.created:
                 raise UserError(f"the journal of run {self.id} is empty or missing.")
             if state.record.is_open and not self.is_live:
-                state.apply({"type": "abandoned", "time": self.journal.stat().st_mtime})
+                state.apply({"type": "abandoned", "time": self.journal.stat().st_mtime, **self.totals(state.record)})
             record = state.record
         return self.add_tracking(record)
+
+    def totals(self, record: RunRecord, runs: list[RunRecord] | None = None) -> dict[str, Any]:
+        """For the event that ends a sweep: what its runs have spent."""
+        if record.runs is None:
+            return {}
+        runs = runs or [self.child(run_id).read() for run_id in record.runs]
+        apart = {key: Usage.sum(getattr(run, key) for run in runs).model_dump() for key in ("judge", "reused")}
+        return {"totals": Usage.sum([*runs, record.indexing]).model_dump() | apart}
 
     def add_tracking(self, record: RunRecord) -> RunRecord:
         with suppress(OSError, ValueError, AttributeError):  # the next upload writes it anew

@@ -90,6 +90,10 @@ class State:
         self.results.pop(result.unit, None)
         self.results[result.unit] = result
 
+    def _on_worked(self, event: Event) -> None:
+        """A result whose scores are still to come."""
+        self._on_result(event)
+
     def _on_dropped(self, event: Event) -> None:
         for unit in event["units"]:
             del self.results[unit]

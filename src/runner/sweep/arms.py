@@ -7,9 +7,9 @@ from runner.errors import UserError
 from runner.graph.templates import as_text
 from runner.spec.run import RunSpec, Settings
 from runner.store.folder import RunFolder
+from runner.sweep.arm import Arm, Run
 from runner.sweep.contrast import flat_config
 from runner.sweep.names import arm_name
-from runner.sweep.samples import Arm, Run
 
 
 def arms_of(chosen: Sequence[RunFolder]) -> list[Arm]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from runner.errors import UserError, unknown
 from runner.spec.sweep import SCORE, SPENDING
 from runner.store.records import Usage
+from runner.sweep.arm import Arm
 from runner.sweep.comparison import ArmFigures, Comparison, Finding
 from runner.sweep.objective import best_arms
-from runner.sweep.samples import SUCCESS, Arm, Scale, samples_of
+from runner.sweep.samples import SUCCESS, Scale, samples_of
 from runner.sweep.verdicts import difference, estimate
 
 

@@ -124,9 +124,7 @@ class Launcher:
         error = f"{counts['failed']} of {len(runs)} runs failed" if counts["failed"] else None
         if (stop := batch.stopped or batch.refusal) and (counts["succeeded"] < len(runs) or launch.next_round):
             status, error = stop.status, stop.reason
-        spent = Usage.sum([*runs, launch.top.state.record.indexing])
-        totals = {key: Usage.sum(getattr(run, key) for run in runs).model_dump() for key in ("judge", "reused")}
-        launch.top.append("finished", status=status, error=error, totals={**spent.model_dump(), **totals})
+        launch.top.append("finished", status=status, error=error, **launch.top.totals(launch.top.state.record, runs))
 
     async def _jobs(self, launch: Launch, batch: Batch) -> None:
         if launch.elsewhere:

@@ -6,7 +6,8 @@ from statistics import fmean
 from runner.errors import TaskError
 from runner.spec.sweep import SCORE
 from runner.store.folder import RunFolder
-from runner.sweep.samples import Arm, Run, Scale, samples_of
+from runner.sweep.arm import Arm, Run
+from runner.sweep.samples import Scale, samples_of
 
 
 def job_value(repeats: Sequence[RunFolder]) -> float | list[float] | None:

@@ -7,11 +7,11 @@ from xml.etree.ElementTree import Element, tostring
 from runner.graph.templates import as_text
 from runner.store.records import Result
 from runner.sweep import wording
+from runner.sweep.arm import Arm, Run
 from runner.sweep.comparison import Comparison
 from runner.sweep.contrast import contrast
 from runner.sweep.markup import Child, tag
 from runner.sweep.plot import colour, plot
-from runner.sweep.samples import Arm, Run
 
 MOST_COLUMNS, MOST_KEYS, MOST_RESULTS, MOST_FILES, MOST_PLOTS = 8, 60, 40, 3, 6
 LONGEST_TEXT, LONGEST_ITEM = 6000, 160

@@ -107,6 +107,8 @@ def _needs(comparison: Comparison, arm: ArmFigures) -> str:
         return ""
     if any(gap.verdict != "inconclusive" for gap in gaps):
         return " (a trade-off)"
+    if arm.unfinished or comparison.base.unfinished:
+        return " (unfinished: resume it)"
     if not (open_gaps := [gap for gap in gaps if gap.repeats_needed or gap.items_needed]):
         return " (no difference seen)" if not any(gap.value for gap in gaps) else " (too many unscored)"
     gap = min(open_gaps, key=lambda gap: (gap.low is None, gap.items_needed or 0, gap.repeats_needed or 0))

@@ -88,9 +88,9 @@ class Tracker:
         """End the runs whose process was killed outright, here and in MLflow."""
         for folder, target in pending.pending(self._project):
             with suppress(UserError, OSError):  # a damaged run must not stop the command
-                if not folder.is_live and folder.read().status == "interrupted" and folder.state.record.is_open:
+                if not folder.is_live and folder.state.record.is_open:
                     with folder.held():
-                        folder.append("abandoned")
+                        folder.append("abandoned", **folder.totals(folder.state.record))
                     self.upload(folder, target)
 
     def wait(self, patience: float | None = None) -> None:

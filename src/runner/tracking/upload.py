@@ -81,7 +81,8 @@ class Upload:
             return
         if record.is_open:
             self._log_values(run_id, {})
-            self._log_traces(run_id, [r for r in self._folder.state.results.values() if r.status == "succeeded"])
+            results = self._folder.state.results.values()
+            self._log_traces(run_id, [each for each in results if each.status == "succeeded" and not each.lacks_scores])
             self._set_status(run_id, "RUNNING")
             return
         self._folder.add_tracking(record)

@@ -172,7 +172,7 @@ class _Relay(RunFolder):
 
     def append(self, kind: str, /, **fields: Any) -> None:
         self.state.apply({"type": kind, "time": time.time(), **fields})
-        if kind not in ("attempt", "result"):
+        if kind not in ("attempt", "worked", "result"):
             self.outbox.put_nowait({"type": kind, "journal": fields})
 
     def announce(self, event: Event) -> None:
