@@ -17,9 +17,9 @@ from statistics import median, quantiles
 
 import psutil
 
-from benchmarks.measure import DROPPED, QUIET, Invalid
+from benchmarks.measure import DROPPED, QUIET_SETTINGS, Invalid
 from benchmarks.model import Model
-from runner.standin.wire import Reply, Request
+from runner.mock_model.messages import Reply, Request
 
 TARGET_MS = 100
 TARGET_KB_A_SESSION = 20
@@ -83,7 +83,7 @@ class Bridge:
 @contextmanager
 def serving(model: Model) -> Iterator[Bridge]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(DROPPED)}
-    environment |= QUIET | {"DEEPSEEK_API_KEY": "benchmark-key", "DEEPSEEK_BASE_URL": model.url}
+    environment |= QUIET_SETTINGS | {"DEEPSEEK_API_KEY": "benchmark-key", "DEEPSEEK_BASE_URL": model.url}
     with tempfile.TemporaryDirectory(prefix="benchmark-") as folder, tempfile.NamedTemporaryFile() as log:
         command = [sys.executable, "-m", "runner", "serve", "--port", "0"]
         with psutil.Popen(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stderr=log) as process:

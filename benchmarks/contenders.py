@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.measure import Invalid, Sample, measure
 from benchmarks.model import Model
 from benchmarks.peers.workload import DIAMOND, persona, prompt
-from runner.harness.patch import LEAKS, UNUSED
+from runner.harness.plugin_rows import LEAKS, UNUSED
 
 PEERS = Path(__file__).with_name("peers")
 RUNNER = [sys.executable, "-m", "runner"]

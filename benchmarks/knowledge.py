@@ -22,7 +22,7 @@ import yaml
 from runner.errors import UserError
 from runner.knowledge.base import Base
 from runner.knowledge.sync import SETTLED_SECONDS
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.base import validate
 from runner.spec.knowledge import KnowledgeBase
 
@@ -102,7 +102,7 @@ def _embedding_server() -> Iterator[dict[str, object]]:
 
 def _base(root: Path, embedding: object = None) -> Base:
     spec = validate(KnowledgeBase, {"sources": "docs", "embedding": embedding}, "--embedding")
-    return Base(Project.open(root), "bench", spec)
+    return Base(ProjectDir.open(root), "bench", spec)
 
 
 def _timed(work: Callable[[], object]) -> tuple[float, float]:

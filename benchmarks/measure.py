@@ -17,7 +17,7 @@ import psutil
 WATCH_EVERY_SECONDS = 0.2
 # Nothing of the user's decides a figure, and nothing calls out.
 DROPPED = ("DEEPSEEK_", "DSH_", "MLFLOW_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "INSPECT_", "PYTHONDONTWRITEBYTECODE")
-QUIET = {
+QUIET_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "DSH_TELEMETRY_MODE": "DISABLED",
@@ -56,7 +56,7 @@ def measure(command: list[str], folder: Path, variables: dict[str, str], exit_co
     with tempfile.TemporaryFile() as output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         cpu, began = _children_cpu(), time.perf_counter()
-        process = psutil.Popen(command, cwd=folder, env=environment | QUIET | variables, **streams)
+        process = psutil.Popen(command, cwd=folder, env=environment | QUIET_SETTINGS | variables, **streams)
         threading.Thread(target=watch, daemon=True).start()
         code = process.wait()
         seconds = time.perf_counter() - began

@@ -8,8 +8,8 @@ import zlib
 from multiprocessing.connection import Connection
 from typing import Self
 
-from runner.standin.server import StandIn, _Handler
-from runner.standin.wire import Reply, Request
+from runner.mock_model.messages import Reply, Request
+from runner.mock_model.server import MockModelServer, _Handler
 
 
 class Unstreamed(Reply):
@@ -49,7 +49,7 @@ class Model:
         self.delay.value, self.calls.value = delay, 0
 
     def _serve(self, pipe: Connection) -> None:
-        server = StandIn(self._respond)
+        server = MockModelServer(self._respond)
         server.RequestHandlerClass = Handler
         pipe.send(server.url)
         multiprocessing.parent_process().join()

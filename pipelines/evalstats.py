@@ -15,10 +15,10 @@ from pipelines.reportstats.sheet import Sheet, read_sheet, spelled_alike
 from pipelines.reportstats.titles import GROUP, IDENTIFIER, WORDING
 from runner.errors import UserError, unknown
 
-MOST_GROUPS, MOST_LEVELS, MOST_BREAKDOWNS, MOST_MEASURES = 200, 12, 3, 40
-MOST_RANKINGS, MOST_NOTES = 500, 20
+MAX_GROUPS, MAX_LEVELS, MAX_BREAKDOWNS, MAX_MEASURES = 200, 12, 3, 40
+MAX_RANKINGS, MAX_NOTES = 500, 20
 # Places over all measures in the task's data, which has a size limit. stats.md has every one.
-MOST_PLACES = 20_000
+MAX_PLACES = 20_000
 
 
 def summarise(
@@ -44,7 +44,7 @@ def _leaderboard(sheet: Sheet, roles: Roles, entries: Entries, lower: list[str])
     # One yes or no for an entry describes it, as `open_weights` does.
     roles = replace(roles, measures=[title for title in results if not is_flag(sheet.columns[title])] or results)
     measures = read_measures(sheet, roles, entries.split_by)
-    check_count(measures, sheet, MOST_RANKINGS)
+    check_count(measures, sheet, MAX_RANKINGS)
     used = {*labels, *(measure.column for measure in measures.values())}
     for title in lower:
         if title not in measures and title not in used:
@@ -54,15 +54,15 @@ def _leaderboard(sheet: Sheet, roles: Roles, entries: Entries, lower: list[str])
     key = " and ".join(entries.key)
     each = f" for each {' and '.join(entries.split_by)}" if entries.split_by else ""
     opening = f"{sheet.rows} rows, one per {key}{each}, ranked on each measure."
-    kept = MOST_PLACES // len(rankings)
+    kept = MAX_PLACES // len(rankings)
     absent = {"n": 0, "missing": 1} | dict.fromkeys(["mean", "margin", "median", "min", "max", "rank", "near_leader"])
     figures = {
         title: {place.name: place.figures() for place in ranking.places[:kept]}
         | dict.fromkeys(ranking.missing[: max(0, kept - len(ranking.places))], absent)
         for title, ranking in rankings.items()
     }
-    brief, full = (_preface(opening, sheet, roles, used | also_used, notes, most) for most in (MOST_NOTES, None))
-    data = {"group_by": entries.key[0], "measures": figures, "tables": f"{brief}\n{brief_text(rankings, key)}"}
+    bundle, full = (_preface(opening, sheet, roles, used | also_used, notes, most) for most in (MAX_NOTES, None))
+    data = {"group_by": entries.key[0], "measures": figures, "tables": f"{bundle}\n{brief_text(rankings, key)}"}
     return data, f"{full}\n{full_text(rankings, key)}"
 
 
@@ -70,25 +70,25 @@ def _samples(sheet: Sheet, roles: Roles, group_by: str) -> tuple[dict[str, Any],
     """The task's data, and the text of stats.md."""
     metric = [roles.metric] if roles.metric else []
     measures = read_measures(sheet, roles, metric)
-    check_count(measures, sheet, MOST_MEASURES)
+    check_count(measures, sheet, MAX_MEASURES)
     used = {*metric, *(measure.column for measure in measures.values())}
     labels = {title: spelled_alike(cells) for title, cells in sheet.columns.items() if title not in used}
     few = [
         t for t in labels if t not in (group_by, *roles.aside) and not (IDENTIFIER.search(t) or WORDING.fullmatch(t))
     ]
-    few = [title for title in few if 1 < len(set(labels[title])) <= (MOST_GROUPS if title == "name" else MOST_LEVELS)]
+    few = [title for title in few if 1 < len(set(labels[title])) <= (MAX_GROUPS if title == "name" else MAX_LEVELS)]
     group_by = group_by or next(iter([*filter(GROUP.search, few), *few]), "")
     groups = labels[group_by] if group_by else ["all"] * sheet.rows
-    if len(set(groups)) > MOST_GROUPS:
+    if len(set(groups)) > MAX_GROUPS:
         raise UserError(
-            f"{sheet.name}: '{group_by}' has over {MOST_GROUPS} values. Name another column in inputs.group_by."
+            f"{sheet.name}: '{group_by}' has over {MAX_GROUPS} values. Name another column in inputs.group_by."
         )
-    breakdowns = [t for t in few if t != group_by and len(set(labels[t])) <= MOST_LEVELS][:MOST_BREAKDOWNS]
+    breakdowns = [t for t in few if t != group_by and len(set(labels[t])) <= MAX_LEVELS][:MAX_BREAKDOWNS]
     notes = []
     if summaries := [*roles.errors, *roles.errors_in_cells, *roles.sizes]:
         notes.append(
             "A group has several rows, and each counts as one sample of equal weight. The margins come from the spread "
-            f"between rows, and not from the errors or sizes in {listed(summaries, MOST_NOTES)}."
+            f"between rows, and not from the errors or sizes in {listed(summaries, MAX_NOTES)}."
         )
     opening = f"{sheet.rows} rows, grouped by {group_by or 'nothing'}."
     overall = {title: describe_by(groups, measure) for title, measure in measures.items()}

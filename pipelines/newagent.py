@@ -9,7 +9,7 @@ from runner.config.build import Builder, Inline
 from runner.config.compose import Composer
 from runner.config.skills import find_skills
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.yamlfile import dump_yaml
 
 SEAT_KEYS = ("model", "plugins", "sandbox", "skills", "mcp")
@@ -17,8 +17,8 @@ SEAT_KEYS = ("model", "plugins", "sandbox", "skills", "mcp")
 SHOWN = {"model": ("provider", "id", "reasoning", "price"), "plugins": ("tools",), "sandbox": ("mode",), "mcp": ()}
 
 
-def _project() -> Project:
-    return Project.open(os.environ["RUNNER_PROJECT_ROOT"])
+def _project() -> ProjectDir:
+    return ProjectDir.open(os.environ["RUNNER_PROJECT_ROOT"])
 
 
 def catalog(workspace: Path) -> str:

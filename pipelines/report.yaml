@@ -50,6 +50,9 @@ tasks:
       {%- if inputs.language %} this language: {{ inputs.language }}.
       {%- elif inputs.topic %} the language that the topic is written in.
       {%- else %} the language of the column names and labels in the statistics.{% endif %}
+      For a ranking, show the leading entries and say how many there are in all. Name those that are marked
+      `near leader`, and do not call the leader better than them. Without margins, say that the order may be chance.
+      Put what the statistics say was assumed under Caveats.
       Then reply with the report's conclusion, in two sentences.
 
       <statistics>

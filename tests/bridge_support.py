@@ -9,7 +9,7 @@ from pathlib import Path
 import requests
 from support import ModelServer, UserProject, wait_for
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 
 def said(request):

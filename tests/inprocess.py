@@ -11,8 +11,8 @@ from support import Done
 
 from runner.cli.main import main
 from runner.config.build import Builder
-from runner.config.command import Command
-from runner.project import Project
+from runner.launch.command import Command
+from runner.project_dir import ProjectDir
 
 
 def cli(project, *args, code=0):
@@ -40,5 +40,5 @@ def refusal(project, *args):
 def specs(project, *args, sweep=False):
     """What the pipeline `p` would run with these arguments."""
     with patch.dict(os.environ):
-        builder = Builder(Project.open(project.root), dry=True)
+        builder = Builder(ProjectDir.open(project.root), dry=True)
         return [job.spec for job in Command.of(builder, ["pipeline=p", *args], multirun=sweep).jobs]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from runner.knowledge.base import Base
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.knowledge import KnowledgeBase
 
 
@@ -86,7 +86,7 @@ def pdf(*pages, bookmark=None):
 
 
 def base_of(project, **keys):
-    return Base(Project.open(project.root), "docs", KnowledgeBase.model_validate({"sources": "docs", **keys}))
+    return Base(ProjectDir.open(project.root), "docs", KnowledgeBase.model_validate({"sources": "docs", **keys}))
 
 
 def synced(project, files, **keys):

@@ -9,10 +9,10 @@ import threading
 from pathlib import Path
 
 import pytest
-from ray_support import ADDRESS, Cluster
+from ray_support import ADDRESS, RayExecutor
 from support import prompt_of, statuses, wait_for
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 SWEEP = ["-m", "persona=analyst,critic,executive"]
 USAGE = {"input": 90, "output": 10}
@@ -22,7 +22,7 @@ USAGE = {"input": 90, "output": 10}
 def cluster(tmp_path_factory):
     # Not under tmp_path, which is hidden from the nodes and too long for the name of a socket.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        cluster = Cluster(folder, tmp_path_factory.getbasetemp())
+        cluster = RayExecutor(folder, tmp_path_factory.getbasetemp())
         cluster.worker = cluster.join()
         yield cluster
         for machine in cluster.machines:
@@ -311,8 +311,8 @@ def test_a_run_that_works_in_place_stays_here(project):
         (["executor.files=[tabels]"], {}, "unknown file or folder 'tabels'"),
     ],
 )
-def test_mistakes_are_refused_before_a_run_exists(project, words, variables, complaint):
+def test_mistakes_are_refused_before_a_run_exists(project, words, variables, failure_text):
     project.pipeline({"say": {"prompt": "Hello"}})
     model = [] if "model=deepseek-chat" in words else ["model=demo"]
-    assert complaint in project.cli("pipeline=p", "executor=ray", *model, *words, code=2, env=variables).err
+    assert failure_text in project.cli("pipeline=p", "executor=ray", *model, *words, code=2, env=variables).err
     assert not list(project.root.glob("outputs/*/*/run.json"))

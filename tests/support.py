@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import yaml
 
-from runner.standin.server import StandIn
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
+from runner.mock_model.server import MockModelServer
 
 
 @dataclass
@@ -97,7 +97,7 @@ class UserProject:
         return client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
 
 
-class ModelServer(StandIn):
+class ModelServer(MockModelServer):
     """Records requests. Set `reply` to a function of the request; by default it answers "ok"."""
 
     key = "sk-test-0123456789abcdef"

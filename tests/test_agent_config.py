@@ -8,7 +8,7 @@ import sys
 import pytest
 from support import ModelServer, artifact, bash, prompt_of, wait_for, write
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 MCP_SERVER = """
 import os, sys

@@ -12,8 +12,8 @@ from support import ModelServer, bash, is_alive, prompt_of, runtimes_of, wait_fo
 
 from runner.engine.budget import priced
 from runner.harness.providers import endpoint
+from runner.mock_model.messages import Reply
 from runner.spec.agent import Model, Price
-from runner.standin.wire import Reply
 from runner.store.records import Tokens
 
 

@@ -13,7 +13,7 @@ from support import bash, wait_for, write
 from runner.chat.question import question
 from runner.config.compose import Composer
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.named_sessions import NamedSession, session_file
 
 LOOK_AROUND = (
@@ -55,7 +55,7 @@ def test_a_second_command_sends_the_history_and_keeps_the_overrides(talked):
     request = heard(model, LOOK_AROUND)[0]
     assert said(request) == ["The number is 7431.", LOOK_AROUND]
     assert request.said_by("assistant") == ['["The number is 7431."]']
-    critic = Composer(Project.open(project.root)).option("persona", "critic")["prompt"].strip()
+    critic = Composer(ProjectDir.open(project.root)).option("persona", "critic")["prompt"].strip()
     assert critic in request.said_by("system")[0]
 
 
@@ -126,7 +126,7 @@ def test_rm_removes_the_session_and_its_runs_only(talked, project):
 
 @pytest.fixture(scope="module")
 def composer(talked):
-    return Composer(Project.open(talked[0].root))
+    return Composer(ProjectDir.open(talked[0].root))
 
 
 def agent_of(composer, *overrides):
@@ -142,7 +142,7 @@ def test_the_sdk_variables_are_only_defaults(composer, project, monkeypatch):
     agent = agent_of(composer, "model=deepseek-chat", "persona.prompt=Typed")
     assert (agent.model.id, agent.persona.prompt) == ("deepseek-flash", "Typed")
     project.write("conf/config.yaml", {"defaults": [{"override model": "demo"}], "persona": {"prompt": "In config"}})
-    agent = agent_of(Composer(Project.open(project.root)))
+    agent = agent_of(Composer(ProjectDir.open(project.root)))
     assert (agent.model.provider, agent.persona.prompt) == ("demo", "In config")
 
 
@@ -159,7 +159,7 @@ def test_a_persona_from_the_environment_stays_as_typed(composer, text):
 
 @given(st.text(min_size=1, max_size=30) | st.sampled_from(["../x", "/etc/passwd", ".", "a/b", "名字　二"]))
 def test_a_session_id_is_never_a_path(name):
-    project = Project(Path("/project"), None)
+    project = ProjectDir(Path("/project"), None)
     try:
         assert session_file(project, name).resolve().parent == project.sessions / "named"
     except UserError:

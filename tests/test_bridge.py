@@ -13,9 +13,9 @@ import requests
 from bridge_support import Served, events, heard, obedient_project, obey, problem, said
 from support import is_alive, runtimes_of, wait_for
 
-from runner.project import Project
+from runner.mock_model.messages import Reply
+from runner.project_dir import ProjectDir
 from runner.redaction import Redactor
-from runner.standin.wire import Reply
 from runner.store.named_sessions import NamedSession
 
 PAGE = "http://localhost:3000"
@@ -116,7 +116,7 @@ def test_a_session_id_picks_neither_a_path_nor_a_sandbox(setting):
     bridge, project, _ = setting
     assert bridge.say("hello", "../../escaped") and not list(project.root.parent.rglob("escaped*"))
     assert "RUN:TASK" in problem(bridge.send("hello", "120000-0123abcde:write"), 400)
-    opened = Project(project.root, Redactor({}))
+    opened = ProjectDir(project.root, Redactor({}))
     NamedSession(name="mine", overrides=["sandbox=danger-full-access"], workspace="conf").save(opened)
     reply = bridge.say("run: pwd; cat ../.env", "mine")
     assert str(project.root / "workspace") in reply and "Permission denied" in reply

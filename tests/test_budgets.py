@@ -9,7 +9,7 @@ import pytest
 from knowledge_support import EmbeddingServer
 from support import prompt_of, statuses, wait_for
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 DOLLAR_A_TOKEN = ["model.price.output=1000000", "model.price.input=0", "model.price.off_peak=null"]
 

@@ -9,7 +9,7 @@ from support import ModelServer, artifact, prompt_of, write
 
 import runner
 from runner.engine import fingerprint
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 SKILL = "---\nname: mine\ndescription: Mine\n---\nBody"
 TASK = {

@@ -6,7 +6,7 @@ import pytest
 from inprocess import cli
 from support import prompt_of, submit, write
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 COUNT = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
 

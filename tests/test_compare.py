@@ -11,8 +11,8 @@ from scipy import stats
 from support import UserProject, prompt_of
 
 import runner
-from runner.standin.wire import Reply
-from runner.sweep.gate import regressions
+from runner.comparison.gate import regressions
+from runner.mock_model.messages import Reply
 
 HOSTILE = "</pre><script>alert(1)</script><img src=x onerror=alert(1)>"
 ITEMS = list(range(1, 11))

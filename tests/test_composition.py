@@ -14,7 +14,7 @@ from support import UserProject
 from runner.config import source
 from runner.config.compose import Composer
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 
 OPTIONS = {
     "conf/model/cold.yaml": "temperature: 0",
@@ -48,7 +48,7 @@ def test_each_arm_is_what_hydra_composes(tmp_path_factory, config, experiment, c
         project.write(name, text)
     project.write("conf/config.yaml", {"defaults": [*config[0], "_self_"], **config[1]})
     project.write("conf/experiment/e.yaml", experiment)
-    opened = Project.open(project.root)
+    opened = ProjectDir.open(project.root)
     shared = Composer(opened)
     for persona, model in product(["analyst", "critic"], ["openai", "glm"]):
         arguments = [f"persona={persona}", f"model={model}", *typed]

@@ -11,7 +11,7 @@ import pytest
 from inprocess import cli, refusal, specs
 
 import runner
-from runner.project import SHIPPED
+from runner.project_dir import SHIPPED
 from runner.yamlfile import read_yaml
 
 HELLO = {"prompt": "Hello"}

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from inprocess import cli
 from support import artifact, prompt_of, statuses
 
-from runner.project import SHIPPED
-from runner.projects.day import LONGEST_TEXT, MOST_ENTRIES, ROOM_CHARS, Entry, fitted
-from runner.standin import wire
-from runner.standin.wire import Reply
+from runner.mock_model import messages
+from runner.mock_model.messages import Reply
+from runner.project_dir import SHIPPED
+from runner.projects.daily_summary import MAX_ENTRIES, MAX_TEXT_CHARS, ROOM_CHARS, Entry, fit_to_budget
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +99,7 @@ def test_running_it_again_adds_only_todos_from_new_entries_however_they_are_word
 
 
 def test_thinking_is_left_out(project, model, monkeypatch):
-    answering = wire._anthropic
+    answering = messages._anthropic
 
     def thinking_first(*args):
         start, *rest = answering(*args)
@@ -111,7 +111,7 @@ def test_thinking_is_left_out(project, model, monkeypatch):
         return [start, *thought, *({**each, "index": each["index"] + 1} if "index" in each else each for each in rest)]
 
     with monkeypatch.context() as patched:
-        patched.setattr(wire, "_anthropic", thinking_first)
+        patched.setattr(messages, "_anthropic", thinking_first)
         assert "MUSING" in json.dumps(project.log(ask(project, "MY question"), "ask"))
     model.reply = summary()
     assert [(each["user"], each["answer"]) for each in entries(daily(project))] == [("MY question", "ok")]
@@ -172,12 +172,12 @@ def test_a_scheduled_summary_reads_its_own_day_in_the_projects_zone_and_no_earli
     assert [todo["due"] for todo in todos(project)] == [str(date(2025, 11, 2))]
 
 
-@given(st.lists(st.tuples(st.integers(1, LONGEST_TEXT), st.integers(1, 80)), max_size=8))
+@given(st.lists(st.tuples(st.integers(1, MAX_TEXT_CHARS), st.integers(1, 80)), max_size=8))
 def test_a_busy_day_is_cut_to_fit_and_a_quiet_one_is_whole(groups):
     lengths = [length for length, count in groups for _ in range(count)]
     day = [Entry(str(n), n, "run", {"user": "?", "answer": "x" * length}) for n, length in enumerate(lengths)]
-    kept = fitted(day)
-    assert [each.id for each in kept] == [each.id for each in day[-MOST_ENTRIES:]]
+    kept = fit_to_budget(day)
+    assert [each.id for each in kept] == [each.id for each in day[-MAX_ENTRIES:]]
     assert sum(len(text) for each in kept for text in each.texts.values()) <= ROOM_CHARS
     assert all(each.texts["user"] == "?" for each in kept)
-    assert kept == day or len(day) > MOST_ENTRIES or sum(lengths) + len(day) > ROOM_CHARS
+    assert kept == day or len(day) > MAX_ENTRIES or sum(lengths) + len(day) > ROOM_CHARS

@@ -18,9 +18,10 @@ from support import UserProject
 
 from runner import limits
 from runner.spec.agent import AgentChoice, McpServer, Model, Price, Sandbox
-from runner.spec.pipeline import Check, Pipeline, Task
+from runner.spec.pipeline import Pipeline
 from runner.spec.run import Mlflow, Settings
 from runner.spec.script import Step
+from runner.spec.task import Check, Task
 from runner.yamlfile import parse_yaml
 
 ROOT = Path(__file__).parent.parent

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import artifact, statuses, submit
 
-from runner.project import SHIPPED
+from runner.project_dir import SHIPPED
 
 
 def example(project, name, *args, code=0):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from support import artifact, bash, is_alive, prompt_of, runtimes_of, wait_for
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 TASKS = {
     "plan": {"prompt": "plan"},

@@ -11,7 +11,7 @@ from inprocess import cli
 from support import is_alive, wait_for
 
 import runner
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 OPTUNA = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=1"]
 # Highest at x = 3.

@@ -14,7 +14,7 @@ from inprocess import cli
 from support import ModelServer, UserProject, artifact, bash, is_alive, statuses, submit, wait_for
 
 import runner
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 SENTENCE = "The quick brown fox jumps over the lazy dog and then it runs far away from us!"
 ENDLESS = r"^(\w+\s?)+$"

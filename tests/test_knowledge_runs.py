@@ -14,8 +14,8 @@ from runner.chat.mentions import context_for
 from runner.config.build import Builder
 from runner.config.compose import Composer
 from runner.errors import UserError
-from runner.project import Project
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
+from runner.project_dir import ProjectDir
 from runner.store.named_sessions import NamedSession
 
 OFFICE = {
@@ -176,11 +176,11 @@ def test_mistakes_in_context_are_found_before_the_run(project, handbook, context
     project.write("scan.pdf", pdf(""))
     project.pipeline({"a": {"prompt": "x", "context": [context]}})
     with pytest.raises(UserError, match=said):
-        Builder(Project.open(project.root)).job(["pipeline=p"])
+        Builder(ProjectDir.open(project.root)).job(["pipeline=p"])
 
 
 def test_what_an_at_sign_names(project, handbook, tmp_path):
-    opened = Project.open(project.root)
+    opened = ProjectDir.open(project.root)
     NamedSession(name="handbook").save(opened)
     NamedSession(name="周会").save(opened)
     for name in ("my notes.txt", ".env", "sessions/log.txt", "../outside.txt", "outputs/day/run/artifacts/t/r.md"):

@@ -3,7 +3,7 @@
 import pytest
 from support import prompt_of, statuses, wait_for
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 SCORED = {"prompt": "q{{ item }}", "plugins": "none", "scores": {"right": {"contains": "ok"}}}
 ARMS = ["-m", "persona=analyst,critic"]

@@ -7,9 +7,9 @@ from inprocess import cli, refusal, specs
 from support import UserProject, prompt_of
 
 from runner.config.build import Builder
-from runner.config.command import Command
 from runner.config.overrides import quote
-from runner.project import Project
+from runner.launch.command import Command
+from runner.project_dir import ProjectDir
 
 INPUTS = {"text": "", "count": 1, "share": 0.5, "flag": False, "names": ["a"], "table": {"a": 1, "b": 2}}
 TYPED = [
@@ -46,7 +46,7 @@ def declare(project):
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     """An input's value in each job. One builder serves every example, so Hydra composes once."""
-    builder = Builder(Project.open(declare(UserProject(tmp_path_factory.mktemp("overrides"))).root), dry=True)
+    builder = Builder(ProjectDir.open(declare(UserProject(tmp_path_factory.mktemp("overrides"))).root), dry=True)
 
     def read(name, typed, sweep=False):
         jobs = Command.of(builder, ["pipeline=p", f"inputs.{name}={typed}"], multirun=sweep).jobs

@@ -4,7 +4,7 @@ import pytest
 from inprocess import cli
 from support import prompt_of
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 
 def listed(project, *args):
@@ -53,5 +53,7 @@ def test_a_project_gives_its_workspace_and_knowledge_and_groups_its_work(project
 
     assert [each["name"] for each in cli(project, "sessions", "list", "project=lab", "--json").json] == ["in"]
     client = project.mlflow()
-    tracked = client.search_runs([client.get_experiment_by_name("lab").experiment_id], "tags.`runner.project` = 'lab'")
+    tracked = client.search_runs(
+        [client.get_experiment_by_name("lab").experiment_id], "tags.`runner.project_dir` = 'lab'"
+    )
     assert {run.data.tags["runner.id"] for run in tracked} == {asked["id"], piped["id"]}

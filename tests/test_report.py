@@ -15,7 +15,7 @@ from support import artifact, statuses
 
 from runner.errors import UserError
 from runner.limits import OUTPUT_BYTES
-from runner.project import SHIPPED
+from runner.project_dir import SHIPPED
 
 sys.path.append(str(SHIPPED))  # as for a `call` task
 from pipelines.evalstats import summarise

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from support import UserProject, artifact, bash, prompt_of
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 
 def frozen_project(project):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from support import artifact, bash, is_alive, prompt_of, runtimes_of, statuses, wait_for, write
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 CHAIN = {
     "first": {"prompt": "first", "outputs": ["f"]},

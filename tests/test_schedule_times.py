@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from runner.config.compose import Composer
 from runner.errors import UserError
-from runner.project import Project
-from runner.projects.history import MOST_MISSED, History
-from runner.projects.schedules import load_schedule
-from runner.projects.times import parse_moment, shown
-from runner.projects.when import parse_when
+from runner.project_dir import ProjectDir
+from runner.schedules.history import MAX_MISSED, History
+from runner.schedules.schedule import load_schedule
+from runner.schedules.when import parse_when
+from runner.times import parse_moment, shown
 
 NEW_YORK = ZoneInfo("America/New_York")
 # Clock changes of half an hour, at midnight, across midnight, and none at all.
@@ -109,8 +109,8 @@ def test_ways_to_write_the_same_times(plain, others):
         ("cron 61 * * * *", "bad minute"),
     ],
 )
-def test_a_time_that_makes_no_sense_is_refused(when, complaint):
-    with pytest.raises(UserError, match=complaint):
+def test_a_time_that_makes_no_sense_is_refused(when, failure_text):
+    with pytest.raises(UserError, match=failure_text):
         parse_when(when, UTC)
 
 
@@ -129,7 +129,7 @@ class Watched:
     """A schedule file, and a scheduler's looks at it."""
 
     def __init__(self, user):
-        self.user, self.project = user, Project.open(user.root)
+        self.user, self.project = user, ProjectDir.open(user.root)
         self.history = History(self.project, "s")
 
     def write(self, when, time, timezone="UTC", **keys):
@@ -179,8 +179,8 @@ def test_an_occurrence_runs_late_only_if_it_is_under_a_day_old(watched, when, ba
 def test_a_long_downtime_is_counted_and_not_listed(watched):
     watched.write("cron * * * * *", "2027-01-01")
     assert watched.look("2027-01-11") == "2027-01-11 00:00"
-    assert len(watched.missed) == MOST_MISSED
-    assert watched.history.latest(None)[-1].note == f"and {10 * 1440 - MOST_MISSED:,} more since 2026-12-31 23:59"
+    assert len(watched.missed) == MAX_MISSED
+    assert watched.history.latest(None)[-1].note == f"and {10 * 1440 - MAX_MISSED:,} more since 2026-12-31 23:59"
 
 
 def test_looks_through_the_repeated_hour_claim_it_once(watched):

@@ -12,9 +12,9 @@ import pytest
 from inprocess import cli
 from support import prompt_of, wait_for
 
-from runner.project import Project
-from runner.projects.scheduler import Scheduler
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
+from runner.project_dir import ProjectDir
+from runner.schedules.scheduler import Scheduler
 
 WRITTEN = "2027-01-01 00:00"
 QUICK = {"t": {"run": ["true"]}}
@@ -52,7 +52,7 @@ def just_now():
 
 
 def scheduler(project, time):
-    return Scheduler(Project.open(project.root), print, FakeClock(time))
+    return Scheduler(ProjectDir.open(project.root), print, FakeClock(time))
 
 
 def tick(project, time):
@@ -223,10 +223,10 @@ def test_one_broken_schedule_stops_no_other(project):
         ("when: daily 9:00\nprompt: On {{ scheduled.dat }}", "Did you mean 'date'"),
     ],
 )
-def test_list_finds_mistakes_before_they_are_due(project, text, complaint):
+def test_list_finds_mistakes_before_they_are_due(project, text, failure_text):
     project.write("conf/schedule/s.yaml", text)
     err = cli(project, "schedule", "list", code=2).err
-    assert "conf/schedule/s.yaml" in err and complaint in err
+    assert "conf/schedule/s.yaml" in err and failure_text in err
 
 
 @pytest.mark.slow

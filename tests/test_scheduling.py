@@ -6,7 +6,7 @@ import threading
 import pytest
 from support import artifact, prompt_of, statuses, write
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 
 def test_a_task_starts_as_soon_as_its_own_needs_are_met(project, model):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import artifact, prompt_of, write
 
+from runner.mock_model.messages import Reply
 from runner.redaction import Redactor
-from runner.standin.wire import Reply
 
 COMPOSE = "image: postgres:16\nenvironment:\n  POSTGRES_PASSWORD: postgres\n"
 TOKEN = "tok_9f8e7d6c5b4a3210"

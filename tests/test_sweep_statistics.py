@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from runner.sweep.samples import Sample, Scale
-from runner.sweep.verdicts import difference, estimate
+from runner.comparison.samples import Sample, Scale
+from runner.comparison.verdicts import difference, estimate
 
 KINDS = {
     "pass/fail": lambda rng, size: rng.random(size) < 0.5,
@@ -22,8 +22,8 @@ def runs(values):
     return Sample([[value if isinstance(value, str) else float(value)] for value in values])
 
 
-def dataset(table, shared_luck=False):
-    return Sample(np.asarray(table, float).tolist(), by_item=True, shared_luck=shared_luck)
+def dataset(table, clustered_by_run=False):
+    return Sample(np.asarray(table, float).tolist(), by_item=True, clustered_by_run=clustered_by_run)
 
 
 def against(ours, theirs, comparisons=1, **scale):
@@ -59,7 +59,7 @@ def equal_arms():
 
         cases[f"{items} items, {repeats} repeats, {arms} arms"] = draw
     cases["one draw decides all of a run's items"] = lambda rng: [
-        dataset(rng.random((4, 30)) < rng.random((4, 1)), shared_luck=True) for _ in range(2)
+        dataset(rng.random((4, 30)) < rng.random((4, 1)), clustered_by_run=True) for _ in range(2)
     ]
     return cases
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import artifact, bash, runtimes_of, wait_for, write
 
-from runner.standin.wire import Reply
+from runner.mock_model.messages import Reply
 
 READER = {"plugins": "files", "sandbox": "read-only"}
 

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from inprocess import cli
 
-from runner.projects.times import parse_moment
 from runner.projects.todos import Todo
+from runner.times import parse_moment
 
 
 def todo(project, *args):
@@ -86,9 +86,9 @@ def test_due_times_as_people_type_them(typed, meant):
         (["buy milk"], "todo add TEXT"),
     ],
 )
-def test_a_mistake_changes_nothing(project, args, complaint):
+def test_a_mistake_changes_nothing(project, args, failure_text):
     before = todo(project, "add", "keep")
-    assert complaint in cli(project, "todo", *args, code=2).err
+    assert failure_text in cli(project, "todo", *args, code=2).err
     assert todo(project, "list", "--all") == before
 
 

@@ -12,7 +12,7 @@ import pytest
 from support import UserProject, write
 
 import runner
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.index import find
 from runner.tracking.client import Client
 from runner.tracking.connection import connect
@@ -129,7 +129,7 @@ def test_the_embedded_store_gets_the_rows_and_files_that_mlflows_client_writes(p
     }
     project.pipeline(tasks, SCRIPT | {"fails": [{"tool": "read", "args": {"file_path": "no"}}, {"text": "a\0b"}]})
     record = project.demo(code=1)
-    folder, found = find(Project.open(project.root), record["id"]), []
+    folder, found = find(ProjectDir.open(project.root), record["id"]), []
     for way in ("client", "embedded"):
         target = Target(f"sqlite:///{tmp_path}/{way}/mlflow.db")
         connect(target.uri)

@@ -13,7 +13,7 @@ from inprocess import cli, refusal, specs
 
 from runner import limits
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.tables import parse_csv, read_rows
 from runner.text import decode
 from runner.yamlfile import parse_yaml
@@ -50,7 +50,7 @@ def test_every_kind_of_file_reads_the_same_however_it_was_saved(project, save):
     assert rows(project.root, "t.json", save(json.dumps(ITEMS, ensure_ascii=False, indent=1))) == ITEMS
     assert rows(project.root, "t.jsonl", save("\n".join(json.dumps(i, ensure_ascii=False) for i in ITEMS))) == ITEMS
     with patch.dict(os.environ):
-        Project.open(project.root)
+        ProjectDir.open(project.root)
         assert os.environ["GREETING"] == "你好世界"
 
 
@@ -215,11 +215,11 @@ def test_data_past_a_limit_is_refused(project):
 def test_dotenv_takes_shell_forms_and_yields_to_the_environment(project):
     project.write(".env", "export A_ONE=1\nA_TWO = 'two words' # note\nA_SET=file\nA_EMPTY=\nA_BOTH=${A_ONE}0\n")
     with patch.dict(os.environ, A_SET="shell"):
-        Project.open(project.root)
+        ProjectDir.open(project.root)
         found = {name: value for name, value in os.environ.items() if name.startswith("A_")}
         assert found == {"A_ONE": "1", "A_TWO": "two words", "A_SET": "shell", "A_BOTH": "10"}
         project.write(".env", "A_ONE=edited\n")
-        Project.open(project.root)
+        ProjectDir.open(project.root)
         assert (os.environ["A_ONE"], os.environ.get("A_TWO")) == ("edited", None)
 
 

@@ -11,7 +11,7 @@ from pipelines.reportstats.sheet import Sheet, spelled_alike
 
 # With this share of distinct names, a name that repeats is a second entry and not a second sample.
 MOSTLY_DISTINCT = 0.75
-LONGEST_NAME = 80
+MAX_NAME_CHARS = 80
 LINK = re.compile(r"<a\b[^>]*>([^<]+)</a>.*|\[([^\]]+)\]\(\S+\)")
 
 
@@ -52,7 +52,7 @@ def _name_columns(sheet: Sheet, roles: Roles, has_errors: bool) -> list[str]:
     others = [
         title
         for title in texts[:1]
-        if (has_errors or not titles.IDENTIFIER.search(title)) and max(map(len, sheet.columns[title])) <= LONGEST_NAME
+        if (has_errors or not titles.IDENTIFIER.search(title)) and max(map(len, sheet.columns[title])) <= MAX_NAME_CHARS
     ]
     return named or others
 

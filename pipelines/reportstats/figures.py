@@ -24,7 +24,7 @@ STYLES = {
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
 }
 # The patterns below take quadratic time on long text.
-LONGEST_FIGURE = 100
+MAX_FIGURE_CHARS = 100
 _NUMBER = r"[-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)? ?%?"
 # 0.82 ± 0.01, 0.82 (0.01) and 0.82 [0.80, 0.84]
 WITH_ERROR = re.compile(
@@ -54,7 +54,7 @@ def unit_of(cells: Iterable[str]) -> str:
 
 def split_error(cell: str) -> tuple[str, str]:
     """A cell's figure, and the error or interval written after it. A unit on one of them holds for both."""
-    if len(cell) > LONGEST_FIGURE or cell.replace(".", "").isdigit():
+    if len(cell) > MAX_FIGURE_CHARS or cell.replace(".", "").isdigit():
         return cell, ""
     match = WITH_ERROR.fullmatch(_clean(cell))
     value = match and FIGURE.fullmatch(match["value"])
@@ -73,7 +73,7 @@ def split_error(cell: str) -> tuple[str, str]:
 
 def split_ends(cell: str) -> tuple[str, str] | None:
     """The two figures of an interval, such as [0.80, 0.84] or +5/-4."""
-    match = ENDS.fullmatch(_normal(cell)) if len(cell) <= LONGEST_FIGURE else None
+    match = ENDS.fullmatch(_normal(cell)) if len(cell) <= MAX_FIGURE_CHARS else None
     return (match[1].strip(), match[2].strip()) if match else None
 
 

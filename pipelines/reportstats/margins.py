@@ -8,7 +8,7 @@ from pipelines.reportstats import titles
 from pipelines.reportstats.figures import read_column, split_error, unit_of
 from pipelines.reportstats.markdown import listed
 from pipelines.reportstats.measures import Measure, Roles, Values
-from pipelines.reportstats.pairing import MOST_NAMES, Source
+from pipelines.reportstats.pairing import MAX_NAMES, Source
 from pipelines.reportstats.sheet import Sheet
 from runner.errors import UserError
 
@@ -43,7 +43,7 @@ def sample_sizes(sheet: Sheet, roles: Roles, measure: Measure, notes: list[str])
     own = [title for title in roles.sizes if title not in general and titles.plain(title).rpartition(" ")[0] == core]
     found = own or general
     if len({tuple(sheet.columns[title]) for title in found}) > 1:
-        notes.append(f"Any of {listed(found, MOST_NAMES)} may be the sample size, so none is used. Keep one.")
+        notes.append(f"Any of {listed(found, MAX_NAMES)} may be the sample size, so none is used. Keep one.")
     elif found:
         cells = [sheet.columns[found[0]][row] for row in measure.rows]
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-LONGEST_TEXT = 100
+MAX_TEXT_CHARS = 100
 
 
 def cell(value: Any, digits: int = 4) -> str:
@@ -22,7 +22,7 @@ def section(title: str, *parts: str) -> str:
 
 
 def short(text: str) -> str:
-    return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT // 2]}…{text[-LONGEST_TEXT // 2 :]}"
+    return text if len(text) <= MAX_TEXT_CHARS else f"{text[: MAX_TEXT_CHARS // 2]}…{text[-MAX_TEXT_CHARS // 2 :]}"
 
 
 def listed(names: Sequence[str], most: int) -> str:

@@ -9,7 +9,7 @@ from pipelines.reportstats.measures import Measure, Roles, named_by
 from pipelines.reportstats.sheet import Sheet
 from runner.errors import UserError
 
-MOST_NAMES = 8
+MAX_NAMES = 8
 # Where a measure has several, the one that needs the least assumed comes first.
 PREFERRED = ["ends", "se", "margin", "interval", "sd", "variance", "unnamed"]
 
@@ -41,7 +41,7 @@ def pair(sheet: Sheet, roles: Roles, measures: dict[str, Measure], notes: list[s
         if len(found) == 1:
             paired[found[0]].append(source)
         else:
-            which = f"may belong to any of {listed(found, MOST_NAMES)}" if found else "names no measure"
+            which = f"may belong to any of {listed(found, MAX_NAMES)}" if found else "names no measure"
             example = f"{(found or columns)[0]}_{source.stated.kind if source.stated.kind in ('se', 'sd') else 'ci'}"
             notes.append(f"{source.label} {which}, so it is not used. Put the measure in its title, as in '{example}'.")
     for sources in paired.values():

@@ -7,7 +7,7 @@ from pipelines.reportstats.ranking import Place, Ranking
 
 DIGITS = 6
 # What a prompt gets: rows over all rankings, rankings with a table, leaders in the overview, and names in a list.
-MOST_ROWS, MOST_TABLES, MOST_LEADERS, MOST_NAMES = 150, 12, 60, 10
+MAX_ROWS, MAX_TABLES, MAX_LEADERS, MAX_NAMES = 150, 12, 60, 10
 ORDER = {
     True: "Lowest first: lower is taken to be better.",
     False: "Highest first: higher is taken to be better.",
@@ -26,9 +26,9 @@ def full_text(rankings: dict[str, Ranking], key: str) -> str:
 
 def brief_text(rankings: dict[str, Ranking], key: str) -> str:
     # Measures with margins support the most conclusions.
-    shown = set(sorted(rankings, key=lambda title: not rankings[title].method)[:MOST_TABLES])
-    rows = MOST_ROWS // len(shown)
-    parts = [*_opening(rankings, MOST_LEADERS), *(_section(t, r, key, rows) for t, r in rankings.items() if t in shown)]
+    shown = set(sorted(rankings, key=lambda title: not rankings[title].method)[:MAX_TABLES])
+    rows = MAX_ROWS // len(shown)
+    parts = [*_opening(rankings, MAX_LEADERS), *(_section(t, r, key, rows) for t, r in rankings.items() if t in shown)]
     if len(rankings) > len(shown):
         parts.append(f"The rankings on {len(rankings) - len(shown)} more measures are in stats.md.\n")
     return "\n".join(parts)
@@ -53,7 +53,7 @@ def _has_margins(ranking: Ranking) -> bool:
 
 
 def _section(title: str, ranking: Ranking, key: str, most: int | None) -> str:
-    places, names = ranking.places[:most], MOST_NAMES if most else len(ranking.places) + len(ranking.missing)
+    places, names = ranking.places[:most], MAX_NAMES if most else len(ranking.places) + len(ranking.missing)
     sentences = [ORDER[ranking.lower_is_better], ranking.method, _comparison(ranking, names)]
     if ranking.reverse:
         sentences.append(f"If lower is better, this holds instead: {_comparison(ranking.reverse, names)}")

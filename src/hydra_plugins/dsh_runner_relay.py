@@ -8,7 +8,7 @@ from hydra.plugins.launcher import Launcher
 
 
 class Relay(Launcher):
-    """Stands where a sweeper expects its launcher, and passes each round of trials whole to `runner.config.study`."""
+    """Stands where a sweeper expects its launcher, and passes each round of trials whole to `runner.launch.study`."""
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
         self._exchange = task_function

@@ -6,16 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from runner.comparison.figures import Comparison
 from runner.config.build import Builder
-from runner.config.command import Command
 from runner.config.overrides import quote
 from runner.errors import UserError
-from runner.project import Project
+from runner.launch.command import Command
+from runner.launch.runner import Runner
+from runner.project_dir import ProjectDir
 from runner.store.index import find
 from runner.store.records import RunRecord
-from runner.sweep.comparison import Comparison
-from runner.sweep.launcher import runs_of
-from runner.sweep.sitting import Sitting
 
 
 def run(
@@ -40,10 +39,12 @@ def compare(
     *runs: str, baseline: str | None = None, lower_is_better: Sequence[str] = (), project: Path | str = "."
 ) -> Comparison:
     """What `compare --json` prints, for a sweep's id or several ids. By default, for the last sweep."""
-    from runner.sweep import arms, compare
+    from runner.comparison import compare, grouping
 
-    opened = Project.open(project)
-    return compare.compare(arms.arms_of([find(opened, name) for name in runs or ["last"]]), baseline, lower_is_better)
+    opened = ProjectDir.open(project)
+    return compare.compare(
+        grouping.arms_of([find(opened, name) for name in runs or ["last"]]), baseline, lower_is_better
+    )
 
 
 def _arguments(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
@@ -52,17 +53,23 @@ def _arguments(overrides: Sequence[str], inputs: Mapping[str, Any] | None, value
 
 
 def _launch(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[RunRecord]:
-    project = Project.open(folder)
+    project = ProjectDir.open(folder)
     command = Command.of(Builder(project), arguments, multirun=sweep)
     if command.sweep and not sweep:
         raise UserError("this config gives several runs. Use run_many.")
     # In a thread of its own, because a notebook already runs an event loop in this one.
     loop = asyncio.new_event_loop()
-    work = loop.create_task(Sitting(project).carry_out(command))
+
+    async def run_command() -> list[RunRecord]:
+        async with Runner(project) as runner:
+            top = await runner.run(command)
+        return top.records()
+
+    work = loop.create_task(run_command())
     try:
         with ThreadPoolExecutor(1) as thread:
             try:
-                return runs_of(thread.submit(loop.run_until_complete, work).result())
+                return thread.submit(loop.run_until_complete, work).result()
             except KeyboardInterrupt:
                 loop.call_soon_threadsafe(work.cancel)
                 raise

@@ -1,5 +1,6 @@
 """Errors that are the user's to fix. Anything else is a bug and keeps its traceback."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -8,7 +9,7 @@ from traceback import extract_tb
 from typing import Literal
 from unicodedata import normalize
 
-MOST_CHOICES = 30
+MAX_CHOICES = 30
 
 
 class UserError(Exception):
@@ -43,8 +44,14 @@ class AccountRefused(Outage):
     failure: Failure = "account"
 
 
-def explained(error: BaseException) -> tuple[Failure, str]:
-    """Whose failure this is, and its message. That of a bug says where it was raised."""
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def classify_error(error: BaseException) -> tuple[Failure, str]:
+    """Return whose failure this is, and its message. A full disk is raised again, since nothing can be recorded."""
+    if is_disk_full(error):
+        raise error
     if isinstance(error, TaskError | UserError | OSError):
         return getattr(error, "failure", "agent"), str(error)
     places = [f"{PurePath(frame.filename).name}:{frame.lineno}" for frame in extract_tb(error.__traceback__)[-3:]]
@@ -57,7 +64,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     folded = {_folded(each): each for each in names}
     if close := get_close_matches(_folded(name[:200]), folded, n=1):
         return f"unknown {kind} '{name}'. Did you mean '{folded[close[0]]}'?"
-    choices = ", ".join(names[:MOST_CHOICES]) + (" and more" if len(names) > MOST_CHOICES else "")
+    choices = ", ".join(names[:MAX_CHOICES]) + (" and more" if len(names) > MAX_CHOICES else "")
     return f"unknown {kind} '{name}'. " + (f"Choose from: {choices}." if names else "There are none.")
 
 
@@ -66,7 +73,7 @@ def _folded(name: str) -> str:
 
 
 @contextmanager
-def located(place: str, joint: str = ": ") -> Iterator[None]:
+def error_context(place: str, joint: str = ": ") -> Iterator[None]:
     """While config is being read, say where a problem lies."""
     try:
         yield

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from runner.errors import UserError, unknown
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
 from runner.store.index import find, newest_first
 from runner.store.named_sessions import TASK, NamedSession, all_sessions, load_session, session_file, session_lock
@@ -19,7 +19,7 @@ FOLLOW_UP = re.compile(r"\d{6}-[0-9a-f]{9}(\.\d+)?:.+")
 SNIPPET = 40
 
 
-def past_task(project: Project, name: str) -> tuple[RunFolder, Result]:
+def past_task(project: ProjectDir, name: str) -> tuple[RunFolder, Result]:
     run, _, unit = name.partition(":")
     if run.startswith("last") and unit != TASK:  # a follow-up is a run too, and must not become the last one
         latest = next((each for each in newest_first(project) if each.read().pipeline != TASK), None)
@@ -33,13 +33,13 @@ def past_task(project: Project, name: str) -> tuple[RunFolder, Result]:
     return folder, talked[unit]
 
 
-def newest_sessions(project: Project, named: str | None = None) -> list[NamedSession]:
+def newest_sessions(project: ProjectDir, named: str | None = None) -> list[NamedSession]:
     """By their last turn. With `named`, only that project's."""
     sessions = (session for session in all_sessions(project) if named in (None, session.project))
     return sorted(sessions, key=lambda session: session.turns[-1:], reverse=True)
 
 
-def find_session(project: Project, name: str, named: str | None = None) -> NamedSession:
+def find_session(project: ProjectDir, name: str, named: str | None = None) -> NamedSession:
     """By its name, or `last`."""
     if (session := load_session(project, name)) and named in (None, session.project):
         return session
@@ -63,7 +63,7 @@ class Hit:
     text: str
 
 
-def search(project: Project, sessions: Sequence[NamedSession], words: Sequence[str]) -> Iterator[Hit]:
+def search(project: ProjectDir, sessions: Sequence[NamedSession], words: Sequence[str]) -> Iterator[Hit]:
     """Messages and replies that hold all the words, whatever their case or width."""
     patterns = [re.compile(re.escape(_plain(word)), re.IGNORECASE) for word in words]
     for session in sessions:
@@ -81,7 +81,7 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
-def remove(project: Project, session: NamedSession, *, keep_runs: bool) -> int:
+def remove(project: ProjectDir, session: NamedSession, *, keep_runs: bool) -> int:
     """Returns how many runs went with it. A task that it followed up is not one of its turns, and stays."""
     try:
         with session_lock(project, session.name):

@@ -10,11 +10,11 @@ from runner.config.compose import Config
 from runner.config.knowledge import base_names
 from runner.errors import UserError, unknown
 from runner.knowledge.readers import READERS, ending
-from runner.project import is_dotenv
+from runner.project_dir import is_dotenv
 from runner.spec.attachment import Attachment, passages_each
 from runner.store.named_sessions import all_sessions, session_file
 
-MOST_MENTIONS = 20
+MAX_MENTIONS = 20
 # A pasted log can hold any number of @. The question is at one end of it or the other.
 LOOKED_UP_AT_EACH_END = 50
 # Not in code, and not the @ of a mail address. Chinese needs no space before it, nor after the name.
@@ -32,8 +32,8 @@ def context_for(message: str, config: Config, workspace: str | None = None) -> l
     """`workspace` is the folder that the agent works in, as the user wrote it."""
     project = config.settings().project
     named = list(dict.fromkeys(_Names(config, workspace).mentioned(message)))
-    if len(named) > MOST_MENTIONS:
-        raise UserError(f"a question can name {MOST_MENTIONS} things with @. Put the files in a knowledge base.")
+    if len(named) > MAX_MENTIONS:
+        raise UserError(f"a question can name {MAX_MENTIONS} things with @. Put the files in a knowledge base.")
     bases = dict.fromkeys([*(name for kind, name in named if kind == "kb"), *(project.knowledge if project else ())])
     return [
         *(Attachment.model_validate({KINDS[kind]: _as_text(name)}) for kind, name in named if kind != "kb"),

@@ -1,7 +1,7 @@
 """Runs a conversation's turns in order, each as a run of its own."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext
 from weakref import WeakValueDictionary
 
@@ -11,20 +11,20 @@ from runner.chat.question import question
 from runner.config.compose import AGENT_GROUPS, Composer
 from runner.config.overrides import Override, quote
 from runner.errors import UserError
+from runner.launch.command import Command
+from runner.launch.runner import OnStart, Runner
 from runner.spec.run import Job
 from runner.store.folder import RunFolder
 from runner.store.named_sessions import NamedSession, load_session, new_name, session_lock
-from runner.sweep.launcher import Launcher
 
 LOCK_POLL_SECONDS = 0.05
-Started = Callable[[RunFolder], None]
 
 
 class Chat:
-    def __init__(self, launcher: Launcher, composer: Composer | None = None, at_once: int | None = None) -> None:
-        self._launcher = launcher
-        self._project = launcher.project
-        self._composer = composer or Composer(launcher.project)
+    def __init__(self, runner: Runner, composer: Composer | None = None, at_once: int | None = None) -> None:
+        self._runner = runner
+        self._project = runner.project
+        self._composer = composer or Composer(runner.project)
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._slots = asyncio.Semaphore(at_once) if at_once else nullcontext()
 
@@ -35,18 +35,18 @@ class Chat:
         session: str | None = None,
         overrides: Sequence[str] = (),
         workspace: str | None = None,
-        afresh: bool = False,
-        on_start: Started | None = None,
+        from_scratch: bool = False,
+        on_start: OnStart | None = None,
     ) -> RunFolder:
         """Say one thing, after the session's earlier turns. Cancelling this interrupts the run.
 
-        The session remembers `overrides` and `workspace`. With `afresh`, it first forgets its earlier overrides.
+        The session remembers `overrides` and `workspace`. With `from_scratch`, it first forgets its earlier overrides.
         """
         check_message(message)
         new = self._session(new_name() if session is None else session)
         async with self._in_order(new.name):
             stored = load_session(self._project, new.name) or new
-            if afresh:
+            if from_scratch:
                 stored.overrides, stored.project = [], None
             stored.overrides = _remembered(stored.overrides, overrides)
             if stored.project and all(Override.parse(each).key != "project" for each in stored.overrides):
@@ -54,7 +54,7 @@ class Chat:
             stored.workspace = workspace or stored.workspace
             return await self._run(question(self._composer, message, stored), stored, on_start)
 
-    async def remote_turn(self, message: str, pinned: NamedSession, on_start: Started) -> RunFolder:
+    async def remote_turn(self, message: str, pinned: NamedSession, on_start: OnStart) -> RunFolder:
         """For a sender who may choose nothing: all but the history comes from `pinned`.
 
         What the session remembers does not apply, or naming it would be a way to pick its sandbox.
@@ -86,20 +86,19 @@ class Chat:
                 async with self._slots:
                     yield
 
-    async def _run(self, job: Job, session: NamedSession, on_start: Started | None) -> RunFolder:
+    async def _run(self, job: Job, session: NamedSession, on_start: OnStart | None) -> RunFolder:
         named = job.spec.choices.get("project")
         if session.project not in (None, named):
             raise UserError(f"the session '{session.name}' belongs to the project '{session.project}'. Use another id.")
-        await self._launcher.check([job])
-        launch = self._launcher.create([job], sweep=False)
-        with launch.top.held():
+
+        def add_turn(folder: RunFolder) -> None:
             session.project = named
-            session.turns.append(str(launch.top.path.relative_to(self._project.outputs)))
+            session.turns.append(str(folder.path.relative_to(self._project.outputs)))
             session.save(self._project)
             if on_start:
-                on_start(launch.top)
-            await self._launcher.run(launch)
-        return launch.top
+                on_start(folder)
+
+        return await self._runner.run(Command([job]), add_turn)
 
 
 def check_message(message: str) -> str:

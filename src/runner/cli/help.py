@@ -2,7 +2,7 @@
 
 from runner.cli.main import VERBS
 from runner.config.layout import group_names, option_names
-from runner.project import Project
+from runner.project_dir import ProjectDir
 
 HELP = """\
 Runs graphs of agent tasks on DeepSeek Harness, and tracks them in MLflow.
@@ -24,7 +24,7 @@ Flags: -m  --json  --cfg job  --info  --version  --hydra-help"""
 NOT_CHOSEN = {"demo", "knowledge", "mcp", "schedule", "team"}
 
 
-def help_text(project: Project) -> str:
+def help_text(project: ProjectDir) -> str:
     groups = sorted({group for root in project.roots for group in group_names(root)} - NOT_CHOSEN)
     options = {group: {name for root in project.roots for name in option_names(root, group)} for group in groups}
     return HELP.format(

@@ -32,8 +32,6 @@ VERBS = {
     "todo": "keep a project's todos",
     "schedule": "list and run scheduled work",
 }
-CALLING_MODELS = ("ask", "resume", "rerun", "approve")
-RUN_FLAGS = ("-m", "--multirun", "--json")
 FAILED, BAD_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 
 
@@ -47,20 +45,20 @@ def main() -> None:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()
     except UserError as error:
-        code = _complain(str(error), BAD_USAGE)
+        code = _report_error(str(error), BAD_USAGE)
     except KeyboardInterrupt:
         code = INTERRUPTED
     except BrokenPipeError:  # as in `runs | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = FAILED
     except OSError as error:
-        code = _complain(_disk_problem(error), FAILED)
+        code = _report_error(_disk_problem(error), FAILED)
     gc.freeze()  # spares the interpreter a last collection
     sys.exit(code)
 
 
 def _dispatch(argv: list[str]) -> int:
-    from runner.project import Project
+    from runner.project_dir import ProjectDir
 
     if argv[:1] in (["run"], ["help"]):
         argv = argv[1:] if argv[0] == "run" else [*argv[1:], "--help"]
@@ -68,7 +66,7 @@ def _dispatch(argv: list[str]) -> int:
     if not verb and argv and argv[0].isidentifier():
         from runner.config.layout import option_file
 
-        is_pipeline = any(option_file(root, f"pipeline/{argv[0]}") for root in Project.open().roots)
+        is_pipeline = any(option_file(root, f"pipeline/{argv[0]}") for root in ProjectDir.open().roots)
         raise UserError(f"write pipeline={argv[0]}." if is_pipeline else unknown("verb", argv[0], VERBS))
     module = import_module(f"runner.cli.verbs.{verb or 'run'}")
     prog, description = f"dsh-runner {verb or ''}".strip(), VERBS.get(verb or "")
@@ -76,17 +74,11 @@ def _dispatch(argv: list[str]) -> int:
     module.arguments(parser)
     parser.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="config overrides")
     options = parser.parse_intermixed_args(argv[1:] if verb else argv)
-    project = Project.open()
-    # Hydra's own flags start no run.
-    if verb in CALLING_MODELS or (not verb and all(word in RUN_FLAGS or "=" in word for word in argv)):
-        from runner.harness import headstart
-
-        headstart.begin(project)
-    return int(module.main(project, options))
+    return int(module.main(ProjectDir.open(), options))
 
 
 def _disk_problem(error: OSError) -> str:
-    from runner.store.files import is_disk_full
+    from runner.errors import is_disk_full
 
     if is_disk_full(error):
         return "the disk is full. Free some space. A run that had started continues with: dsh-runner resume last"
@@ -95,8 +87,8 @@ def _disk_problem(error: OSError) -> str:
     return f"cannot use {error.filename}: {error.strerror}."
 
 
-def _complain(message: str, code: int) -> int:
-    from runner.cli.words import say
+def _report_error(message: str, code: int) -> int:
+    from runner.cli.format import say
     from runner.redaction import Redactor
 
     say(f"error: {Redactor(os.environ)(message)}")

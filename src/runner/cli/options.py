@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.run import Settings
 
 
@@ -12,7 +12,7 @@ def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print run.json instead of the result")
 
 
-def settings(project: Project, options: Namespace) -> Settings:
+def settings(project: ProjectDir, options: Namespace) -> Settings:
     """The top-level keys of the project's config, with the command's overrides."""
     from runner.config.compose import Composer
 

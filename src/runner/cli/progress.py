@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runner.cli.words import context_use, say, spending
+from runner.cli.format import context_use, say, spending
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 
@@ -23,12 +23,12 @@ class Lines:
             self.line(event["text"])
         elif event["type"] == "finished" and job:
             self.detail(f"{job}{record.status} in {record.seconds:.1f} s, {spending(record)}")
-        elif event["type"] == "attempt" and event["key"] is None and not job:
-            self.detail(f"{event['task']} started")
+        elif event["type"] == "attempt" and event["unit"] in record.tasks and not job:
+            self.detail(f"{event['unit']} started")
         elif event["type"] == "result" and event["result"].get("key") and not job:
             result = event["result"]
             note = "(cached)" if "cached" in result else result.get("error") or ""
-            self.detail(f"{result['task']}/{result['key']} {result['status']} {note}")
+            self.detail(f"{result['unit']} {result['status']} {note}")
         elif event["type"] == "task" and event["status"] != "pending" and not job:
             task = record.tasks[event["task"]]
             cached = " (cached)" if task.results and all(result.cached for result in task.results) else ""
@@ -37,8 +37,8 @@ class Lines:
             for name, member in task.members.items():
                 self.detail(f"  {name}: {spending(member)}, {context_use(member)}")
         elif event["type"] == "team" and not job:
-            for card in event["change"].get("cards", []):
-                self.detail(f"{event['unit']} {card['id']} {card['status']} ({card.get('owner', 'no owner')})")
+            for each in event["change"].get("board_tasks", []):
+                self.detail(f"{event['unit']} {each['id']} {each['status']} ({each.get('owner', 'no owner')})")
 
     def line(self, message: str) -> None:
         say(message.rstrip())

@@ -8,9 +8,20 @@ from typing import Any
 from runner.config.compose import AGENT_GROUPS, Config
 from runner.config.skills import FoundSkill
 from runner.errors import UserError, unknown
-from runner.spec.agent import Agent, AgentChoice, McpServer, Model, Persona, Plugins, Sandbox, Seat, Skill, harness_name
+from runner.spec.agent import (
+    Agent,
+    AgentChoice,
+    AgentRef,
+    McpServer,
+    Model,
+    Persona,
+    Plugins,
+    Sandbox,
+    Skill,
+    harness_name,
+)
 from runner.spec.base import Manifest, SpecT, validate
-from runner.store.snapshots import Snapshots, placed
+from runner.store.snapshots import Snapshots, mounted_at
 
 # What a judge's file leaves out must not come from the run, or it would follow a sweep.
 JUDGE_DEFAULTS = AgentChoice(
@@ -25,15 +36,15 @@ class Agents:
         self._found_skills = skills
         self._resolved: dict[tuple[Any, ...], Agent] = {}
 
-    def resolve(self, seat: Seat, defaults: AgentChoice | None = None) -> Agent:
+    def resolve(self, ref: AgentRef, defaults: AgentChoice | None = None) -> Agent:
         """`defaults` come between the seat's agent and the run."""
-        key = (*(getattr(seat, name) for name in Seat.model_fields), defaults)
+        key = (*(getattr(ref, name) for name in AgentRef.model_fields), defaults)
         if key not in self._resolved:
-            self._resolved[key] = self._build(self._choice(seat, defaults), seat.agent)
+            self._resolved[key] = self._build(self._choice(ref, defaults), ref.agent)
         return self._resolved[key]
 
     def judge(self, name: str) -> Agent:
-        agent = self.resolve(Seat(agent=name), JUDGE_DEFAULTS)
+        agent = self.resolve(AgentRef(agent=name), JUDGE_DEFAULTS)
         if agent.sandbox.mode != "read-only":
             raise UserError(f"agents.{name}.sandbox: a judge must be read-only. Use sandbox: read-only.")
         return agent
@@ -41,11 +52,11 @@ class Agents:
     def sandbox(self, name: str | None) -> Sandbox:
         return self._option(Sandbox, "sandbox", name)
 
-    def _choice(self, seat: Seat, defaults: AgentChoice | None) -> AgentChoice:
-        named = self._option(AgentChoice, "agent", seat.agent) if seat.agent else None
+    def _choice(self, ref: AgentRef, defaults: AgentChoice | None) -> AgentChoice:
+        named = self._option(AgentChoice, "agent", ref.agent) if ref.agent else None
         # The run's agent has already given its groups to the run.
         run = self._run_agent.model_copy(update=dict.fromkeys(AGENT_GROUPS))
-        levels = [level for level in (seat, named, defaults, run) if level is not None]
+        levels = [level for level in (ref, named, defaults, run) if level is not None]
         firsts = {
             key: next((value for level in levels if (value := getattr(level, key)) is not None), None)
             for key in AgentChoice.model_fields
@@ -124,6 +135,6 @@ class Agents:
                     self._snapshots.project.locate(row.name).resolve().parent
                 )
                 source = self._snapshots.take(row.name if alone else str(path.parent))
-                files |= placed(f"local/{row_id}/{path.name if alone else ''}", source)
+                files |= mounted_at(f"local/{row_id}/{path.name if alone else ''}", source)
                 rows[row_id] = row.model_copy(update={"name": f"./local/{row_id}/{path.name}"})
         return plugins.model_copy(update={"rows": rows}), files

@@ -1,30 +1,34 @@
 """A config tree in, a RunSpec out. Every mistake that can be found without running is found here."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 from runner.config.agents import Agents
-from runner.config.code import Code
 from runner.config.compose import Composer, Config
 from runner.config.files import PipelineFiles
+from runner.config.functions import Functions
 from runner.config.inputs import bind_inputs
 from runner.config.interpolation import escape
 from runner.config.scripts import load_script
 from runner.config.skills import find_skills
-from runner.errors import UserError, located, unknown
+from runner.errors import UserError, error_context, unknown
 from runner.graph.order import Graph
 from runner.graph.schemas import check_schema
 from runner.graph.templates import is_template
-from runner.project import Project
+from runner.project_dir import ProjectDir
+from runner.redaction import MASK
 from runner.spec.agent import Agent, AgentChoice, Sandbox, harness_name
 from runner.spec.base import digest, validate
 from runner.spec.knowledge import KnowledgeBase
-from runner.spec.pipeline import Pipeline, Task
-from runner.spec.run import Job, RunSpec, Settings, judge_seat
-from runner.spec.team import Team, member_seat
+from runner.spec.pipeline import Pipeline
+from runner.spec.run import Job, RunSpec, Settings, judge_id
+from runner.spec.task import Uses
+from runner.spec.team import Team, member_id
 from runner.store.blobs import Blobs
+from runner.store.folder import RunFolder
 from runner.store.snapshots import Snapshots
 from runner.text import read_text
 
@@ -44,11 +48,11 @@ class Inline:
 class Builder:
     """Builds the jobs of one command. It reads each file once, so that they all see the same."""
 
-    def __init__(self, project: Project, composer: Composer | None = None, *, dry: bool = False) -> None:
+    def __init__(self, project: ProjectDir, composer: Composer | None = None, *, dry: bool = False) -> None:
         self.project = project
         self.composer = composer or Composer(project)
         self.snapshots = Snapshots(project, Blobs(project.state, dry=dry))
-        self.code = Code(project)
+        self.code = Functions(project)
         self._skills = cache(partial(find_skills, project))
 
     def job(self, overrides: Sequence[str], inline: Inline | None = None) -> Job:
@@ -63,11 +67,13 @@ class Builder:
         pipeline = validate(Pipeline, config.get("pipeline"), file)
         agents = Agents(config, self.snapshots, partial(self._skills, settings.skill_paths))
         demo = agents.run_model if agents.run_model.provider == "demo" else None
-        with located(file):
-            pipeline = self._with_prompt_files(pipeline, config)
+        with error_context(file):
+            pipeline = self._with_files_read(pipeline, config)
             files = PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
             parts = _Parts(config, pipeline, agents, self.code, files)
-        names = {id(agent): digest(agent.plain())[:12] for agent in {id(a): a for a in parts.seated.values()}.values()}
+        names = {
+            id(agent): digest(agent.plain())[:12] for agent in {id(a): a for a in parts.agents_by_id.values()}.values()
+        }
         spec = RunSpec(
             name=config.choices["pipeline"],
             pipeline=pipeline,
@@ -75,8 +81,8 @@ class Builder:
             settings=settings,
             choices=config.choices,
             overrides=tuple(overrides),
-            seats={seat: names[id(agent)] for seat, agent in parts.seated.items()},
-            agents={names[id(agent)]: agent for agent in parts.seated.values()},
+            agent_ids={agent_id: names[id(agent)] for agent_id, agent in parts.agents_by_id.items()},
+            agents={names[id(agent)]: agent for agent in parts.agents_by_id.values()},
             teams=parts.teams,
             sandboxes=parts.sandboxes,
             files=parts.files.files,
@@ -91,71 +97,68 @@ class Builder:
         check_priced(spec)
         return Job(spec, config.get())
 
-    def _with_prompt_files(self, pipeline: Pipeline, config: Config) -> Pipeline:
-        """A prompt file lies in the project, or beside its pipeline."""
+    def _with_files_read(self, pipeline: Pipeline, config: Config) -> Pipeline:
+        """Read the files that tasks take their text from. Each lies in the project, or beside its pipeline."""
         own_file = self.composer.file("pipeline", config.choices["pipeline"])
-        tasks = dict(pipeline.tasks)
+
+        def read(written: str) -> str:
+            places = [self.project.locate(written), *([own_file.parent / written] if own_file else [])]
+            self.snapshots.check(written, path := next((each for each in places if each.is_file()), places[0]))
+            if not (text := read_text(path)).strip():
+                raise UserError(f"{written} is empty.")
+            return text
+
+        tasks = {}
         for name, task in pipeline.tasks.items():
-            if task.prompt_file:
-                beside = [own_file.parent / task.prompt_file] if own_file else []
-                path = next((p for p in (self.project.locate(task.prompt_file), *beside) if p.is_file()), None)
-                with located(f"tasks.{name}.prompt_file"):
-                    self.snapshots.check(task.prompt_file, path or self.project.locate(task.prompt_file))
-                    if not (prompt := read_text(path or self.project.locate(task.prompt_file))).strip():
-                        raise UserError(f"{task.prompt_file} is empty.")
-                tasks[name] = task.model_copy(update={"prompt": prompt, "prompt_file": None})
+            with error_context(f"tasks.{name}", "."):
+                tasks[name] = task.with_files_read(read)
         return pipeline.model_copy(update={"tasks": tasks})
 
 
 class _Parts:
-    """What each task needs beside its own keys."""
+    """Looks up what each task, check and score uses."""
 
-    def __init__(self, config: Config, pipeline: Pipeline, agents: Agents, code: Code, files: PipelineFiles) -> None:
-        self.files = files
-        self.seated: dict[str, Agent] = {}
+    def __init__(
+        self, config: Config, pipeline: Pipeline, agents: Agents, code: Functions, files: PipelineFiles
+    ) -> None:
+        self._config, self._agents, self._code, self.files = config, agents, code, files
+        self.agents_by_id: dict[str, Agent] = {}
         self.sandboxes: dict[str, Sandbox] = {}
         self.teams: dict[str, Team] = {}
         self.code: dict[str, str] = {}
         for name, task in pipeline.tasks.items():
-            with located(f"tasks.{name}"):
-                if task.team is not None:
-                    self._add_team(name, *config.mount("team", task.team), agents)
-                self._add_agents(name, task, agents)
+            with error_context(f"tasks.{name}"):
+                for uses in task.all_uses:
+                    self._add(name, uses, task.uses)
                 files.add_task(name, task)
-                with located("call"):
-                    self.code |= {target: code.fingerprint(target) for target in task.functions}
-                if task.schema_ is not None:
-                    with located("schema"):
-                        check_schema(task.schema_)
 
-    def _add_team(self, name: str, written: Any, file: str, key: str, agents: Agents) -> None:
-        team = self.teams[name] = validate(Team, written, file, key)
-        for member, seat in team.members.items():
-            with located(f"{file}: {key}.members.{member}"):
-                self.seated[member_seat(name, member)] = agents.resolve(seat, MEMBER_DEFAULTS)
-
-    def _add_agents(self, name: str, task: Task, agents: Agents) -> None:
-        if task.kind == "prompt":
-            self.seated[name] = agents.resolve(task)
-        elif task.run or any(check.run for check in task.all_checks):
-            self.sandboxes[name] = agents.sandbox(task.sandbox)
-        seats = [member_seat(name, member) for member in self.teams[name].members] if task.team else [name]
-        skills = {skill for seat in seats if seat in self.seated for skill in self.seated[seat].skills}
-        for check in task.all_checks:
-            if check.judge:
-                self.seated[judge_seat(check.agent)] = agents.judge(check.agent)
-            if (
-                check.skill_loaded
-                and not is_template(check.skill_loaded)
-                and harness_name(check.skill_loaded) not in skills
-            ):
-                raise UserError(
-                    f"skill_loaded: the task has no such skill: {unknown('skill', check.skill_loaded, skills)}"
-                )
+    def _add(self, name: str, uses: Uses, of_task: Uses) -> None:
+        if uses.agent:
+            self.agents_by_id[name] = self._agents.resolve(uses.agent)
+        if uses.judge:
+            self.agents_by_id[judge_id(uses.judge)] = self._agents.judge(uses.judge)
+        if uses.team is not None:
+            written, file, key = self._config.mount("team", uses.team)
+            self.teams[name] = validate(Team, written, file, key)
+            for member, ref in self.teams[name].members.items():
+                with error_context(f"{file}: {key}.members.{member}"):
+                    self.agents_by_id[member_id(name, member)] = self._agents.resolve(ref, MEMBER_DEFAULTS)
+        if uses.commands and not of_task.agent:
+            self.sandboxes[name] = self._agents.sandbox(of_task.sandbox)
+        if uses.function:
+            with error_context("call"):
+                self.code[uses.function] = self._code.fingerprint(uses.function)
+        if uses.schema is not None:
+            with error_context("schema"):
+                check_schema(uses.schema)
+        if uses.skill and not is_template(uses.skill):
+            own = [agent for agent_id, agent in self.agents_by_id.items() if agent_id.partition(".")[0] == name]
+            if harness_name(uses.skill) not in (skills := {skill for agent in own for skill in agent.skills}):
+                raise UserError(f"skill_loaded: the task has no such skill: {unknown('skill', uses.skill, skills)}")
 
 
 def _knowledge(config: Config, settings: Settings, pipeline: Pipeline) -> dict[str, KnowledgeBase]:
-    names = [each.knowledge for task in pipeline.tasks.values() for each in task.context if each.knowledge]
+    names = [each.knowledge for task in pipeline.tasks.values() for each in task.uses.attachments if each.knowledge]
     names += settings.project.knowledge if settings.project else ()
     return {name: validate(KnowledgeBase, *config.mount("knowledge", name)) for name in names}
 
@@ -176,3 +179,13 @@ def check_priced(spec: RunSpec) -> None:
                 f"budget: the embedding model of the knowledge base '{name}' has no price, so dollars cannot be "
                 "counted. Give it embedding.price.input, or use budget.tokens."
             )
+
+
+def stored_spec(folder: RunFolder) -> RunSpec:
+    """Read a run's spec, with the secrets that the environment or the project's config still has."""
+    spec = folder.spec(to_run=True)
+    if spec.lost_secrets and not spec.inline:
+        with suppress(UserError):  # composing the config makes its secrets known
+            Builder(folder.project, dry=True).job([each for each in spec.overrides if MASK not in each])
+        return folder.spec(to_run=True)
+    return spec

@@ -18,11 +18,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import layout, source
-from runner.config.interpolation import protect_text, resolved
+from runner.config.interpolation import TEXT_KEYS, protect_text, resolved
 from runner.config.overrides import Override, quote
 from runner.config.source import PLACEHOLDER
 from runner.errors import UserError, unknown
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.base import validate
 from runner.spec.run import Settings
 
@@ -95,7 +95,7 @@ class _Composition:
 
 
 class Composer:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectDir) -> None:
         self.project = project
         self._composed: dict[tuple[str, ...], _Composition] = {}
         # A composition's overrides, with the placeholder for each plain option -> the first such options, and
@@ -219,7 +219,7 @@ class Composer:
             if override.prefix == "~":
                 del node[slot]
             elif parents != ["inputs"]:  # these are read once their types are known
-                is_text = last in ("prompt", "approve", "goal", "role", "contains", "regex", "expr", "when")
+                is_text = last in TEXT_KEYS - {"run", "judge"}  # those two also name a list and an agent
                 value = protect_text(override.as_text if is_text else override.value, last)
                 node[slot] = merge(node.get(slot), value) if isinstance(node, dict) else value
         except (LookupError, TypeError, ValueError) as error:

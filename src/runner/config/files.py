@@ -7,16 +7,17 @@ from fnmatch import fnmatch, fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from runner.errors import UserError, located, unknown
+from runner.errors import UserError, error_context, unknown
 from runner.graph.order import Graph
 from runner.graph.references import check_template, templates_in
 from runner.graph.templates import evaluate, references, render, render_data
-from runner.knowledge.attachable import file_text
+from runner.knowledge.file_text import file_text
 from runner.knowledge.quoting import session_text
 from runner.limits import ITEMS
-from runner.spec.pipeline import ItemFile, Pipeline, Task
+from runner.spec.pipeline import Pipeline
 from runner.spec.run import Source
-from runner.store.snapshots import ITSELF, Snapshots, placed
+from runner.spec.task import ItemFile, Task
+from runner.store.snapshots import SINGLE_FILE, Snapshots, mounted_at
 from runner.tables import read_rows
 from runner.workers import blocking
 
@@ -32,12 +33,12 @@ class PipelineFiles:
         self.context_files: dict[str, Source] = {}
         self.files: dict[str, Source] = {}
         for name, written in pipeline.files.items():
-            with located(f"files.{name}"):
+            with error_context(f"files.{name}"):
                 self.files[name] = snapshots.take(self._path(written))
-                if name == "." and ITSELF in self.files[name].files:
+                if name == "." and SINGLE_FILE in self.files[name].files:
                     raise UserError("only a folder can be the whole workspace. Give the file a name.")
         self.workspace = self._workspace()
-        self._given = {path for name, source in self.files.items() for path in placed(name, source)}
+        self._given = {path for name, source in self.files.items() for path in mounted_at(name, source)}
 
     def _path(self, written: str) -> str:
         check_template(self._pipeline, "a path can use only inputs", written, ["inputs"])
@@ -45,7 +46,7 @@ class PipelineFiles:
 
     def _workspace(self) -> Source | None:
         shared = self._pipeline.workspace
-        with located("workspace"):
+        with error_context("workspace"):
             if shared is None:
                 return None
             if shared.path is not None:
@@ -53,25 +54,25 @@ class PipelineFiles:
                     raise UserError("`files` would overwrite what is in the folder. Put them there, or use git.")
                 return Source(path=self._path(shared.path), files={})
             source = self._snapshots.take(self._path(shared.git or ""), git=True)
-            if ITSELF in source.files:
+            if SINGLE_FILE in source.files:
                 raise UserError(f"{source.path} must be a folder with files in it.")
             return source
 
     def add_task(self, name: str, task: Task) -> None:
         if isinstance(task.for_each, ItemFile):
-            with located("for_each.file"):
+            with error_context("for_each.file"):
                 path = self._path(task.for_each.file)
                 self.data[path] = self._snapshots.take(path)
                 read_rows(self._project.locate(path), path, most=ITEMS)
-        for attachment in task.context:
+        for attachment in task.uses.attachments:
             if attachment.file and all(reference[0] == "inputs" for reference in references(attachment.file)):
-                with located("context"):
+                with error_context("context"):
                     self._add_attachment(name, self._path(attachment.file), self.data)
             elif attachment.file:
-                with located("context"):
+                with error_context("context"):
                     self._add_templated(name, task, attachment.file)
             elif attachment.session:
-                with located("context"):
+                with error_context("context"):
                     check_template(self._pipeline, "a session can use only inputs", attachment.session, ["inputs"])
                     session_text(self._project, self._path(attachment.session))
 

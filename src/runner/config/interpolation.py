@@ -8,9 +8,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
+from runner.scoring import FORMS
+from runner.tasks import KINDS
 
-TEXT_KEYS = {"prompt", "run", "approve", "goal", "role", "judge", "contains", "regex", "expr", "when", "description"}
+TEXT_KEYS = {"role", "when", "description", *(key for _, *keys in (*KINDS.values(), *FORMS.values()) for key in keys)}
 # Everything under these keys is text.
 TEXT_TREES = {"schema", "__jsExpr"}
 _OPENING = re.compile(r"(\\*)\$\{")
@@ -34,7 +36,7 @@ def protect_text(value: Any, key: str = "") -> Any:
     return [protect_text(each) for each in value] if isinstance(value, list) else value
 
 
-def resolved(project: Project, tree: dict[str, Any], *path: str) -> Any:
+def resolved(project: ProjectDir, tree: dict[str, Any], *path: str) -> Any:
     """The value at `path`, with its interpolations filled in from the whole tree."""
     value: Any = tree
     for key in path:

@@ -13,7 +13,7 @@ from runner.config.build import Builder
 from runner.config.compose import Config
 from runner.config.overrides import Override
 from runner.errors import UserError, unknown
-from runner.graph.references import task_references
+from runner.graph.definition import run_definition
 from runner.limits import JOBS
 from runner.spec.base import digest
 from runner.spec.run import Job, RunSpec
@@ -63,18 +63,18 @@ def arm_job(builder: Builder, overrides: Sequence[Override], swept: Sequence[Ove
     return replace(job, spec=job.spec.model_copy(update={"arm": {each.key: each.as_text for each in swept}}))
 
 
-def with_repeats(arms: list[Job], twins: Counter[str] | None = None) -> list[Job]:
+def with_repeats(arms: list[Job], identical: Counter[str] | None = None) -> list[Job]:
     """Each round starts one arm later, so that neither the hour nor the provider's cache favours an arm.
 
-    `twins` counts the jobs that tasks cannot tell apart, over all calls for one sweep.
+    `identical` counts the jobs that tasks cannot tell apart, over all calls for one sweep.
     """
     check_count(sum(job.spec.settings.repeats for job in arms))
-    is_alone, twins = twins is None and len(arms) == 1, Counter() if twins is None else twins
+    is_alone, identical = identical is None and len(arms) == 1, Counter() if identical is None else identical
     samples = []
     for job in arms:
-        seen = "" if is_alone else _what_tasks_see(job.spec)
-        samples.append(twins[seen])
-        twins[seen] += 1
+        seen = "" if is_alone else digest(run_definition(job.spec, settings=False))
+        samples.append(identical[seen])
+        identical[seen] += 1
     jobs = []
     for repeat in range(max(job.spec.settings.repeats for job in arms)):
         for offset in range(len(arms)):
@@ -82,19 +82,6 @@ def with_repeats(arms: list[Job], twins: Counter[str] | None = None) -> list[Job
             if repeat < job.spec.settings.repeats:
                 jobs.append(replace(job, spec=job.spec.model_copy(update={"repeat": repeat, "sample": samples[index]})))
     return jobs
-
-
-def _what_tasks_see(spec: RunSpec) -> str:
-    read = {ref[1:2] for task in spec.pipeline.tasks.values() for ref in task_references(task) if ref[0] == "inputs"}
-    return digest(
-        [
-            {name: task.deciding() for name, task in spec.pipeline.tasks.items()},
-            {name: value for name, value in spec.inputs.items() if (name,) in read or () in read},
-            {seat: spec.agent(seat).fingerprint for seat in spec.seats},
-            [sandbox.plain() for sandbox in spec.sandboxes.values()],
-            [source.files for source in spec.sources],
-        ]
-    )
 
 
 def check_count(count: int) -> None:

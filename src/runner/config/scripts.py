@@ -4,7 +4,7 @@ from pydantic import RootModel
 
 from runner.config.compose import Config
 from runner.config.layout import option_file
-from runner.errors import UserError, located, unknown
+from runner.errors import UserError, error_context, unknown
 from runner.graph.references import check_template, templates_in
 from runner.spec.agent import Model
 from runner.spec.base import validate
@@ -28,7 +28,7 @@ def load_script(config: Config, model: Model, pipeline: Pipeline) -> Script:
         return {}
     file = project.show(path)
     script = validate(_ScriptFile, read_yaml(path) or {}, file).root
-    with located(file):
+    with error_context(file):
         for key, steps in script.items():
             if (task := key.partition(".")[0]) != "*" and task not in pipeline.tasks:
                 raise UserError(unknown("task", task, pipeline.tasks))

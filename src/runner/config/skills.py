@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.project import SHIPPED, Project
+from runner.project_dir import SHIPPED, ProjectDir
 from runner.spec.agent import harness_name
 from runner.text import read_text
 from runner.yamlfile import parse_yaml
@@ -13,7 +13,7 @@ from runner.yamlfile import parse_yaml
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
 _PLAIN_VALUE = re.compile(r"^(?!name:)([\w-]+): +([^\s\"'>|].*(?:\n+ .*)*)", re.MULTILINE)
 # Collections sort their skills into folders, by topic or by author.
-MOST_LEVELS = 3
+MAX_LEVELS = 3
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class FoundSkill:
     folder: Path
 
 
-def find_skills(project: Project, skill_paths: tuple[str, ...]) -> dict[str, FoundSkill]:
+def find_skills(project: ProjectDir, skill_paths: tuple[str, ...]) -> dict[str, FoundSkill]:
     """By the name that the harness knows. Of two with one name, the first place wins."""
     extra = [project.locate(path) for path in skill_paths]
     for written, path in zip(skill_paths, extra, strict=True):
@@ -41,7 +41,7 @@ def find_skills(project: Project, skill_paths: tuple[str, ...]) -> dict[str, Fou
     return dict(sorted(found.items()))
 
 
-def _skill_files(folder: Path, project: Project, levels: int = MOST_LEVELS) -> list[Path]:
+def _skill_files(folder: Path, project: ProjectDir, levels: int = MAX_LEVELS) -> list[Path]:
     if folder.is_symlink() and not folder.exists():
         raise UserError(f"{project.show(folder)} is a link to nothing. Fix it, or remove it.")
     entries = sorted(folder.glob("[!.]*"))

@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from runner.config.interpolation import describe, protect_text
 from runner.config.layout import group_names, location, option_file, option_names
 from runner.errors import UserError, unknown
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.text import read_text
 from runner.yamlfile import parse_yaml
 
@@ -112,7 +112,7 @@ class ProjectSearchPath(SearchPathPlugin):
 
 
 @contextmanager
-def searching(project: Project) -> Iterator[None]:
+def searching(project: ProjectDir) -> Iterator[None]:
     """While this lasts, a Hydra that is set up looks in the project. Hydra is global, so threads take turns."""
     with project.exported():
         ProjectSource.has_computed_defaults = False

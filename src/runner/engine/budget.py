@@ -73,7 +73,7 @@ class Meter:
     limits: Limits
     # What the limits are called in config.
     key: str
-    # With what earlier sittings used.
+    # With what was used before a resume.
     spent: Usage
     seconds: float
     _models: dict[str, _Calls] = field(default_factory=lambda: defaultdict(_Calls))

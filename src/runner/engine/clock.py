@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Literal
 
 # An attempt is `queued` for a slot, `holding` one, and while it holds one `working` unless it waits for something else.
@@ -53,9 +53,18 @@ class RunClock:
         finally:
             slots.release()
 
+    @asynccontextmanager
+    async def waiting_for(self, lock: AbstractAsyncContextManager[object]) -> AsyncIterator[None]:
+        """Hold a lock, and do not count the wait for it."""
+        async with AsyncExitStack() as held:
+            with self._counted("blocked"):
+                await held.enter_async_context(lock)
+            yield
+
     @contextmanager
-    def blocked(self, *, in_slot: bool) -> Iterator[None]:
-        with self._counted("blocked"), self._counted("working", -in_slot):
+    def blocked(self) -> Iterator[None]:
+        """Do not count a wait inside a slot."""
+        with self._counted("blocked"), self._counted("working", -1):
             yield
 
     @contextmanager

@@ -4,15 +4,15 @@ import asyncio
 from dataclasses import dataclass, replace
 from typing import Any
 
-from runner.engine.settle import settle
+from runner.engine.run_unit import RunAttempt, get_or_run
 from runner.engine.unit import Unit
 from runner.errors import Failure, TaskError
 from runner.graph.items import keyed
 from runner.graph.templates import check_depth, evaluate, render, render_data
 from runner.limits import ITEMS
-from runner.spec.pipeline import ItemFile
+from runner.spec.task import ItemFile
 from runner.store.records import Result, Status
-from runner.store.snapshots import ITSELF
+from runner.store.snapshots import SINGLE_FILE
 from runner.tables import read_rows
 
 # Then the provider is down, and the other items are left for a resume.
@@ -20,7 +20,7 @@ MAX_OUTAGES_IN_A_ROW = 20
 
 
 @dataclass(frozen=True)
-class Ending:
+class TaskOutcome:
     """How a task ended."""
 
     status: Status
@@ -30,7 +30,7 @@ class Ending:
     not_started: int = 0
 
     @classmethod
-    def of(cls, results: list[Result], not_started: int = 0) -> "Ending":
+    def of(cls, results: list[Result], not_started: int = 0) -> "TaskOutcome":
         """For a task that the agent has not failed. Work that is missing or unjudged is left for a resume."""
         verdicts = [verdict for result in results for verdict in result.scores.values()]
         causes = [(result.failure, result.error) for result in results if result.is_inconclusive]
@@ -52,7 +52,7 @@ class Ending:
         return cls("succeeded", results)
 
 
-async def fan_out(whole: Unit) -> Ending:
+async def fan_out(whole: Unit, run_attempt: RunAttempt) -> TaskOutcome:
     units = [Unit(whole.run, whole.name, key, item) for key, item in keyed(await _items(whole)).items()]
     allowed = whole.task.failures_allowed(len(units))
     whole.run.folder.announce({"type": "items", "task": whole.name, "count": len(units)})
@@ -60,41 +60,41 @@ async def fan_out(whole: Unit) -> Ending:
     failed: list[Result] = []
     waiting, outages = iter(units), 0
     earlier = whole.run.folder.state.results
-    hit_before = {unit.label for unit in units if unit.label in earlier and earlier[unit.label].failure == "outage"}
+    hit_before = {unit.id for unit in units if unit.id in earlier and earlier[unit.id].failure == "outage"}
 
-    async def work_through() -> None:
+    async def worker() -> None:
         nonlocal outages
         for unit in waiting:
-            # Once the task cannot succeed, no more is spent on it. What an earlier sitting finished stays.
+            # Once the task cannot succeed, no more is spent on it. What was finished before a resume stays.
             may_start = len(failed) <= allowed and outages < MAX_OUTAGES_IN_A_ROW
-            if (may_start or unit.label in unit.run.kept) and (result := await settle(unit)):
-                results[unit.label] = result
+            if (may_start or unit.id in unit.run.kept) and (result := await get_or_run(unit, run_attempt)):
+                results[unit.id] = result
                 failed.extend([result] if result.status == "failed" and not result.is_inconclusive else [])
                 outages = outages + 1 if result.is_inconclusive else 0
 
     async with asyncio.TaskGroup() as workers:
         for _ in range(min(len(units), whole.run.spec.settings.concurrency)):
-            workers.create_task(work_through())
-    ordered = [results[unit.label] for unit in units if unit.label in results]
+            workers.create_task(worker())
+    ordered = [results[unit.id] for unit in units if unit.id in results]
     if len(failed) <= allowed:
         # A server may fail on one item for good. Once a resume has shown that, `max_failures` can let it go.
-        lasting = {each.unit for each in ordered if each.failure == "outage" and each.unit in hit_before}
-        is_allowed = len(failed) + len(lasting) <= min(allowed, len(units) - 1)
-        ending = Ending.of(
-            [each for each in ordered if not (is_allowed and each.unit in lasting)], len(units) - len(ordered)
+        repeated = {each.unit for each in ordered if each.failure == "outage" and each.unit in hit_before}
+        is_allowed = len(failed) + len(repeated) <= min(allowed, len(units) - 1)
+        outcome = TaskOutcome.of(
+            [each for each in ordered if not (is_allowed and each.unit in repeated)], len(units) - len(ordered)
         )
-        return replace(ending, results=ordered)
+        return replace(outcome, results=ordered)
     counts = f"{len(failed)} of {len(units)} items failed, and max_failures allows {allowed}"
     failure: Failure = "agent" if sum(each.is_agents_failure for each in failed) > allowed else "check"
     error = f"{counts}. First, {failed[0].key}: {failed[0].error}"
-    return Ending("failed", ordered, error, failure, len(units) - len(ordered))
+    return TaskOutcome("failed", ordered, error, failure, len(units) - len(ordered))
 
 
 async def _items(whole: Unit) -> list[Any]:
     source = whole.task.for_each
     if isinstance(source, ItemFile):
         path = await render(source.file, whole.variables)
-        return check_depth(read_rows(whole.run.services.blobs.path(whole.run.spec.data[path].files[ITSELF]), path))
+        return check_depth(read_rows(whole.run.services.blobs.path(whole.run.spec.data[path].files[SINGLE_FILE]), path))
     variables = whole.variables
     items = await (evaluate(source, variables) if isinstance(source, str) else render_data(source, variables))
     if not isinstance(items, list):

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
+from runner.graph.definition import run_definition
 from runner.harness.providers import endpoint
 from runner.spec.base import digest
 from runner.spec.run import RunSpec
-from runner.store.snapshots import git
+from runner.store.snapshots import SINGLE_FILE, git
 
 PACKAGES = ("dsh-runner", "deepseek-harness-sdk", "deepseek-harness-runtime-bin", "hydra-core", "mlflow")
 
@@ -30,7 +31,7 @@ def git_commit(root: Path) -> str | None:
 
 
 def manifest(spec: RunSpec, commit: str | None, environ: Mapping[str, str]) -> dict[str, Any]:
-    agents = spec.agents.values()
+    agents, definition = spec.agents.values(), run_definition(spec, settings=False)
     return {
         "config": {
             "choices": spec.choices,
@@ -41,13 +42,13 @@ def manifest(spec: RunSpec, commit: str | None, environ: Mapping[str, str]) -> d
         "spec": "spec.json",
         "versions": versions(),
         "git_commit": commit,
-        "pipeline": digest(spec.pipeline.plain()),
+        "pipeline": digest(definition["tasks"]),
         "models": {
             a.names["model"]: {**a.model.plain(), "base_url": endpoint(a.model, environ) or None} for a in agents
         },
         "personas": {agent.names["persona"]: digest(agent.persona.prompt) for agent in agents},
         "skills": {skill.name: digest(skill.files) for agent in agents for skill in agent.skills.values()},
-        "files": {source.path: source.files.get("") or digest(source.files) for source in spec.sources},
+        "files": {path: files.get(SINGLE_FILE) or digest(files) for path, files in definition["files"].items()},
         "code": spec.code,
         **{key: value for key in ("rerun_of", "replay_of") if (value := getattr(spec, key))},
     }

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Iterable
 
 from runner import workers
-from runner.engine.knowledge import sync_bases
+from runner.engine.indexing import sync_bases
 from runner.engine.services import Services
-from runner.errors import UserError, located
+from runner.errors import UserError, error_context
 from runner.graph.references import task_templates
-from runner.graph.templates import is_quick, is_template
-from runner.harness import headstart
+from runner.graph.templates import is_cheap, is_template
+from runner.harness import prewarm
 from runner.harness.access import refuse_project
 from runner.harness.backends import backend
-from runner.harness.observer import Idle
+from runner.harness.observer import IdleObserver
 from runner.harness.providers import api_key
 from runner.harness.session import Session
 from runner.spec.agent import Agent, Sandbox
@@ -31,9 +31,9 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
         services.project.add_keys(spec.key_variables)
         for sandbox, has_shell in _sandboxes(spec):
             _check_sandbox(services, spec, sandbox, has_shell=has_shell)
-        for seat in {name: seat for seat, name in reversed(spec.seats.items())}.values():
-            agent = spec.agent(seat)
-            with located(_place(seat)):
+        for agent_id in {name: agent_id for agent_id, name in reversed(spec.agent_ids.items())}.values():
+            agent = spec.agent(agent_id)
+            with error_context(_place(agent_id)):
                 api_key(agent.model, agent.names["model"], services.project.environ)
             parts = agent.plain(exclude={"names", "persona", "skills", "preload_skills"})
             if digest(parts) not in services.tried:
@@ -46,28 +46,30 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
     services.tried.update(trials)
     services.pool.end_unused()
     if trials:
-        headstart.remember(services.project, list(trials.values()))
+        prewarm.remember(services.project, list(trials.values()))
 
 
 def _preload_worker(specs: list[RunSpec]) -> None:
-    """It starts while the runtime does, so that the first task does not wait for it."""
+    """Start a worker while the runtime starts, so that the first task does not wait for it."""
     tasks = [task for spec in specs[:1] for task in spec.pipeline.tasks.values()]
-    if any(task.schema_ for task in tasks):
+    if any(task.uses.schema for task in tasks):
         workers.preload("runner.graph.schemas", "jsonschema")
-    elif any(check.regex for task in tasks for check in task.all_checks) or not all(
-        is_quick(source) for task in tasks for _, source in task_templates(task) if is_template(source)
-    ):
+    elif not all(is_cheap(source) for task in tasks for _, source in task_templates(task) if is_template(source)):
         workers.preload("runner.graph.templates")
 
 
-def _place(seat: str) -> str:
-    return f"the judge (agents.{seat.partition(':')[2]}.model=NAME picks its model)" if ":" in seat else f"tasks.{seat}"
+def _place(agent_id: str) -> str:
+    return (
+        f"the judge (agents.{agent_id.partition(':')[2]}.model=NAME picks its model)"
+        if ":" in agent_id
+        else f"tasks.{agent_id}"
+    )
 
 
 def _sandboxes(spec: RunSpec) -> set[tuple[Sandbox, bool]]:
     found = {(agent.sandbox, agent.plugins.has_shell) for agent in spec.agents.values()}
     for name, task in spec.pipeline.tasks.items():
-        if task.run or any(check.run for check in task.all_checks):
+        if any(each.commands for each in task.all_uses):
             found.add((spec.sandbox(name), True))
     return found
 
@@ -87,8 +89,8 @@ def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_s
 async def try_agent(services: Services, agent: Agent) -> list[str]:
     """Open a session and close it. Returns the tools that it really has."""
     services.project.add_keys(agent.key_variables)
-    session = Session(services.pool, services.connected(agent), services.scratch.folder("trial"), Idle())
-    with located(f"plugins={agent.names['plugins']}, model={agent.names['model']}"):
+    session = Session(services.pool, services.connected(agent), services.scratch.folder("trial"), IdleObserver())
+    with error_context(f"plugins={agent.names['plugins']}, model={agent.names['model']}"):
         try:
             await asyncio.wait_for(session.open(), OPEN_SECONDS)
         except TimeoutError:

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from typing import Protocol
 
-from runner.engine.batch import Batch, Scope, Stop
 from runner.engine.budget import Reservation
+from runner.engine.scope import Batch, Scope, Stop
 from runner.store.records import Usage
 
 

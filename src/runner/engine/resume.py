@@ -1,51 +1,67 @@
-"""Which results of earlier sittings a resume may keep."""
+"""Decides which of a run's earlier results a resume may keep."""
 
-from itertools import takewhile
+from collections import defaultdict
+from contextlib import suppress
+from itertools import pairwise, takewhile
 
-from runner.engine.fingerprint import definition
-from runner.engine.services import Services
+from runner.engine.context import RunContext
+from runner.engine.fingerprint import fingerprinted
+from runner.engine.unit import Unit
+from runner.errors import TaskError, UserError
+from runner.graph.definition import task_definition, workspace_definition
 from runner.graph.order import Graph
-from runner.graph.references import task_references
-from runner.spec.run import RunSpec
+from runner.spec.run import FORMAT, RunSpec
+from runner.store.cache import Cache
 from runner.store.folder import RunFolder
 from runner.store.records import Result
-from runner.team.inbox import Inbox
 
 
-def keepable(services: Services, folder: RunFolder, spec: RunSpec, graph: Graph) -> dict[str, Result]:
-    """Call it before the new spec is frozen. Each result must still match its unit's fingerprint."""
-    finished = [result for result in folder.state.results.values() if result.status == "succeeded"]
+def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec) -> list[Result]:
+    """Choose the results to keep, before the new spec is saved. Each must still match its unit's fingerprint."""
+    results = [each for each in folder.state.results.values() if each.status in ("succeeded", "failed")]
+    finished = [each for each in results if each.status == "succeeded"]
 
     def is_done(result: Result) -> bool:
-        has_more_to_do = result.unit in folder.state.boards and Inbox(folder, result.unit).waiting()
-        return not has_more_to_do and services.cache.is_whole(result)
+        task = spec.pipeline.tasks.get(result.task)
+        return bool(task and not task.has_new_input(folder, result.unit) and cache.is_whole(result))
 
     if not finished or spec.workspace is None:
-        return {result.unit: result for result in filter(is_done, finished)}
+        return list(filter(is_done, finished))
     # In a shared workspace every task builds on all before it, so nothing after a changed one can stay.
-    past = folder.spec(to_run=True)
-    same_start = (past.workspace, past.files) == (spec.workspace, spec.files)
-    standing: set[str] = set()
-    for name, needs in graph.needs.items():  # a need counts even if it has no result: it may have been skipped
-        if same_start and standing.issuperset(needs) and _unchanged(past, spec, name):
-            standing.add(name)
-    kept = list(takewhile(lambda result: result.task in standing and is_done(result), finished))
+    past, graph, unchanged = folder.spec(to_run=True), Graph.of(spec.pipeline), set[str]()
+    for name, needs in graph.needs.items() if workspace_definition(past) == workspace_definition(spec) else ():
+        # A need counts even if it has no result: it may have been skipped.
+        if name in past.pipeline.tasks and unchanged.issuperset(needs):
+            before, now = task_definition(past, name), task_definition(spec, name)
+            unchanged.update([name] if all(before[part] == now[part] for part in ("work", "order")) else [])
+    kept = list(takewhile(lambda result: result.task in unchanged and is_done(result), finished))
     # A failed item is not tried again under work that has gone ahead without it.
     tasks = {result.task for result in kept}
-    failed = [each for each in folder.state.results.values() if each.status == "failed" and each.task in standing]
+    failed = [each for each in results if each.status == "failed" and each.task in unchanged]
     built_on = {name for name in {each.task for each in failed} if any(graph.precedes(name, task) for task in tasks)}
-    return {result.unit: result for result in (*kept, *(each for each in failed if each.task in built_on))}
+    return [*kept, *(each for each in failed if each.task in built_on)]
 
 
-def _unchanged(past: RunSpec, spec: RunSpec, name: str) -> bool:
-    if name not in past.pipeline.tasks or name not in spec.pipeline.tasks:
-        return False
-    before, now = past.pipeline.tasks[name], spec.pipeline.tasks[name]
-    read = {key for ref in task_references(now) if ref[0] == "inputs" for key in ref[1:2] or spec.inputs}
-    return (
-        definition(past, name) == definition(spec, name)
-        and (before.when, before.for_each, before.needs) == (now.when, now.for_each, now.needs)
-        and (now.for_each is None or past.data == spec.data)
-        and (not now.context or past.context_files == spec.context_files)
-        and all(past.inputs.get(key) == spec.inputs[key] for key in read)
-    )
+async def rehash(run: RunContext) -> None:
+    """Give the results of an older format the hashes that the same work has today. `run` has the stored spec."""
+    state, fingerprints, scorers = run.folder.state, {}, {}
+    starts = [event for event in run.folder.events() if event["type"] == "started" and "manifest" in event]
+    configs = [{**event["manifest"], "config": event["manifest"]["config"]["inputs"]} for event in starts]
+    edits = [start["time"] for start, (old, new) in zip(starts[1:], pairwise(configs), strict=True) if old != new]
+    by_task = defaultdict(list)
+    for result in state.results.values():
+        by_task[result.task].append(result)
+    for name, needs in run.graph.needs.items():
+        if name not in state.record.tasks or not all(need in run.finished for need in needs):
+            continue
+        task = state.record.tasks[name]
+        # After a kill, a result may be left from before an edit, or before its needs were done again.
+        since = max([0, *edits, *(result.started for need in needs for result in by_task[need])])
+        confirmed = {result.unit for result in task.results}
+        for result in (each for each in by_task[name] if each.unit in confirmed or each.started >= since):
+            with suppress(TaskError, UserError):  # the resume will say what is wrong
+                unit = await fingerprinted(Unit(run, name, result.key, result.unmasked(run.folder.project.redact).item))
+                fingerprints[result.fingerprint], scorers[name] = unit.fingerprint, unit.scorers
+        run.finish(name)
+    run.folder.append("upgraded", format=FORMAT, fingerprints=fingerprints, scorers=scorers)
+    run.folder.unload()

@@ -6,13 +6,13 @@ from functools import cached_property
 
 from runner import workers
 from runner.engine.manifest import git_commit
-from runner.engine.warm import WarmSessions
 from runner.errors import TaskError
-from runner.harness.headstart import pool_for
-from runner.project import Project
+from runner.harness.idle_sessions import IdleSessions
+from runner.harness.pool import Pool
+from runner.mock_model.messages import Reply, Request
+from runner.mock_model.server import MockModelServer, Responder
+from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent
-from runner.standin.server import Responder, StandIn
-from runner.standin.wire import Reply, Request
 from runner.store.cache import Cache
 from runner.store.folder import RunFolder
 from runner.store.records import Usage
@@ -22,13 +22,13 @@ Approver = Callable[[str, str, str], Awaitable[tuple[bool, str] | None]]
 
 
 class Services:
-    def __init__(self, project: Project, approver: Approver | None = None) -> None:
+    def __init__(self, project: ProjectDir, approver: Approver | None = None, pool: Pool | None = None) -> None:
         self.project = project
         self.approver = approver
-        self.pool = pool_for(project)
+        self.pool = pool or Pool(project)
         self.blobs, self.scratch = self.pool.blobs, self.pool.scratch
         self.cache = Cache(project, self.blobs)
-        self.warm = WarmSessions()
+        self.idle_sessions = IdleSessions()
         # The agents and sandboxes that have passed the preflight.
         self.tried: set[str] = set()
         # What indexing has cost since the last run was charged for it.
@@ -41,8 +41,8 @@ class Services:
         return git_commit(self.project.root)
 
     @cached_property
-    def _standin(self) -> StandIn:
-        return StandIn(self._respond)
+    def _mock_server(self) -> MockModelServer:
+        return MockModelServer(self._respond)
 
     def _respond(self, request: Request) -> Reply:
         if responder := self.responders.get(request.session):
@@ -53,7 +53,7 @@ class Services:
         """The agent, with the scripted model's address filled in."""
         if agent.model.provider != "demo":
             return agent
-        model = agent.model.model_copy(update={"base_url": self._standin.url, "api_key_env": None})
+        model = agent.model.model_copy(update={"base_url": self._mock_server.url, "api_key_env": None})
         return agent.model_copy(update={"model": model})
 
     def charge_indexing(self, folder: RunFolder) -> None:
@@ -62,9 +62,9 @@ class Services:
             folder.append("indexed", usage=usage.model_dump())
 
     async def close(self) -> None:
-        await self.warm.close()
+        await self.idle_sessions.close()
         await self.pool.close()
-        if "_standin" in self.__dict__:
-            await asyncio.to_thread(self._standin.close)
+        if "_mock_server" in self.__dict__:
+            await asyncio.to_thread(self._mock_server.close)
         workers.close()
         self.scratch.close()

@@ -2,21 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from runner.engine.batch import Scope, Stop
 from runner.engine.context import RunContext
+from runner.engine.scope import Scope, Stop
 from runner.engine.timeouts import Timeouts
-from runner.engine.workspaces.folder import Folder
 from runner.errors import TaskError
 from runner.graph.templates import Variables, render
-from runner.spec.pipeline import Task, inside_workspace
-from runner.spec.run import judge_seat
-from runner.store.records import Result, Usage, Verdict, is_judge, unit_name
+from runner.spec.fields import inside_workspace
+from runner.spec.task import Task
+from runner.store.records import Result, Usage, Verdict, is_judge, unit_id
+from runner.workspaces.folder import Folder
+
+PENDING = Verdict(score=None, passed=False, reason="it was stopped", failure="stopped")
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,17 @@ class Unit:
     name: str
     key: str | None = None
     item: Any = None
+    # The hash of all that decides its result, and by name that of each score. `fingerprinted` fills them in.
+    fingerprint: str = ""
+    scorers: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
         return self.run.spec.pipeline.tasks[self.name]
 
     @property
-    def label(self) -> str:
-        return unit_name(self.name, self.key)
+    def id(self) -> str:
+        return unit_id(self.name, self.key)
 
     @property
     def variables(self) -> Variables:
@@ -42,10 +47,8 @@ class Unit:
     @cached_property
     def scopes(self) -> list[Scope]:
         """What can stop it. A judge that only scores cannot, since the work is kept for a later judging."""
-        spec = self.run.spec
-        seats = [self.name, *(judge_seat(check.agent) for check in self.task.checks.values() if check.judge)]
-        agents = [*(spec.agent(seat) for seat in seats if seat in spec.seats), *spec.members(self.name).values()]
-        return [*self.run.scopes, *(self.run.batch.accounts[agent.model.account] for agent in agents)]
+        agents = self.run.spec.agents_for(self.name, [each.uses for each in (self.task, *self.task.checks.values())])
+        return [*self.run.scopes, *(self.run.batch.accounts[agent.model.account] for agent in agents.values())]
 
     @property
     def stopped(self) -> Stop | None:
@@ -54,37 +57,61 @@ class Unit:
     @property
     def next_attempt(self) -> int:
         """A journal that lost its end has forgotten attempts whose logs are still there."""
-        number = self.run.folder.state.attempts[self.label] + 1
+        number = self.run.folder.state.attempts[self.id] + 1
         with suppress(FileNotFoundError, NotADirectoryError):
-            taken = (name.partition(".")[0] for name in os.listdir(self.run.folder.sessions / self.label))
+            taken = (name.partition(".")[0] for name in os.listdir(self.run.folder.sessions / self.id))
             return max([number, *(int(each) + 1 for each in taken if each.isdecimal())])
         return number
 
-    @staticmethod
-    async def path(template: str, variables: Variables) -> str:
-        try:
-            return inside_workspace(await render(template, variables))
-        except ValueError as error:
-            raise TaskError(str(error)) from error
+    @property
+    def may_write(self) -> bool:
+        spec, uses = self.run.spec, self.task.all_uses
+        sandboxes = [agent.sandbox for agent in spec.agents_for(self.name, uses).values()]
+        sandboxes += [spec.sandbox(self.name) for each in uses if each.commands]
+        return any(each.function for each in uses) or any(sandbox.mode != "read-only" for sandbox in sandboxes)
 
-    def result(self, **fields: Any) -> Result:
-        return Result(task=self.name, key=self.key, item=self.item, **fields)
+    @property
+    def result(self) -> Result:
+        """Its latest result in the journal, without secrets."""
+        return self.run.folder.state.results[self.id]
 
-    def record(self, result: Result, event: str = "result") -> Result:
-        """Journal the result. What comes back is what the journal holds, without secrets."""
+    def new_result(self, **fields: Any) -> Result:
+        return Result(
+            unit=self.id, task=self.name, key=self.key, item=self.item, fingerprint=self.fingerprint, **fields
+        )
+
+    def record(self, result: Result) -> None:
+        """Journal the work, with its scores pending, so that nothing that happens to them can lose it."""
+        if result.status == "succeeded":
+            pending = {name: PENDING.model_copy(update={"scorer": scorer}) for name, scorer in self.scorers.items()}
+            result = result.model_copy(update={"scores": pending})
         masked = result.masked(self.run.services.project.redact)
-        self.run.folder.append(event, result=masked.model_dump(mode="json", exclude_defaults=True))
-        return self.run.folder.state.results[self.label]
+        self.run.folder.append("result", result=masked.model_dump(mode="json", exclude_defaults=True))
+        if result.status == "succeeded":
+            self.run.workspaces.accept(result)
+
+    def record_score(self, name: str, verdict: Verdict | None) -> None:
+        """Journal one score of its result, or with None remove one."""
+        stored = verdict and {**verdict.model_dump(exclude_defaults=True), "scorer": self.scorers[name]}
+        self.run.folder.append("scored", unit=self.id, check=name, verdict=stored)
+
+
+async def workspace_path(template: str, variables: Variables) -> str:
+    try:
+        return inside_workspace(await render(template, variables))
+    except ValueError as error:
+        raise TaskError(str(error)) from error
 
 
 @dataclass(frozen=True)
 class Answer:
-    """What a task's kind hands in."""
+    """What a task's `execute` returns."""
 
     text: str
     data: Any = None
-    # Sends the reasons why checks failed back to whoever answered.
+    # Sends the reasons why checks failed back to whoever answered, up to `revisions` times.
     revise: Callable[[str], Awaitable["Answer"]] | None = None
+    revisions: int = 0
 
 
 @dataclass
@@ -102,8 +129,9 @@ class Attempt:
     timeouts: Timeouts = field(default_factory=Timeouts)
     # The task's `outputs`, with their templates filled in.
     outputs: list[str] = field(default_factory=list)
-    # The form of the check that is being carried out.
-    checking: str | None = None
+    # The check in progress, if its time is not the agent's doing.
+    own_check: str | None = None
+    log_suffix: str = ""
     prompt: str = ""
     answer: Answer = Answer("")
     usage: Usage = field(default_factory=Usage)
@@ -111,7 +139,6 @@ class Attempt:
     skills_loaded: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
     checks: dict[str, Verdict] = field(default_factory=dict)
-    scores: dict[str, Verdict] = field(default_factory=dict)
 
     @property
     def run(self) -> RunContext:
@@ -123,5 +150,6 @@ class Attempt:
             self.usage.add(usage)
         for scope in self.run.scopes:
             scope.charge(usage, self.worker)
-        place = {"task": self.unit.name, "key": self.unit.key, "role": role, "judge": is_judge(role)}
-        self.run.folder.append("spent", **place, **facts, usage=usage.model_dump())
+        self.run.folder.append(
+            "spent", unit=self.unit.id, role=role, judge=is_judge(role), **facts, usage=usage.model_dump()
+        )

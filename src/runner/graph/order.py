@@ -5,7 +5,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from runner.errors import unknown
 from runner.graph.references import check_task_references
-from runner.spec.pipeline import Pipeline, Task
+from runner.spec.pipeline import Pipeline
+from runner.spec.task import Task
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,12 @@ class Graph:
 
 
 def _needs(pipeline: Pipeline, task: Task) -> tuple[str, ...]:
-    forked = [task.session] if task.session else []
+    forked = [session] if (session := task.uses.session) else []
     for key, names in (("needs", task.needs), ("session", forked)):
         for name in names:
             if name not in pipeline.tasks:
                 raise ValueError(f"{key}: {unknown('task', name, pipeline.tasks)}")
     for name in forked:
-        if pipeline.tasks[name].kind != "prompt" or pipeline.tasks[name].for_each is not None:
+        if not pipeline.tasks[name].uses.agent or pipeline.tasks[name].for_each is not None:
             raise ValueError(f"session: '{name}' is not one conversation. Name a prompt task without for_each.")
     return tuple(dict.fromkeys([*task.needs, *forked, *sorted(check_task_references(pipeline, task))]))

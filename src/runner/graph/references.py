@@ -1,11 +1,12 @@
 """Finds what a task's templates read, and checks that it exists."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from runner.errors import unknown
 from runner.graph.templates import Reference, references
-from runner.spec.pipeline import Pipeline, Task
+from runner.spec.pipeline import Pipeline
+from runner.spec.task import Task
 
 RESULT_KEYS = ("status", "text", "data", "error", "results", "scores")
 # What a check sees of the work that it is checking.
@@ -25,22 +26,19 @@ def templates_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
 
 
 def task_templates(task: Task) -> Iterator[tuple[str, str]]:
-    """(key, template) for all that a task renders. Bare expressions come wrapped in braces."""
+    """Yield (key, template) for all that a task renders. Bare expressions come wrapped in braces."""
     written = task.plain()
-    for key in ("when", "for_each"):
-        if isinstance(written.get(key), str):
-            yield key, f"{{{{ {written.pop(key)} }}}}"
-    for key in ("for_each", "prompt", "run", "with", "approve", "goal", "outputs", "context"):
+    yield from _pop_expressions(written, ("when", "for_each"), "")
+    for key in ("for_each", *task.template_keys, "outputs"):
         yield from templates_in(written.get(key), key)
-    for group in ("checks", "scores"):
-        for name, check in written.get(group, {}).items():
-            if "expr" in check:
-                yield f"{group}.{name}.expr", f"{{{{ {check.pop('expr')} }}}}"
-            yield from templates_in(check, f"{group}.{name}")
+    for group, checks in (("checks", task.checks), ("scores", task.scores)):
+        for name, check in checks.items():
+            yield from _pop_expressions(written[group][name], check.expression_keys, f"{group}.{name}.")
+            yield from templates_in(written[group][name], f"{group}.{name}")
 
 
-def task_references(task: Task) -> set[Reference]:
-    return {reference for _, source in task_templates(task) for reference in references(source)}
+def _pop_expressions(written: dict[str, Any], keys: Iterable[str], prefix: str) -> list[tuple[str, str]]:
+    return [(prefix + key, f"{{{{ {written.pop(key)} }}}}") for key in keys if isinstance(written.get(key), str)]
 
 
 def check_task_references(pipeline: Pipeline, task: Task) -> set[str]:
@@ -93,10 +91,10 @@ def _check_result_keys(name: str, task: Task, keys: list[str]) -> None:
         raise ValueError(f"tasks.{name}: {unknown('key', keys[0], RESULT_KEYS)}")
     if keys[0] == "results" and task.for_each is None:
         raise ValueError(f"tasks.{name} has no for_each, so it has no results. Use its text or data.")
-    if keys[0] == "data" and task.kind == "prompt" and task.for_each is None:
-        if task.schema_ is None:
+    if keys[0] == "data" and task.uses.agent and task.for_each is None:
+        if (schema := task.uses.schema) is None:
             raise ValueError(f"tasks.{name} has no schema, so it has no data. Add a schema, or use its text.")
-        declared = task.schema_.get("properties")
-        closed = declared and not task.schema_.keys() & {"additionalProperties", "allOf", "anyOf", "oneOf", "$ref"}
+        declared = schema.get("properties")
+        closed = declared and not schema.keys() & {"additionalProperties", "allOf", "anyOf", "oneOf", "$ref"}
         if keys[1:] and closed and keys[1] not in (declared or {}):
             raise ValueError(f"tasks.{name}.data: {unknown('key', keys[1], declared or {})}")

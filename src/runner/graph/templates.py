@@ -114,15 +114,15 @@ def is_template(source: str) -> bool:
 async def render(source: str, variables: Variables) -> str:
     if not is_template(source):
         return source
-    with _explained("render", source):
-        if is_quick(source):
+    with _as_task_error("render", source):
+        if is_cheap(source):
             return _render(source, variables)
         return await workers.call(_render, source, _read_by(source, variables))
 
 
 async def evaluate(source: str, variables: Variables) -> Any:
-    with _explained("evaluate", source):
-        if is_quick(template := f"{{{{ {source} }}}}"):
+    with _as_task_error("evaluate", source):
+        if is_cheap(template := f"{{{{ {source} }}}}"):
             return _evaluate(source, variables)
         return await workers.call(_evaluate, source, _read_by(template, variables))
 
@@ -138,11 +138,11 @@ async def render_data(value: Any, variables: Variables) -> Any:
 
 
 @contextmanager
-def _explained(verb: str, source: str) -> Iterator[None]:
+def _as_task_error(verb: str, source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a template can raise whatever Python's operators and methods can
-        raise TaskError(f"cannot {verb} '{_brief(source)}': {error}") from error
+        raise TaskError(f"cannot {verb} '{_shorten(source)}': {error}") from error
 
 
 def _render(source: str, variables: Variables) -> str:
@@ -170,7 +170,7 @@ def check_depth(data: T) -> T:
 
 
 @lru_cache(maxsize=8192)
-def is_quick(source: str) -> bool:
+def is_cheap(source: str) -> bool:
     found = list(_ENVIRONMENT.parse(_prepare(source)).find_all(nodes.Node))
     return len(found) <= MAX_QUICK_NODES and all(
         node.name in _QUICK_FILTERS if isinstance(node, nodes.Filter) else isinstance(node, _QUICK_NODES)
@@ -230,6 +230,6 @@ def _chains(node: nodes.Node) -> Iterator[Reference]:
         yield from _chains(child)
 
 
-def _brief(source: str) -> str:
+def _shorten(source: str) -> str:
     line = " ".join(source.split())
     return line if len(line) <= 60 else f"{line[:57]}..."

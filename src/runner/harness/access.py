@@ -10,9 +10,9 @@ from pathlib import Path
 
 from runner.errors import UserError
 from runner.limits import FOLDER_FILES
-from runner.project import Project, is_dotenv
+from runner.project_dir import ProjectDir, is_dotenv
 from runner.spec.agent import Sandbox
-from runner.store.snapshots import LITTER, is_environment
+from runner.store.snapshots import IGNORED_NAMES, is_environment
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store", "/etc/resolv.conf")
 SYSTEM_SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "environment", "kubernetes")
@@ -32,11 +32,11 @@ PROXY_VARIABLES = [
 ]
 
 
-def host_variables(project: Project, names: Iterable[str]) -> dict[str, str]:
+def host_variables(project: ProjectDir, names: Iterable[str]) -> dict[str, str]:
     return {name: project.environ[name] for name in names if project.environ.get(name)}
 
 
-def command_variables(project: Project, sandbox: Sandbox) -> dict[str, str]:
+def command_variables(project: ProjectDir, sandbox: Sandbox) -> dict[str, str]:
     # A proxy address with a password in it is a credential, so config has to ask for it.
     proxies = {name: value for name, value in host_variables(project, PROXY_VARIABLES).items() if "@" not in value}
     variables = {**host_variables(project, PASSED_VARIABLES), **proxies, **host_variables(project, sandbox.env)}
@@ -55,7 +55,7 @@ class Access:
     listed: list[Path]
 
     @classmethod
-    def of(cls, project: Project, sandbox: Sandbox, scratch: Path) -> "Access":
+    def of(cls, project: ProjectDir, sandbox: Sandbox, scratch: Path) -> "Access":
         home = Path.home().resolve()
         private = [*project.private_paths(), scratch, *Path(tempfile.gettempdir()).resolve().glob("dsh-runner-*")]
         private += [(home / name).resolve() for name in HOME_SECRETS] + [Path("/etc", n) for n in SYSTEM_SECRETS]
@@ -73,7 +73,7 @@ class Access:
         return cls(_outermost([*system, resolver, *tools, *read]), write, [p for p in asked["read"] if p not in read])
 
 
-def refuse_project(project: Project, path: Path, key: str) -> None:
+def refuse_project(project: ProjectDir, path: Path, key: str) -> None:
     """Config, pipelines, skills and modules later run unconfined, so no confined task may write them."""
     trusted = [project.root / name for name in ("conf", "pipelines", ".dsh", ".agents")]
     trusted += [*project.private_paths(), Path(sys.prefix).resolve(), Path(__file__).resolve().parent.parent]
@@ -95,7 +95,7 @@ def _dotenv_files(top: Path, private: list[Path]) -> list[Path]:
                 names += 1
                 if is_dotenv(entry.name):
                     found.append(Path(entry.path))
-                elif entry.is_dir(follow_symlinks=False) and entry.name not in (*LITTER, "node_modules"):
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in (*IGNORED_NAMES, "node_modules"):
                     path = Path(entry.path)
                     folders += [] if path in private or is_environment(path) else [path]
         if names > FOLDER_FILES:
@@ -103,7 +103,7 @@ def _dotenv_files(top: Path, private: list[Path]) -> list[Path]:
     return found
 
 
-def _existing(project: Project, written: str, key: str) -> Path:
+def _existing(project: ProjectDir, written: str, key: str) -> Path:
     path = project.locate(written)
     if not path.exists():
         raise UserError(f"sandbox.{key}: {written} does not exist. Create it, or remove it from the list.")

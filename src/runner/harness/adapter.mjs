@@ -144,7 +144,7 @@ export function apply(ctx) {
     if (!root?.opensFiles || !root.guarded[exec.name]) return next()
     const files = []
     try {
-      return await currentTool.run({ session, files, launcher: root.confinement?.launcher ?? [] }, next)
+      return await currentTool.run({ session, files, prefix: root.confinement?.prefix ?? [] }, next)
     } finally {
       await Promise.all(files.map((file) => file.close()))
     }
@@ -176,13 +176,13 @@ export function apply(ctx) {
       }),
     )
   }
-  wrap(ctx.subprocess, 'spawn', ({ launcher }, itself, spec) => itself({ ...spec, argv: [...launcher, ...spec.argv] }))
+  wrap(ctx.subprocess, 'spawn', ({ prefix }, itself, spec) => itself({ ...spec, argv: [...prefix, ...spec.argv] }))
 
   const confineItself = ctx.sandbox.confine.bind(ctx.sandbox)
   async function confine(argv, policy, signal) {
-    const { launcher, native, ...rules } = roots.get(policy.sessionId).confinement
+    const { prefix, native, ...rules } = roots.get(policy.sessionId).confinement
     const inner = native ? await confineItself(argv, policy, signal) : { ...rules, argv }
-    return { ...inner, argv: [...launcher, ...inner.argv] }
+    return { ...inner, argv: [...prefix, ...inner.argv] }
   }
   ctx.sandbox.confine = confine
 

@@ -8,7 +8,7 @@ import threading
 from functools import cache
 
 from runner.errors import UserError
-from runner.harness import launcher, seccomp
+from runner.harness import sandbox_exec, seccomp
 from runner.spec.agent import Sandbox
 
 # The versions of Landlock that stop a command from truncating any file, signalling, and connecting to Unix sockets.
@@ -103,6 +103,6 @@ def _seccomp_problem(*, supervised: bool) -> str | None:
 def _bubblewrap_problem() -> str | None:
     if not (program := shutil.which("bwrap")):
         return "bubblewrap is not installed"
-    argv = launcher.bubblewrap(program, ["/usr", "/bin", "/lib", "/lib64"], [os.getcwd()], network=True)
+    argv = sandbox_exec.bubblewrap(program, ["/usr", "/bin", "/lib", "/lib64"], [os.getcwd()], network=True)
     tried = subprocess.run([*argv, "/bin/true"], capture_output=True, text=True)
     return f"bubblewrap cannot start ({tried.stderr.strip()})" if tried.returncode else None

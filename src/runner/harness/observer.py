@@ -34,7 +34,7 @@ class Observer(Protocol):
         """The provider will refuse every call to this model."""
 
 
-class Idle:
+class IdleObserver:
     """The observer of a session that no task is using."""
 
     wants_progress = is_refused = False

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from runner.errors import UserError
@@ -14,12 +14,12 @@ from runner.harness.runtime import Runtime, deciding_rows
 from runner.harness.sandbox import Confinement
 from runner.harness.scratch import Scratch
 from runner.harness.throttle import Throttle
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent, Model, Persona, Plugins, Sandbox, Skill
 from runner.spec.base import digest
 from runner.store.blobs import Blobs
 
-LOOK_AGAIN_SECONDS = 10
+RESCAN_SECONDS = 10
 
 
 def bare_agent(model: Model) -> Agent:
@@ -29,49 +29,51 @@ def bare_agent(model: Model) -> Agent:
 
 
 class Pool:
-    def __init__(self, project: Project, blobs: Blobs, scratch: Scratch) -> None:
+    def __init__(self, project: ProjectDir) -> None:
         self.project = project
-        self.scratch = scratch
-        self.blobs = blobs
+        self.scratch = Scratch()
+        self.blobs = Blobs(project.state)
         self._runtimes: dict[str, tuple[Runtime, asyncio.Task[None]]] = {}
-        self._early: dict[str, Runtime] = {}
+        self._prewarmed: dict[str, Runtime] = {}
         self._throttles: dict[str, Throttle] = defaultdict(Throttle)
         self._access: dict[Sandbox, tuple[object, Access]] = {}
 
     async def runtime(self, agent: Agent) -> Runtime:
-        """A running process for this agent. One that has died is replaced."""
-        key = self._key(agent)
+        """Return a running process for this agent. One that has died is replaced."""
+        key, create = self._identify(agent)
         if key not in self._runtimes or not self._runtimes[key][0].alive:
-            runtime = self._early.pop(key, None) or self._new(agent)
+            runtime = self._prewarmed.pop(key, None) or create()
             self._runtimes[key] = runtime, asyncio.create_task(runtime.start())
         runtime, starting = self._runtimes[key]
         await asyncio.shield(starting)
         return runtime
 
-    def start_early(self, agent: Agent) -> None:
-        """Before there is an event loop."""
-        runtime = self._early[self._key(agent)] = self._new(agent)
-        runtime.spawn()
+    def prewarm(self, agent: Agent) -> None:
+        """Start a process for this agent before there is an event loop."""
+        key, create = self._identify(agent)
+        self._prewarmed[key] = create()
+        self._prewarmed[key].spawn()
 
     def end_unused(self) -> None:
-        while self._early:
-            self._early.popitem()[1].kill()
+        while self._prewarmed:
+            self._prewarmed.popitem()[1].kill()
 
-    def _key(self, agent: Agent) -> str:
-        return digest([deciding_rows(agent, endpoint(agent.model, self.project.environ)), self._variables(agent)])
+    def _identify(self, agent: Agent) -> tuple[str, Callable[[], Runtime]]:
+        """Return the key of the runtime that an agent needs, and a function that creates it."""
+        url, variables = endpoint(agent.model, self.project.environ), self._variables(agent)
 
-    def _new(self, agent: Agent) -> Runtime:
-        home, url = self.scratch.folder("runtime"), endpoint(agent.model, self.project.environ)
-        runtime = Runtime(
-            home, agent, url, self._variables(agent), self._throttles[url], self.project.state / "runtime"
-        )
-        self.blobs.lay_down(agent.plugin_files, runtime.profile)
-        return runtime
+        def create() -> Runtime:
+            home, state = self.scratch.folder("runtime"), self.project.state / "runtime"
+            runtime = Runtime(home, agent, url, variables, self._throttles[url], state)
+            self.blobs.materialize(agent.plugin_files, runtime.profile)
+            return runtime
+
+        return digest([deciding_rows(agent, url), variables]), create
 
     def _variables(self, agent: Agent) -> dict[str, str]:
         # Without keys, a plugin such as web search cannot spend during a scripted run.
         wanted = [name for name in agent.plugins.env if not (agent.model.provider == "demo" and name.endswith("_KEY"))]
-        # An unconfined shell gets the runtime's variables. A confined one gets its own from the launcher.
+        # An unconfined shell gets the runtime's variables. A confined one gets its own from `sandbox_exec`.
         unconfined = agent.sandbox if not agent.sandbox.confined else Sandbox(mode="read-only")
         return {
             **command_variables(self.project, unconfined),
@@ -90,7 +92,7 @@ class Pool:
     def confinement(self, sandbox: Sandbox, workspace: Path) -> Confinement:
         # A folder is granted piece by piece, so a server has to look again for new files and new secrets.
         listing = {name for name in os.listdir(self.project.root) if "mlflow.db" not in name} if sandbox.read else None
-        changed = listing and (listing, time.monotonic() // LOOK_AGAIN_SECONDS)
+        changed = listing and (listing, time.monotonic() // RESCAN_SECONDS)
         if sandbox not in self._access or self._access[sandbox][0] != changed:
             self._access[sandbox] = changed, Access.of(self.project, sandbox, self.scratch.root)
         return Confinement(self.project, sandbox, self._access[sandbox][1], workspace, self.scratch)
@@ -101,12 +103,12 @@ class Pool:
             policy = {"mode": confinement.sandbox.mode, "workspaceRoot": str(confinement.workspace)}
             agent = bare_agent(Model(provider="demo", id="none", base_url="http://127.0.0.1"))
             argv = await (await self.runtime(agent)).command("confine", argv=list(argv), policy=policy)
-        return [*confinement.launcher, *argv]
+        return [*confinement.command_prefix, *argv]
 
     def skill_folder(self, skill: Skill) -> Path:
         folder = self.scratch.root / f"skill-{digest(skill.files)[:16]}"
         if not folder.exists():
-            self.blobs.lay_down(skill.files, folder)
+            self.blobs.materialize(skill.files, folder)
         return folder
 
     async def close(self) -> None:

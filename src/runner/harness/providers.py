@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from runner.errors import UserError
-from runner.harness.patch import Rows
+from runner.harness.plugin_rows import Rows
 from runner.spec.agent import Model
 
 # The runtime sees only the key of its own provider, under a name that it hides from shells.

@@ -15,7 +15,7 @@ OWNER = "RUNNER_OWNER"
 # Mark and value of each scope that can be ended apart.
 RUNTIME = "RUNNER_RUNTIME"
 SESSION = "DSH_SESSION_ID"
-MOST_ROUNDS = 20
+MAX_ROUNDS = 20
 RLIMIT_LOCKS = 10
 # The soft limit holds the marks. A confined process also has this hard limit, which it cannot raise.
 CONFINED = 1 << 62
@@ -49,7 +49,7 @@ def is_confined(pid: int) -> bool:
 
 def end_marked(mark: str, *values: str) -> None:
     wanted, bits = [f"\0{mark}={value}\0".encode() for value in values], {*map(_bits, values)}
-    for _ in range(MOST_ROUNDS):  # a process may fork while it is being looked for
+    for _ in range(MAX_ROUNDS):  # a process may fork while it is being looked for
         found = [pid for pid in processes() if _carries(pid, wanted, bits, MARK_BITS * (mark == OWNER))]
         if not found:
             return

@@ -22,9 +22,9 @@ from pydantic import BaseModel
 
 from runner.errors import Outage, TaskError, UserError
 from runner.harness import reaper
-from runner.harness.patch import base_rows, plugin_rows
+from runner.harness.plugin_check import check_rows
+from runner.harness.plugin_rows import base_rows, plugin_rows
 from runner.harness.providers import provider_rows
-from runner.harness.rowcheck import check_rows
 from runner.harness.throttle import Throttle
 from runner.spec.agent import Agent
 from runner.spec.base import digest

@@ -12,15 +12,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from runner.errors import TaskError
-from runner.harness import launcher
+from runner.harness import sandbox_exec
 from runner.harness.access import Access, command_variables
 from runner.harness.backends import backend, can_supervise
 from runner.harness.scratch import Scratch
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.agent import Sandbox
 from runner.store.files import pinned, remove_tree
 
-MOST_LINKS = 40
+MAX_LINKS = 40
 # The harness's tools that take a path, and the argument that holds it.
 PATH_ARGUMENTS = {
     **dict.fromkeys(["read", "read_image", "write", "edit"], "file_path"),
@@ -29,7 +29,9 @@ PATH_ARGUMENTS = {
 
 
 class Confinement:
-    def __init__(self, project: Project, sandbox: Sandbox, access: Access, workspace: Path, scratch: Scratch) -> None:
+    def __init__(
+        self, project: ProjectDir, sandbox: Sandbox, access: Access, workspace: Path, scratch: Scratch
+    ) -> None:
         self._project = project
         self.sandbox = sandbox
         self.workspace = workspace
@@ -56,7 +58,7 @@ class Confinement:
         return backend(self.sandbox.backend)
 
     @cached_property
-    def launcher(self) -> list[str]:
+    def command_prefix(self) -> list[str]:
         """Put this before a command's argv to confine it."""
         modules = map(find_spec, ["runner", *(["landlockpy"] if self.backend == "landlock" else [])])
         own = {"HOME": str(self._temp), "TMPDIR": str(self._temp), "PYTHONUSERBASE": str(Path.home() / ".local")}
@@ -72,7 +74,7 @@ class Confinement:
             "environment": {**own, **command_variables(self._project, self.sandbox), **self._scratch.mark},
         }
         self._policy.write_text(json.dumps(policy, default=str), encoding="utf-8")
-        return [sys.executable, "-I", "-S", launcher.__file__, str(self._policy)]
+        return [sys.executable, "-I", "-S", sandbox_exec.__file__, str(self._policy)]
 
     def refusal(self, tool: str, path: object, command: object) -> str | None:
         """Why a file tool may not touch this path. The adapter asks again about the file that it has opened."""
@@ -144,7 +146,7 @@ def _follow(path: str) -> Path | None:
     done, pending, links = "/", path.split("/")[::-1], 0
     while pending:
         step = os.path.normpath(os.path.join(done, pending.pop()))
-        if step in ("/proc", "/dev") or links > MOST_LINKS:
+        if step in ("/proc", "/dev") or links > MAX_LINKS:
             return None
         try:
             target, links = os.readlink(step), links + 1

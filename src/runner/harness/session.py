@@ -11,21 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runner.errors import AccountRefused, Outage, TaskError
+from runner.errors import AccountRefused, Outage, TaskError, is_disk_full
 from runner.harness import reaper
 from runner.harness.calls import Call, model_error
 from runner.harness.observer import Observer
-from runner.harness.opening import opening, spill_folder
 from runner.harness.pool import Pool
 from runner.harness.runtime import Message, Runtime
+from runner.harness.session_options import opening, spill_folder
 from runner.harness.throttle import retry_delay
 from runner.spec.agent import Agent
-from runner.store.files import is_disk_full
 from runner.store.records import estimated_tokens
 from runner.store.sessionlog import Entry, text_of
 
 STOP_SECONDS = 2.0
-MOST_START_SECONDS = 0.25
+MAX_START_SECONDS = 0.25
 # A failure to answer one of these is a tool's error, which the model is told of.
 TOOL_QUESTIONS = ("tool", "stage", "commit")
 T = TypeVar("T")
@@ -86,7 +85,7 @@ class Session:
         settings = opening(self._pool, self.agent, self._confinement)
         self.tool_names = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
 
-    def hand_over(self, observer: Observer, tools: Sequence[Tool]) -> None:
+    def attach(self, observer: Observer, tools: Sequence[Tool]) -> None:
         """Between turns. The tools must be those that it was opened with, for new handlers."""
         self.observer, self._tools = observer, {tool.name: tool for tool in tools}
 
@@ -96,7 +95,7 @@ class Session:
         self._text, self._reason, self._stopping, self._fault = "", {}, False, None
         await self.runtime.starting.acquire()
         # A plugin may take its time before the first call, and must not hold up other sessions.
-        self._starting = asyncio.get_running_loop().call_later(MOST_START_SECONDS, self._started)
+        self._starting = asyncio.get_running_loop().call_later(MAX_START_SECONDS, self._started)
         try:
             await self.runtime.command("prompt", id=self.id, text=prompt)
         except asyncio.CancelledError:

@@ -14,14 +14,14 @@ RETRIES = {
     **dict.fromkeys(["SERVER", "TRANSPORT", "STREAM_CLOSED"], 5),
     **dict.fromkeys(["TIMEOUT", "EMPTY_RESPONSE", "MALFORMED_RESPONSE"], 2),
 }
-FIRST_DELAY, LONGEST_DELAY = 0.25, 30.0
+FIRST_DELAY, MAX_DELAY = 0.25, 30.0
 
 
 def retry_delay(code: str, tries: int) -> float | None:
     """Seconds to wait after the `tries`-th failure in a row, or None to give up."""
     if tries > RETRIES.get(code, 0):
         return None
-    return min(LONGEST_DELAY, FIRST_DELAY * 2.0 ** (tries - 1)) * random.uniform(0.8, 1.2)
+    return min(MAX_DELAY, FIRST_DELAY * 2.0 ** (tries - 1)) * random.uniform(0.8, 1.2)
 
 
 class Throttle:

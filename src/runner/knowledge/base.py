@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from runner.errors import UserError, located
+from runner.errors import UserError, error_context
 from runner.knowledge.index import FORMAT, SCHEMA, FileRecord, Index, opened
 from runner.knowledge.keywords import by_keywords
 from runner.knowledge.limits import QUERY_CHARS
 from runner.knowledge.sources import find_files
 from runner.knowledge.sync import Progress, sync_files
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.attachment import PASSAGES
 from runner.spec.base import digest
 from runner.spec.knowledge import KnowledgeBase
@@ -66,7 +66,7 @@ class Status:
 
 
 class Base:
-    def __init__(self, project: Project, name: str, spec: KnowledgeBase) -> None:
+    def __init__(self, project: ProjectDir, name: str, spec: KnowledgeBase) -> None:
         self.name = name
         self.spec = spec
         # Set from another thread, it ends a wait for the embedding server.
@@ -151,7 +151,7 @@ class Base:
     @contextmanager
     def _reading(self) -> Iterator[Index]:
         """One view of the index, whatever a sync commits meanwhile."""
-        with located(f"knowledge base '{self.name}'"):
+        with error_context(f"knowledge base '{self.name}'"):
             if not self._file.exists():
                 raise UserError(f"it has no index yet. Make it with: kb sync {self.name}")
             with opened(self._file, self.name) as index:
@@ -162,10 +162,10 @@ class Base:
     def _synced(self, progress: Progress, rebuild: bool) -> Iterator[tuple[Index, Counter[str]]]:
         """The index with its files up to date, and no other sync at work on it."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        with located(f"knowledge base '{self.name}'"), ExitStack() as held:
+        with error_context(f"knowledge base '{self.name}'"), ExitStack() as held:
             while True:
                 try:
-                    held.enter_context(locked(self._folder / "lock", patience=0.2))
+                    held.enter_context(locked(self._folder / "lock", timeout=0.2))
                     break
                 except BlockingIOError:
                     progress("waiting for another sync", 0, 0)

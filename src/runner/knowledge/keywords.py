@@ -13,7 +13,7 @@ from runner.knowledge.terms import asked
 FINDING, ADDING = 16_000, 60_000
 CANDIDATES = 1_000
 SAMPLE = 2_000
-MOST_TERMS = 64
+MAX_TERMS = 64
 _MATCHES = "FROM terms WHERE terms MATCH ?"
 
 
@@ -40,8 +40,8 @@ def by_keywords(index: Index, query: str, count: int) -> list[int]:
 def _by_rarity(index: Index, query: str) -> tuple[str, str]:
     """The terms that find and those that add, as FTS5 queries."""
     terms = [f'"{term}"' for term in asked(query)]
-    if len(terms) > MOST_TERMS:  # a long message has its question at one end or the other
-        terms = terms[: MOST_TERMS // 2] + terms[-MOST_TERMS // 2 :]
+    if len(terms) > MAX_TERMS:  # a long message has its question at one end or the other
+        terms = terms[: MAX_TERMS // 2] + terms[-MAX_TERMS // 2 :]
     # Of the terms that fill the sample, the rarer is the one that takes more passages to fill it.
     sample = f"SELECT count(*), -max(rowid) FROM (SELECT rowid {_MATCHES} LIMIT {SAMPLE})"
     sampled = {term: index.db.execute(sample, [term]).fetchone() for term in terms}

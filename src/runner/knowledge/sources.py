@@ -10,12 +10,12 @@ from wcmatch import glob
 
 from runner.errors import UserError, unknown
 from runner.limits import FOLDER_FILES
-from runner.project import Project, is_dotenv
+from runner.project_dir import ProjectDir, is_dotenv
 from runner.spec.knowledge import KnowledgeBase
-from runner.store.snapshots import LITTER, is_environment
+from runner.store.snapshots import IGNORED_NAMES, is_environment
 
 _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.IGNORECASE | glob.DOTGLOB
-_LEFT_OUT = {*LITTER, "node_modules", "__MACOSX", "Thumbs.db", "desktop.ini"}
+_LEFT_OUT = {*IGNORED_NAMES, "node_modules", "__MACOSX", "Thumbs.db", "desktop.ini"}
 _MAGIC = re.compile(r"[*?\[{]")
 
 
@@ -27,7 +27,7 @@ class Found:
     problem: str = ""
 
 
-def find_files(project: Project, base: KnowledgeBase) -> dict[str, Found]:
+def find_files(project: ProjectDir, base: KnowledgeBase) -> dict[str, Found]:
     """By the name that users are shown."""
     found: dict[str, Found] = {}
     prefix = os.path.join(project.root, "")
@@ -51,7 +51,7 @@ def _exclusion(patterns: tuple[str, ...]) -> glob.WcMatcher[str]:
 
 
 class _Source:
-    def __init__(self, project: Project, written: str) -> None:
+    def __init__(self, project: ProjectDir, written: str) -> None:
         self._written = written
         self._project = project
         self._private = {str(path) for path in project.private_paths()}

@@ -16,7 +16,7 @@ from runner.spec.base import digest
 # A server can change its model and keep the name. What it makes of this text shows whether it has.
 PROBE = "Is this the same model? 还是同一个模型吗？"
 SAME_MODEL = 0.99
-MOST_LOADED = 8
+MAX_LOADED = 8
 
 _loading = threading.Lock()
 _loaded: OrderedDict[str, tuple[str, NDArray[np.int64], Vectors]] = OrderedDict()
@@ -85,6 +85,6 @@ def _matrix(index: Index, width: int) -> tuple[NDArray[np.int64], Vectors]:
                 keys[row], matrix[row] = key, np.frombuffer(vector, np.float32)
             _loaded[file] = version, keys, matrix
         _loaded.move_to_end(file)
-        if len(_loaded) > MOST_LOADED:
+        if len(_loaded) > MAX_LOADED:
             _loaded.popitem(last=False)
         return _loaded[file][1:]

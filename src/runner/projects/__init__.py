@@ -1,1 +1,1 @@
-"""What outlives a run: a project's todos, its schedules and its daily summary."""
+"""The todos and the daily summary of a named project."""

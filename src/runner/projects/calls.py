@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
-from runner.project import Project
-from runner.projects.database import transaction
-from runner.projects.day import fitted, read_day
-from runner.projects.times import parse_day, zone_of
+from runner.project_dir import ProjectDir
+from runner.projects.daily_summary import fit_to_budget, read_day
 from runner.projects.todos import Todo, Todos
+from runner.store.database import transaction
 from runner.store.index import find
+from runner.times import parse_day, zone_of
 
 SUMMARY_FILE = "summary.md"
 
 
 class _Caller:
     def __init__(self) -> None:
-        self.project = Project.open(os.environ["RUNNER_PROJECT_ROOT"])
+        self.project = ProjectDir.open(os.environ["RUNNER_PROJECT_ROOT"])
         self.run = os.environ["RUNNER_RUN_ID"]
         self.name = os.environ["RUNNER_PROJECT"]
         self.spec = find(self.project, self.run).spec()
@@ -46,7 +46,7 @@ def collect_day(_: Path, day: str = "today", today: str = "") -> dict[str, Any]:
     caller = _Caller()
     chosen = parse_day(day, parse_day(today or "today", caller.now.date()))
     found = read_day(caller.project, caller.spec, chosen)
-    kept, zone = fitted(found), caller.now.tzinfo
+    kept, zone = fit_to_budget(found), caller.now.tzinfo
     entries = [
         {"entry": number, "time": f"{datetime.fromtimestamp(each.time, zone):%H:%M}", "from": each.source, **each.texts}
         for number, each in enumerate(kept, 1)

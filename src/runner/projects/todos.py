@@ -7,9 +7,9 @@ from dataclasses import astuple, dataclass, replace
 from datetime import date, datetime, tzinfo
 
 from runner.errors import UserError
-from runner.projects.times import day_span, parse_moment, shown, tidy
+from runner.times import day_span, parse_moment, shown, tidy
 
-LONGEST_TEXT = 2000
+MAX_TEXT_CHARS = 2000
 _COLUMNS = "text, due, created, done, run"
 
 
@@ -105,8 +105,8 @@ class Todos:
 
 
 def _checked(text: str) -> str:
-    if not 0 < len(text.strip()) <= LONGEST_TEXT:
-        raise UserError(f"a todo has 1 to {LONGEST_TEXT:,} characters, and this has {len(text.strip()):,}.")
+    if not 0 < len(text.strip()) <= MAX_TEXT_CHARS:
+        raise UserError(f"a todo has 1 to {MAX_TEXT_CHARS:,} characters, and this has {len(text.strip()):,}.")
     if text != text.encode(errors="replace").decode():
         raise UserError("the todo is not UTF-8. Set the terminal to UTF-8.")
     return text.strip()

@@ -17,11 +17,11 @@ from fastapi_offline import FastAPIOffline
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from runner.errors import UserError
+from runner.server.access import STATIC, Guard, token_for
 from runner.server.bridge import Bridge
-from runner.server.guard import STATIC, Guard, token_for
-from runner.server.problems import EXPECTED, as_refusal
+from runner.server.errors import EXPECTED, as_refusal
 from runner.server.routes import router
-from runner.server.shapes import Health
+from runner.server.schemas import Health
 from runner.spec.serve import Serve
 
 # No other page may frame the docs, whose buttons run turns.
@@ -74,7 +74,7 @@ class _Server(uvicorn.Server):
 
 async def serve(bridge: Bridge, on_ready: Callable[[str], None]) -> None:
     """A signal interrupts what is running, tells its clients so, and waits for MLflow to have it all."""
-    async with bridge.launcher:
+    async with bridge.runner:
         with _bound(bridge.serve) as listener:
             address, port = listener.getsockname()[:2]
             loopback = ip_address(address).is_loopback

@@ -10,27 +10,28 @@ from runner.chat.question import compose, question
 from runner.chat.turns import Chat, check_message
 from runner.config.compose import Composer
 from runner.errors import UserError
-from runner.project import Project
-from runner.server.catalogue import Catalogue
-from runner.server.shapes import Answer, Offer, Refused, Run, Usage
-from runner.server.work import Work
+from runner.launch.command import Command
+from runner.launch.runner import Runner
+from runner.project_dir import ProjectDir
+from runner.server.operation import Operation
+from runner.server.pipelines import PipelineCatalog
+from runner.server.schemas import Answer, Offer, Refused, Run, Usage
 from runner.store.folder import Listener, RunFolder
 from runner.store.index import find
 from runner.store.journal import Event
 from runner.store.named_sessions import TASK, NamedSession, check_name, new_name
 from runner.store.records import MAIN_ROLE
 from runner.store.sessionlog import Conversation
-from runner.sweep.launcher import Launcher
 
 RUN_ID = re.compile(r"\d{6}-[0-9a-f]{9}", re.ASCII)
 STOPPING = "the bridge is stopping. Try again when it is back."
 
 
 class Bridge:
-    """Its config is fixed when it is made. Call `warm_up` inside `async with bridge.launcher`."""
+    """Its config is fixed when it is made. Call `warm_up` inside `async with bridge.runner`."""
 
     def __init__(
-        self, project: Project, overrides: Sequence[str], workspace: str | None, listeners: Sequence[Listener]
+        self, project: ProjectDir, overrides: Sequence[str], workspace: str | None, listeners: Sequence[Listener]
     ) -> None:
         self.project = project
         self._composer = Composer(project)
@@ -40,36 +41,36 @@ class Bridge:
         # Where it listens says nothing about a run.
         overrides = [each for each in overrides if not each.startswith(("serve.host=", "serve.port="))]
         self._pinned = NamedSession(name="", overrides=overrides, workspace=workspace)
-        self._catalogue = Catalogue(self._composer, self.serve, overrides)
+        self._catalog = PipelineCatalog(self._composer, self.serve, overrides)
         self._one_build = asyncio.Lock()
-        self.launcher = Launcher(project, [self._hear, *listeners])
-        self._chat = Chat(self.launcher, self._composer, settings.concurrency)
+        self.runner = Runner(project, [self._on_event, *listeners])
+        self._chat = Chat(self.runner, self._composer, settings.concurrency)
         # All that has not ended, oldest first.
-        self._works: list[Work] = []
+        self._operations: list[Operation] = []
         self._stopping = False
 
     async def warm_up(self) -> None:
         """Start the runtime, and find what is wrong with the config before a client does."""
-        await self.launcher.check([question(self._composer, "hello", self._pinned)])
+        await self.runner.check(Command([question(self._composer, "hello", self._pinned)]))
 
     async def stop(self) -> None:
         self._stopping = True
-        for work in self._works:
+        for work in self._operations:
             work.cancel()
-        await asyncio.gather(*(work.task for work in self._works), return_exceptions=True)
+        await asyncio.gather(*(work.task for work in self._operations), return_exceptions=True)
 
-    def say(self, message: str, session_id: str | None) -> Work:
+    def say(self, message: str, session_id: str | None) -> Operation:
         """Queue a turn."""
         check_message(message)
         name = check_name(session_id or new_name())
         if len(self._of(name)) >= self.serve.max_session_turns:
             raise Refused(429, "this session has too many turns waiting (serve.max_session_turns). Try again soon.")
-        if len(self._works) - len(self._of(None)) >= self.serve.max_turns:
+        if len(self._operations) - len(self._of(None)) >= self.serve.max_turns:
             raise Refused(429, "too many turns are waiting (serve.max_turns). Try again soon.")
         pinned = self._pinned.model_copy(update={"name": name}, deep=True)
         return self._admit(name, lambda work: self._chat.remote_turn(message, pinned, work.begin))
 
-    async def answer(self, work: Work) -> Answer:
+    async def answer(self, work: Operation) -> Answer:
         """Wait for a turn. Raises Refused unless it succeeds."""
         await work.ended()
         known: dict[str, Any] = {"session_id": work.session}
@@ -87,24 +88,20 @@ class Bridge:
         status, error = (503, STOPPING) if self._stopping else (409, "the turn was cancelled.")
         raise Refused(status, error, finish_reason="cancelled", **known)
 
-    def current_turn(self, session_id: str) -> Work | None:
+    def current_turn(self, session_id: str) -> Operation | None:
         return next(iter(self._of(session_id)), None)
 
     async def offers(self) -> list[Offer]:
         async with self._one_build:
-            return await asyncio.to_thread(list, self._catalogue.offers())
+            return await asyncio.to_thread(list, self._catalog.offers())
 
     async def start(self, pipeline: str, inputs: Mapping[str, Any]) -> RunFolder:
         """Returns once the pipeline has been checked, and is running."""
 
-        async def perform(work: Work) -> None:
+        async def perform(work: Operation) -> None:
             async with self._one_build:  # in a thread, because it copies the pipeline's files
-                job = await asyncio.to_thread(self._catalogue.job, pipeline, inputs)
-            await self.launcher.check([job])
-            launch = self.launcher.create([job], sweep=False)
-            with launch.top.held():
-                work.begin(launch.top)
-                await self.launcher.run(launch)
+                job = await asyncio.to_thread(self._catalog.job, pipeline, inputs)
+            await self.runner.run(Command([job]), work.begin)
 
         if len(self._of(None)) >= self.serve.max_pipelines:
             raise Refused(429, "too many pipelines are running (serve.max_pipelines). Try again when one has ended.")
@@ -115,8 +112,8 @@ class Bridge:
         await work.ended()
         raise Refused(503, STOPPING)
 
-    def running(self, run_id: str) -> Work | None:
-        return next((work for work in self._works if work.folder and work.folder.id == run_id), None)
+    def running(self, run_id: str) -> Operation | None:
+        return next((work for work in self._operations if work.folder and work.folder.id == run_id), None)
 
     def folder(self, run_id: str) -> RunFolder:
         """By its whole id only, so that a client finds no run that it has not been told of."""
@@ -132,19 +129,19 @@ class Bridge:
         """One in progress is in memory, which saves each poll the reading of its journal."""
         return Run.of(folder.state.record if self.running(folder.id) else folder.read())
 
-    def _of(self, session: str | None) -> list[Work]:
-        return [work for work in self._works if work.session == session]
+    def _of(self, session: str | None) -> list[Operation]:
+        return [work for work in self._operations if work.session == session]
 
-    def _admit(self, session: str | None, perform: Callable[[Work], Awaitable[object]]) -> Work:
+    def _admit(self, session: str | None, perform: Callable[[Operation], Awaitable[object]]) -> Operation:
         if self._stopping:
             raise Refused(503, STOPPING)
-        self._works.append(work := Work(session, perform))
-        work.task.add_done_callback(lambda _: self._works.remove(work))
+        self._operations.append(work := Operation(session, perform))
+        work.task.add_done_callback(lambda _: self._operations.remove(work))
         return work
 
-    def _hear(self, folder: RunFolder, event: Event) -> None:
+    def _on_event(self, folder: RunFolder, event: Event) -> None:
         if work := self.running(folder.id):
-            work.hear(folder, event)
+            work.on_event(folder, event)
 
 
 def _cut_off(folder: RunFolder) -> str | None:

@@ -8,8 +8,9 @@ from fastapi.responses import FileResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from runner.server.bridge import Bridge
-from runner.server.problems import as_refusal
-from runner.server.shapes import (
+from runner.server.errors import as_refusal
+from runner.server.operation import Operation
+from runner.server.schemas import (
     Answer,
     Cancellation,
     Cancelled,
@@ -20,7 +21,6 @@ from runner.server.shapes import (
     Refused,
     Run,
 )
-from runner.server.work import Work
 from runner.store.folder import RunFolder
 
 PROBLEM = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}}
@@ -41,7 +41,7 @@ TheBridge = Annotated[Bridge, Depends(_bridge)]
 
 
 # As dependencies, these can still refuse with a status before a stream begins.
-async def _turn(body: Message, bridge: TheBridge) -> Work:
+async def _turn(body: Message, bridge: TheBridge) -> Operation:
     return bridge.say(body.message, body.session_id)
 
 
@@ -49,7 +49,7 @@ async def _folder(run_id: Annotated[str, Path(alias="runId")], bridge: TheBridge
     return bridge.folder(run_id)
 
 
-Turn = Annotated[Work, Depends(_turn)]
+Turn = Annotated[Operation, Depends(_turn)]
 Folder = Annotated[RunFolder, Depends(_folder)]
 
 
@@ -119,7 +119,7 @@ async def cancel_run(folder: Folder, bridge: TheBridge) -> Cancelled:
     return await _cancel(bridge.running(folder.id))
 
 
-async def _cancel(work: Work | None) -> Cancelled:
+async def _cancel(work: Operation | None) -> Cancelled:
     if work is None:
         return Cancelled(cancelled=False)
     work.cancel()

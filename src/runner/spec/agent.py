@@ -186,14 +186,14 @@ class AgentChoice(Spec):
     mcp: Names | None = None
 
 
-class Seat(AgentChoice):
-    """A place for an agent: a named one, changed by the seat's own keys."""
+class AgentRef(AgentChoice):
+    """Names an agent, and the options that differ from its file."""
 
     agent: str | None = None
 
 
 class Agent(Spec):
-    """A seat with every name looked up."""
+    """An AgentRef with every name looked up."""
 
     names: dict[str, str]
     model: Model
@@ -211,6 +211,10 @@ class Agent(Spec):
         return [name for name in (self.model.api_key_env, *of_servers) if name]
 
     @cached_property
-    def fingerprint(self) -> str:
-        """Everything about the agent that can change its work."""
-        return digest({**self.plain(exclude={"names"}), "model": self.model.plain(exclude={"price", "idle_timeout"})})
+    def definition(self) -> dict[str, Any]:
+        """Everything about the agent that can change its work. A skill stands as the hash of its files."""
+        return {
+            **self.plain(exclude={"names", "skills"}),
+            "model": self.model.plain(exclude={"price", "idle_timeout"}),
+            "skills": {name: digest(skill.files) for name, skill in self.skills.items()},
+        }

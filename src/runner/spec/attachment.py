@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from runner.spec.base import Spec
 
 PASSAGES = 8
-MOST_PASSAGES = 50
+MAX_PASSAGES = 50
 
 
 class Attachment(Spec):
@@ -15,7 +15,7 @@ class Attachment(Spec):
     knowledge: str | None = Field(None, min_length=1)
     # By default, the task's prompt.
     query: str | None = None
-    passages: int = Field(PASSAGES, ge=1, le=MOST_PASSAGES)
+    passages: int = Field(PASSAGES, ge=1, le=MAX_PASSAGES)
     session: str | None = Field(None, min_length=1)
 
     @model_validator(mode="after")

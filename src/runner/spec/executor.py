@@ -1,12 +1,22 @@
-"""The `executor` group: where a command's runs are carried out."""
+"""The `executor` group: where a command's runs execute."""
 
-from typing import Literal
+from typing import Annotated
 
+from pydantic import AfterValidator
+
+from runner.errors import unknown
+from runner.executors import EXECUTORS
 from runner.spec.base import Duration, Names, Spec
 
 
-class Executor(Spec):
-    kind: Literal["local", "ray"] = "local"
+def _known(kind: str) -> str:
+    if kind not in EXECUTORS:
+        raise ValueError(unknown("executor", kind, EXECUTORS))
+    return kind
+
+
+class ExecutorSettings(Spec):
+    kind: Annotated[str, AfterValidator(_known)] = "local"
     # The head of the Ray cluster. Without it: RAY_ADDRESS, or the cluster that `ray start` joined on this machine.
     address: str | None = None
     # How long runs wait when the cluster has no node for them.

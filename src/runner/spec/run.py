@@ -1,6 +1,7 @@
 """Everything that decides one run, frozen, with files named by their content."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -12,16 +13,17 @@ from runner.limits import JOBS
 from runner.redaction import MASK
 from runner.spec.agent import Agent, Sandbox
 from runner.spec.base import Duration, Manifest, Names, Spec
-from runner.spec.executor import Executor
+from runner.spec.executor import ExecutorSettings
 from runner.spec.knowledge import KnowledgeBase
+from runner.spec.named_project import NamedProject
 from runner.spec.pipeline import Pipeline
-from runner.spec.project import NamedProject
 from runner.spec.script import Script
 from runner.spec.serve import Serve
 from runner.spec.sweep import SweepSettings
-from runner.spec.team import Team, member_seat
+from runner.spec.task import Uses
+from runner.spec.team import Team, member_id
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Limits(Spec):
@@ -60,7 +62,7 @@ class Settings(SweepSettings):
     cache_ttl: Duration = 7 * 86400
     budget: Budget = Field(default_factory=Budget)
     mlflow: Mlflow = Field(default_factory=Mlflow)
-    executor: Executor = Field(default_factory=Executor)
+    executor: ExecutorSettings = Field(default_factory=ExecutorSettings)
     project: NamedProject | None = None
     serve: Serve = Field(default_factory=Serve)
 
@@ -87,7 +89,7 @@ class RunSpec(Spec):
     # Counts sibling jobs that no task can tell apart, so that they stay separate samples.
     sample: int = 0
     # `TASK`, `TASK.MEMBER` or `judge:AGENT` -> key in `agents`. Most tasks share one agent.
-    seats: dict[str, str]
+    agent_ids: dict[str, str]
     agents: dict[str, Agent]
     # By task.
     teams: dict[str, Team] = {}
@@ -104,7 +106,7 @@ class RunSpec(Spec):
     script: Script = {}
     # The named project's bases, and those that a `context` names.
     knowledge: dict[str, KnowledgeBase] = {}
-    # Unit -> the log of the conversation that it continues. `session` names the lasting session that it is a turn of.
+    # Unit -> the log of the conversation that it continues. `session` is the named session that it is a turn of.
     history: dict[str, str] = {}
     session: str | None = None
     # Whether the pipeline came from code, as it does for `ask`, and not from a file.
@@ -115,15 +117,24 @@ class RunSpec(Spec):
     # For a spec that was read back: the secrets in it that are still masked, because they are not known here.
     lost_secrets: tuple[str, ...] = Field((), exclude=True)
 
-    def agent(self, seat: str) -> Agent:
-        return self.agents[self.seats[seat]]
+    def agent(self, agent_id: str) -> Agent:
+        return self.agents[self.agent_ids[agent_id]]
 
     def members(self, task: str) -> dict[str, Agent]:
         names = self.teams[task].members if task in self.teams else {}
-        return {name: self.agent(member_seat(task, name)) for name in names}
+        return {name: self.agent(member_id(task, name)) for name in names}
 
     def sandbox(self, task: str) -> Sandbox:
+        """Return the sandbox that a task's commands run in."""
         return self.sandboxes.get(task) or self.agent(task).sandbox
+
+    def agents_for(self, task: str, uses: Iterable[Uses]) -> dict[str, Agent]:
+        """Look up, by their ids, the agents that these parts of a task call."""
+        ids = []
+        for each in uses:
+            ids += [task] if each.agent else [judge_id(each.judge)] if each.judge else []
+            ids += [member_id(task, name) for name in self.teams[task].members] if each.team else []
+        return {agent_id: self.agent(agent_id) for agent_id in ids}
 
     def require_secrets(self) -> None:
         """Raises UserError if the run would be given the mask in place of a secret."""
@@ -173,5 +184,5 @@ class Job:
     config: dict[str, Any] | None
 
 
-def judge_seat(agent: str) -> str:
+def judge_id(agent: str) -> str:
     return f"judge:{agent}"

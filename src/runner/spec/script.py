@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import NonNegativeFloat, NonNegativeInt, model_validator
 
 from runner.spec.base import Spec
-from runner.spec.pipeline import Expression
+from runner.spec.fields import Expression
 
 
 class Step(Spec):

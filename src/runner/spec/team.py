@@ -6,17 +6,17 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from runner.errors import unknown
-from runner.spec.agent import Seat
+from runner.spec.agent import AgentRef
 from runner.spec.base import Duration, Spec
-from runner.spec.pipeline import Name
+from runner.spec.fields import Name
 
-MOST_MEMBERS = 50
+MAX_MEMBERS = 50
 # These name the other writers of mail and the other owners of session logs.
 USER, RUNNER = "user", "runner"
 _RESERVED = re.compile(rf"{USER}|{RUNNER}|agent|judge\d+|(.*-)?sub\d+")
 
 
-class Member(Seat):
+class Member(AgentRef):
     # What the member is for. The whole team is told.
     role: str = ""
 
@@ -33,7 +33,7 @@ class TeamLimits(Spec):
 class Team(Spec):
     description: str = ""
     leader: str
-    members: dict[Name, Member] = Field(min_length=1, max_length=MOST_MEMBERS)
+    members: dict[Name, Member] = Field(min_length=1, max_length=MAX_MEMBERS)
     direct_chat: bool = False
     limits: TeamLimits = Field(default_factory=TeamLimits)
 
@@ -46,5 +46,5 @@ class Team(Spec):
         return self
 
 
-def member_seat(task: str, member: str) -> str:
+def member_id(task: str, member: str) -> str:
     return f"{task}.{member}"

@@ -15,7 +15,7 @@ EMPTY_FOLDER = "dir"
 LINK = "link:"
 PROGRAM = ":x"
 # With this time on a file, a write shows in its status however soon it comes.
-LONG_AGO = 946_684_800
+OLD_MTIME = 946_684_800
 
 
 def hash_file(path: Path) -> str:
@@ -64,7 +64,7 @@ class Blobs:
                 return True
         return False
 
-    def lay_down(self, manifest: Manifest, folder: Path, *, backdate: bool = False) -> None:
+    def materialize(self, manifest: Manifest, folder: Path, *, backdate: bool = False) -> None:
         """Write the manifest's files into `folder`. Links come last, so nothing is written through one."""
         for parent in {folder, *((folder / name).parent for name in manifest)}:
             parent.mkdir(parents=True, exist_ok=True)
@@ -77,6 +77,6 @@ class Blobs:
             else:
                 shutil.copyfile(self.path(entry), target)
                 if backdate:
-                    os.utime(target, (LONG_AGO, LONG_AGO))
+                    os.utime(target, (OLD_MTIME, OLD_MTIME))
                 if entry.endswith(PROGRAM):
                     target.chmod(0o755)

@@ -1,4 +1,4 @@
-"""Successful results by fingerprint, kept between runs."""
+"""Successful results and their scores by fingerprint, kept between runs."""
 
 import json
 import re
@@ -8,44 +8,46 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.base import digest
 from runner.spec.run import FORMAT
 from runner.store.blobs import Blobs, hashes
 from runner.store.files import write_atomically
 from runner.store.index import newest_first
-from runner.store.records import Result
+from runner.store.records import Result, Verdict, is_judge
 
 # A file this young may belong to a run that is still being set up.
 GRACE_SECONDS = 3600
 
 
 class Cache:
-    def __init__(self, project: Project, blobs: Blobs) -> None:
+    def __init__(self, project: ProjectDir, blobs: Blobs) -> None:
         self.project = project
         self.blobs = blobs
         self.root = project.state / "cache"
 
-    def put(self, key: str, result: Result) -> None:
-        stored = result.model_dump(mode="json")
-        entry = {"format": FORMAT, "saved": time.time(), "checksum": digest([key, stored]), "result": stored}
+    def put(self, key: str, value: Result | Verdict) -> None:
+        stored = value.model_dump(mode="json")
+        entry = {"format": FORMAT, "saved": time.time(), "checksum": digest([key, stored]), "value": stored}
         write_atomically(self._path(key), json.dumps(entry))
 
-    def get(self, key: str, max_age: float) -> Result | None:
-        result = self._read(self._path(key), max_age)
-        return result if result and self.is_whole(result) else None
+    def get(self, key: str, max_age: float) -> Result | Verdict | None:
+        value = self._read(self._path(key), max_age)
+        return value if value and self.is_whole(value) else None
 
-    def is_whole(self, result: Result) -> bool:
-        logs_exist = all((self.project.root / log).is_file() for log in result.sessions.values())
-        return logs_exist and self.blobs.intact(hashes(result.contents))
+    def is_whole(self, value: Result | Verdict) -> bool:
+        """Whether the logs and files that it names are still there. A result can do without its judges' logs."""
+        is_result = isinstance(value, Result)
+        logs = [log for role, log in value.sessions.items() if not (is_result and is_judge(role))]
+        return all((self.project.root / log).is_file() for log in logs) and self.blobs.intact(_contents(value))
 
     def prune(self, max_age: float) -> tuple[int, int]:
         """Remove old and damaged entries, then contents that nothing names. Returns entries and bytes removed."""
         used = set(self._used_by_runs())
         entries = freed = 0
         for path in self.root.glob("*/*.json"):
-            if result := self._read(path, max_age):
-                used.update(hashes(result.contents))
+            if value := self._read(path, max_age):
+                used.update(_contents(value))
             else:
                 path.unlink()
                 entries += 1
@@ -75,10 +77,14 @@ class Cache:
     def _path(self, key: str) -> Path:
         return self.root / key[:2] / f"{key}.json"
 
-    def _read(self, path: Path, max_age: float) -> Result | None:
+    def _read(self, path: Path, max_age: float) -> Result | Verdict | None:
         with suppress(OSError, ValueError, LookupError, TypeError):  # a damaged entry is a miss
             entry = json.loads(path.read_bytes())
             fresh = entry["format"] == FORMAT and time.time() - entry["saved"] < max_age
-            if fresh and entry["checksum"] == digest([path.stem, entry["result"]]):
-                return Result.model_validate(entry["result"])
+            if fresh and entry["checksum"] == digest([path.stem, entry["value"]]):
+                return Result(**entry["value"]) if "unit" in entry["value"] else Verdict(**entry["value"])
         return None
+
+
+def _contents(value: Result | Verdict) -> Iterator[str]:
+    return hashes(value.contents if isinstance(value, Result) else {})

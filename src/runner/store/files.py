@@ -1,6 +1,5 @@
 """Small file operations that must survive a kill."""
 
-import errno
 import fcntl
 import json
 import os
@@ -26,10 +25,6 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
 def write_atomically(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="replace")
@@ -47,14 +42,14 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
 
 
 @contextmanager
-def locked(path: Path, patience: float | None = None) -> Iterator[None]:
-    """Hold a lock that dies with this process. Raises BlockingIOError after `patience` seconds."""
+def locked(path: Path, timeout: float | None = None) -> Iterator[None]:
+    """Hold a lock that dies with this process. Raises BlockingIOError after `timeout` seconds."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        deadline = time.monotonic() + (patience or 0)
+        deadline = time.monotonic() + (timeout or 0)
         while True:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if patience is None else fcntl.LOCK_NB))
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if timeout is None else fcntl.LOCK_NB))
                 break
             except BlockingIOError:
                 if time.monotonic() >= deadline:

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.redaction import MASKED, SECRET_NAME
 from runner.spec.run import FORMAT, Job, RunSpec
 from runner.store.files import is_locked, json_line, locked, read_lines, write_atomically
 from runner.store.journal import Event, State, check_format
+from runner.store.migration import migrate_events, migrate_record, migrate_spec
 from runner.store.records import RunRecord, Usage
 from runner.yamlfile import dump_yaml
 
@@ -23,13 +24,13 @@ Listener = Callable[["RunFolder", Event], None]
 SAVE_EVERY_SECONDS = 2.0
 # Fields of events that name tasks, items and files. Masked, they would name nothing.
 IDENTIFIERS = {
-    *("type", "status", "task", "tasks", "last", "key", "keys", "unit", "units", "member", "role", "fingerprint"),
-    *("files", "outputs", "restored", "sessions", MASKED),
+    *("type", "status", "task", "tasks", "last", "key", "unit", "units", "member", "role", "check", "fingerprint"),
+    *("scorers", "files", "outputs", "restored", "sessions", MASKED),
 }
 
 
 class RunFolder:
-    def __init__(self, project: Project, path: Path) -> None:
+    def __init__(self, project: ProjectDir, path: Path) -> None:
         self.project = project
         self.path = path
         self.id = path.name
@@ -44,10 +45,10 @@ class RunFolder:
     def create(self, **record: Any) -> None:
         self.append("created", format=FORMAT, record=record)
 
-    def freeze(self, job: Job) -> None:
-        """Keep what the run is about to do."""
+    def save_spec(self, job: Job) -> None:
+        """Store what the run is about to do."""
         spec, config, redact = job.spec, job.config, self.project.redact
-        stored = redact.masked({"format": FORMAT, **spec.plain()})
+        stored = redact.masked({**spec.plain(), "format": FORMAT})
         write_atomically(self.path / "spec.json", json.dumps(stored, ensure_ascii=False))
         if config is not None:
             write_atomically(self.path / ".hydra/config.yaml", dump_yaml(redact.masked(config, for_good=True)))
@@ -62,14 +63,16 @@ class RunFolder:
 
     def events(self) -> list[Event]:
         try:
-            return read_lines(self.journal)
-        except (OSError, ValueError) as error:
+            return migrate_events(read_lines(self.journal), self.path / "spec.json")
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"cannot read the journal of run {self.id}: {error}") from error
 
     @cached_property
     def state(self) -> State:
+        return self.fold(self.events() if self.journal.exists() else [])
+
+    def fold(self, events: list[Event]) -> State:
         state = State(self.id, str(self.path))
-        events = self.events() if self.journal.exists() else []
         for number, event in enumerate(events, 1):
             try:
                 state.apply(event)
@@ -77,12 +80,12 @@ class RunFolder:
                 raise UserError(f"the journal of run {self.id} is damaged at line {number}: {error!r:.100}") from error
         return state
 
-    def forget(self) -> None:
+    def unload(self) -> None:
         """Drop what is in memory. The next look at `state` reads the journal again."""
         self.__dict__.pop("state", None)
 
     def append(self, kind: str, /, **fields: Any) -> None:
-        """Journal an event, then act on it. Only the holder of the run may."""
+        """Journal an event, then act on it. The caller has locked the run."""
         event = {"type": kind, "time": round(time.time(), 3), **fields}
         if self.project.redact.may_hold(line := json_line(event)):
             line = json_line(self.project.redact.masked(event, IDENTIFIERS, for_good=True))
@@ -124,22 +127,27 @@ class RunFolder:
         write_atomically(self.path / "run.json", self.add_tracking(record).model_dump_json(indent=1))
 
     def read(self) -> RunRecord:
-        """The run as it is now, for anyone who does not hold it."""
-        try:
-            record = RunRecord.model_validate_json((self.path / "run.json").read_bytes())
-            check_format(record.format, self.path)
-            record.dir = str(self.path)
-            current = not record.is_open
-        except (OSError, ValueError):
-            current = False
-        if not current:
-            state = RunFolder(self.project, self.path).state
-            if not state.record.created:
-                raise UserError(f"the journal of run {self.id} is empty or missing.")
-            if state.record.is_open and not self.is_live:
-                state.apply({"type": "abandoned", "time": self.journal.stat().st_mtime, **self.totals(state.record)})
-            record = state.record
-        return self.add_tracking(record)
+        """Return the run as it is now, for anyone who has not locked it."""
+        saved = None
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads((self.path / "run.json").read_bytes())
+            check_format(stored["format"], self.path)
+            saved = RunRecord.model_validate(stored if stored["format"] == FORMAT else migrate_record(stored))
+            saved.dir = str(self.path)
+        if saved is None or saved.is_open:
+            return self.add_tracking(self._from_journal())
+        if saved.format < FORMAT:  # its journal says more, if it is whole
+            with suppress(UserError):
+                saved = folded if (folded := self._from_journal()).ended == saved.ended else saved
+        return self.add_tracking(saved)
+
+    def _from_journal(self) -> RunRecord:
+        state = RunFolder(self.project, self.path).state
+        if not state.record.created:
+            raise UserError(f"the journal of run {self.id} is empty or missing.")
+        if state.record.is_open and not self.is_live:
+            state.apply({"type": "abandoned", "time": self.journal.stat().st_mtime, **self.totals(state.record)})
+        return state.record
 
     def totals(self, record: RunRecord, runs: list[RunRecord] | None = None) -> dict[str, Any]:
         """For the event that ends a sweep: what its runs have spent."""
@@ -171,16 +179,19 @@ class RunFolder:
         ids = self.read().runs
         return [self] if ids is None else [self.child(run_id) for run_id in ids]
 
+    def records(self) -> list[RunRecord]:
+        return [folder.read() for folder in self.runs()]
+
     @property
     def is_live(self) -> bool:
         return is_locked(self.journal) or (self.parent is not None and self.parent.is_live)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Be the one process that may change this run. A job is held by holding its sweep."""
+    def lock(self) -> Iterator[None]:
+        """Be the one process that may change this run. A job is locked by locking its sweep."""
         with ExitStack() as stack:
             try:
-                stack.enter_context(locked(self.journal, patience=0.5))
+                stack.enter_context(locked(self.journal, timeout=0.5))
             except BlockingIOError:
                 raise UserError(f"run {self.id} is in progress in another process. Wait for it, or stop it.") from None
             self.reopen()
@@ -191,20 +202,20 @@ class RunFolder:
         content = self.journal.read_bytes()
         if content and not content.endswith(b"\n"):
             os.truncate(self.journal, content.rfind(b"\n") + 1)
-        self.forget()
+        self.unload()
 
 
-def read_spec(path: Path, secrets_from: Project | None) -> RunSpec:
+def read_spec(path: Path, secrets_from: ProjectDir | None) -> RunSpec:
     try:
         return _spec_of(json.loads(path.read_bytes()), path, secrets_from)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise UserError(f"cannot read {path}: {str(error)[:200]}") from error
 
 
-def _spec_of(stored: dict[str, Any], path: Path, secrets_from: Project | None) -> RunSpec:
+def _spec_of(stored: dict[str, Any], path: Path, secrets_from: ProjectDir | None) -> RunSpec:
     check_format(stored["format"], path)
     if secrets_from is None or MASKED not in stored:
-        return RunSpec.model_validate({key: value for key, value in stored.items() if key != MASKED})
+        return RunSpec.model_validate({key: value for key, value in migrate_spec(stored).items() if key != MASKED})
     secrets_from.add_keys(name for name in stored[MASKED] if name and not SECRET_NAME.search(name))
     stored, lost = secrets_from.redact.restored(stored, keys=True)
-    return RunSpec.model_validate({**stored, "lost_secrets": lost})
+    return RunSpec.model_validate({**migrate_spec(stored), "lost_secrets": lost})

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
 
 
-def new_folder(project: Project) -> RunFolder:
+def new_folder(project: ProjectDir) -> RunFolder:
     """An id starts with the time of day, so that names sort in the order of starting."""
     now = datetime.now()
     run_id = f"{now:%H%M%S}-{now.microsecond // 1000:03x}{secrets.token_hex(3)}"
@@ -29,13 +29,13 @@ def new_job_folder(sweep: RunFolder, number: int) -> RunFolder:
     return job
 
 
-def newest_first(project: Project, prefix: str = "", *, jobs: bool = False) -> Iterator[RunFolder]:
+def newest_first(project: ProjectDir, prefix: str = "", *, jobs: bool = False) -> Iterator[RunFolder]:
     """Runs and sweeps. With `jobs`, the runs inside sweeps too."""
     return (RunFolder(project, Path(path)) for path in _paths(_days(project), prefix, jobs=jobs))
 
 
 def matching(
-    project: Project, wanted: Mapping[str, Any], span: tuple[float, float] | None = None
+    project: ProjectDir, wanted: Mapping[str, Any], span: tuple[float, float] | None = None
 ) -> Iterator[RunFolder]:
     """The runs and sweeps that were created with these values, such as a `project`, and within this span of time.
 
@@ -57,7 +57,7 @@ def matching(
             yield RunFolder(project, Path(path))
 
 
-def _days(project: Project) -> list[Path]:
+def _days(project: ProjectDir) -> list[Path]:
     return sorted(project.outputs.glob("[0-9]*-*-*/"), reverse=True)
 
 
@@ -73,7 +73,7 @@ def _is_run(path: str) -> bool:
     return os.path.isfile(f"{path}/run.json") or os.path.isfile(f"{path}/events.jsonl")
 
 
-def find(project: Project, wanted: str) -> RunFolder:
+def find(project: ProjectDir, wanted: str) -> RunFolder:
     """The run with this id, or whose id starts so, or the `last` one."""
     if wanted == "last":
         if latest := next(newest_first(project), None):

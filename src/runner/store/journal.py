@@ -6,8 +6,8 @@ from typing import Any
 
 from runner.errors import UserError
 from runner.spec.run import FORMAT
-from runner.store.board import Board, Change
-from runner.store.records import MemberRecord, Result, RunRecord, TaskRecord, Usage, Verdict, unit_name
+from runner.store.records import MemberRecord, Result, RunRecord, TaskRecord, Usage, Verdict, task_of
+from runner.store.team_board import Board, Change
 
 Event = dict[str, Any]
 
@@ -22,7 +22,7 @@ class State:
 
     def __init__(self, run_id: str, directory: str) -> None:
         self.record = RunRecord(id=run_id, dir=directory)
-        # By unit name: the last result, in the order of finishing; attempts begun; a person's answer.
+        # By unit id: the last result, in the order of finishing; attempts begun, in that order; a person's answer.
         self.results: dict[str, Result] = {}
         self.attempts: Counter[str] = Counter()
         self.decisions: dict[str, Event] = {}
@@ -31,7 +31,7 @@ class State:
 
     def apply(self, event: Event) -> None:
         record = self.record
-        if record.status == "running" and event["type"] not in ("started", "decided", "abandoned"):
+        if record.status == "running" and event["type"] not in ("started", "decided", "upgraded", "abandoned"):
             record.seconds = round(record.seconds + max(0, event["time"] - self._last_time), 3)
         self._last_time = event["time"]
         if handler := getattr(self, f"_on_{event['type']}", None):
@@ -39,7 +39,8 @@ class State:
 
     def _on_created(self, event: Event) -> None:
         check_format(event["format"], self.record.dir)
-        self.record = RunRecord(id=self.record.id, dir=self.record.dir, created=event["time"], **event["record"])
+        known = {"id": self.record.id, "dir": self.record.dir, "format": event["format"], "created": event["time"]}
+        self.record = RunRecord(**known, **event["record"])
 
     def _on_started(self, event: Event) -> None:
         record = self.record
@@ -51,10 +52,13 @@ class State:
         """A tuner adds runs to its sweep round by round."""
         self.record.runs = [*(self.record.runs or []), *event["runs"]]
 
+    def _on_upgraded(self, event: Event) -> None:
+        check_format(event["format"], self.record.dir)
+        self.record.format = event["format"]
+
     def _on_attempt(self, event: Event) -> None:
-        unit = unit_name(event["task"], event["key"])
-        self.attempts[unit] = event.get("number", self.attempts[unit] + 1)
-        self.record.tasks[event["task"]].status = "running"
+        self.attempts[event["unit"]] = event.get("number", self.attempts.pop(event["unit"], 0) + 1)
+        self.record.tasks[task_of(event["unit"])].status = "running"
 
     def _on_spent(self, event: Event) -> None:
         usage = Usage.model_validate(event["usage"])
@@ -62,7 +66,7 @@ class State:
             self.record.judge.add(usage)
         else:
             self.record.add(usage)
-            task = self.record.tasks[event["task"]]
+            task = self.record.tasks[task_of(event["unit"])]
             task.add(usage)
             if "member" in event:
                 task.members.setdefault(event["member"], MemberRecord()).add_call(usage)
@@ -78,9 +82,16 @@ class State:
         self.record.withheld = {name: s for name, s in (self.record.withheld | event["files"]).items() if s}
 
     def _on_scored(self, event: Event) -> None:
-        scores = {name: Verdict.model_validate(verdict) for name, verdict in event["scores"].items()}
-        update = {"scores": scores, "sessions": event["sessions"]}
-        self.results[event["unit"]] = self.results[event["unit"]].model_copy(update=update)
+        """Set one score of a result, or with no verdict remove it."""
+        result, name = self.results[event["unit"]], event["check"]
+        scores, replaced = dict(result.scores), result.scores[name].sessions if name in result.scores else {}
+        sessions = {role: log for role, log in result.sessions.items() if role not in replaced}
+        if event["verdict"] is None:
+            del scores[name]
+        else:
+            scores[name] = Verdict.model_validate(event["verdict"])
+            sessions |= scores[name].sessions
+        self.results[result.unit] = result.model_copy(update={"scores": scores, "sessions": sessions})
 
     def _on_team(self, event: Event) -> None:
         self.boards.setdefault(event["unit"], Board()).apply(event["time"], Change.model_validate(event["change"]))
@@ -90,10 +101,6 @@ class State:
         self.results.pop(result.unit, None)
         self.results[result.unit] = result
 
-    def _on_worked(self, event: Event) -> None:
-        """A result whose scores are still to come."""
-        self._on_result(event)
-
     def _on_dropped(self, event: Event) -> None:
         for unit in event["units"]:
             del self.results[unit]
@@ -102,15 +109,15 @@ class State:
         task = self.record.tasks[event["task"]]
         task.status, task.error, task.failure = event["status"], event.get("error"), event.get("failure")
         task.not_started = event.get("not_started", 0)
-        task.results = [self.results[unit_name(event["task"], key)] for key in event.get("keys", [])]
+        task.results = [self.results[unit] for unit in event.get("units", [])]
         task.scores = mean_scores(task.results)
         if ran := [result for result in task.results if result.started]:
             task.seconds = round(max(r.started + r.seconds for r in ran) - min(r.started for r in ran), 3)
-        if "keys" in event:
+        if "units" in event:
             task.gather()
 
     def _on_decided(self, event: Event) -> None:
-        self.decisions[event["task"]] = event
+        self.decisions[event["unit"]] = event
 
     def _on_finished(self, event: Event) -> None:
         record = self.record

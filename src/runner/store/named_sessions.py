@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.base import digest
 from runner.spec.run import FORMAT
 from runner.store.files import locked, write_atomically
@@ -18,7 +18,7 @@ from runner.store.records import MAIN_ROLE, Record
 
 # The one task of a turn's run, and the name of its pipeline.
 TASK = "ask"
-LONGEST_NAME = 200
+MAX_NAME_CHARS = 200
 
 
 class NamedSession(Record):
@@ -35,12 +35,12 @@ class NamedSession(Record):
     # DATE/RUN_ID, oldest first.
     turns: list[str] = []
 
-    def folders(self, project: Project) -> list[RunFolder]:
+    def folders(self, project: ProjectDir) -> list[RunFolder]:
         """Its turns, but for any whose folder has been deleted."""
         folders = (RunFolder(project, project.outputs / turn) for turn in self.turns)
         return [folder for folder in folders if folder.journal.exists()]
 
-    def history(self, project: Project) -> str | None:
+    def history(self, project: ProjectDir) -> str | None:
         """The log that holds the conversation so far. A failed turn is no part of it, so it can be asked again."""
         for turn in reversed(self.turns):
             folder = RunFolder(project, project.outputs / turn)
@@ -51,7 +51,7 @@ class NamedSession(Record):
                 return result.sessions[MAIN_ROLE]
         return self.origin_log
 
-    def save(self, project: Project) -> None:
+    def save(self, project: ProjectDir) -> None:
         """An override that holds a secret is not remembered."""
         stored = self.model_copy(
             update={"overrides": [each for each in self.overrides if project.redact(each) == each]}
@@ -59,15 +59,15 @@ class NamedSession(Record):
         write_atomically(session_file(project, self.name), project.redact(stored.model_dump_json(indent=1)))
 
 
-def session_file(project: Project, name: str) -> Path:
+def session_file(project: ProjectDir, name: str) -> Path:
     """By hash, so that a name is never a path."""
     return project.sessions / "named" / f"{digest(check_name(name))[:32]}.json"
 
 
 def check_name(name: str) -> str:
     # Wide and no-break spaces are not printable to Python, and input methods type them.
-    if not name.strip() or len(name) > LONGEST_NAME or not re.sub("[\u3000\xa0]", " ", name).isprintable():
-        raise UserError(f"a session id is 1 to {LONGEST_NAME} printable characters.")
+    if not name.strip() or len(name) > MAX_NAME_CHARS or not re.sub("[\u3000\xa0]", " ", name).isprintable():
+        raise UserError(f"a session id is 1 to {MAX_NAME_CHARS} printable characters.")
     return name
 
 
@@ -76,19 +76,19 @@ def new_name() -> str:
     return f"s-{secrets.token_hex(8)}"
 
 
-def session_lock(project: Project, name: str) -> AbstractContextManager[None]:
+def session_lock(project: ProjectDir, name: str) -> AbstractContextManager[None]:
     """Held for a turn. Entering it raises BlockingIOError while another has it."""
     path = session_file(project, name).with_suffix(".lock")
     path.parent.mkdir(parents=True, exist_ok=True)
-    return locked(path, patience=0)
+    return locked(path, timeout=0)
 
 
-def load_session(project: Project, name: str) -> NamedSession | None:
+def load_session(project: ProjectDir, name: str) -> NamedSession | None:
     path = session_file(project, name)
     return _read(path) if path.exists() else None
 
 
-def all_sessions(project: Project) -> Iterator[NamedSession]:
+def all_sessions(project: ProjectDir) -> Iterator[NamedSession]:
     return map(_read, (project.sessions / "named").glob("*.json"))
 
 

@@ -85,8 +85,14 @@ class Verdict(Record):
     reason: str = ""
     # Why it has no score.
     failure: Failure | Literal["stopped"] | None = None
-    # The role of the judge's session.
-    judge: str | None = None
+    # For a score: the hash of its definition and code, and its judge's logs by role.
+    scorer: str = ""
+    sessions: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, passed: bool, otherwise: str) -> "Verdict":
+        """Make a verdict of 1 or 0, with the reason for a 0."""
+        return cls(score=float(passed), passed=passed, reason="" if passed else otherwise)
 
 
 class Origin(Record):
@@ -98,10 +104,12 @@ class Origin(Record):
 
 
 class Result(Record):
-    """The outcome of one attempt at a task, or at one item of it. It never changes."""
+    """The outcome of one attempt at a task, or at one item of it. Only its scores are added later."""
 
     model_config = ConfigDict(frozen=True)
 
+    # The unit's id.
+    unit: str
     task: str
     # The item of a fan-out, and its name.
     item: Any = None
@@ -133,16 +141,12 @@ class Result(Record):
     cached: Origin | None = None
 
     @property
-    def unit(self) -> str:
-        return unit_name(self.task, self.key)
-
-    @property
     def is_agents_failure(self) -> bool:
-        return self.status == "failed" and self.failure in ("agent", None)
+        return self.failure == "agent"
 
     @property
-    def lacks_scores(self) -> bool:
-        return any(verdict.score is None for verdict in self.scores.values())
+    def unscored(self) -> list[str]:
+        return [name for name, verdict in self.scores.items() if verdict.score is None]
 
     @property
     def is_inconclusive(self) -> bool:
@@ -165,8 +169,18 @@ class Result(Record):
         return {**{name: entry for name, entry in self.files.items() if entry}, **self.outputs}
 
 
-def unit_name(task: str, key: str | None) -> str:
-    return task if key is None else f"{task}/{key}"
+def unit_id(*steps: str | None) -> str:
+    """Join the path to a unit of work: a task, its item's key, and so on for each level of work inside it."""
+    return "/".join(step for step in steps if step is not None)
+
+
+def task_of(unit: str) -> str:
+    """Return the run's own task that a unit belongs to, however deep it lies."""
+    return unit.partition("/")[0]
+
+
+def score_role(name: str) -> str:
+    return f"judge.{name}"
 
 
 def owner_of(role: str) -> str:
@@ -175,7 +189,7 @@ def owner_of(role: str) -> str:
 
 
 def is_judge(role: str) -> bool:
-    return bool(re.fullmatch(r"judge\d+", owner_of(role)))
+    return bool(re.fullmatch(r"judge(\d+|\..+)", owner_of(role)))
 
 
 class MemberRecord(Usage):
@@ -208,7 +222,7 @@ class TaskRecord(Usage):
 
     @property
     def is_agents_failure(self) -> bool:
-        return self.status == "failed" and self.failure in ("agent", None)
+        return self.failure == "agent"
 
     def gather(self) -> None:
         """Take its text and data from its results."""

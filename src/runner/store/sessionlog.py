@@ -29,7 +29,7 @@ def _line(entry: Entry, redact: Redactor) -> str:
 def read_entries(path: Path, restore: Redactor | None = None) -> list[Entry]:
     """A log's header and events. With `restore`, they are as the agent saw them, but for keys."""
     entries = read_lines(path)
-    # Once a journal had lost its end, format 1 wrote a second attempt's log below the first.
+    # A second try, as after the runtime died, may be logged below the first.
     start = max((index for index, entry in enumerate(entries) if entry["type"] == "session"), default=0)
     return [restore.restored(entry)[0] if restore and MASKED in entry else entry for entry in entries[start:]]
 

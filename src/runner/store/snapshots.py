@@ -5,24 +5,23 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from runner.errors import UserError, unknown
+from runner.errors import UserError, is_disk_full, unknown
 from runner.limits import FOLDER_BYTES, FOLDER_DEPTH, FOLDER_FILES, MB
-from runner.project import Project, is_dotenv
+from runner.project_dir import ProjectDir, is_dotenv
 from runner.spec.base import Manifest
 from runner.spec.run import Source
 from runner.store.blobs import EMPTY_FOLDER, LINK, Blobs
-from runner.store.files import is_disk_full
 
 # Left by tools and editors. Nobody means them as input or output.
-LITTER = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store", ".git"}
+IGNORED_NAMES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store", ".git"}
 # A source that is one file has this one name in its manifest.
-ITSELF = ""
+SINGLE_FILE = ""
 
 
 class Snapshots:
     """Each path is read once, so all jobs of a sweep get the same files."""
 
-    def __init__(self, project: Project, blobs: Blobs) -> None:
+    def __init__(self, project: ProjectDir, blobs: Blobs) -> None:
         self.project = project
         self.blobs = blobs
         self._private = project.private_paths()
@@ -58,7 +57,7 @@ class Snapshots:
 
     def _manifest(self, root: Path, git: bool) -> Manifest:
         if root.is_file():
-            files = {ITSELF: root}
+            files = {SINGLE_FILE: root}
         elif root.is_dir():
             files = _bounded(root, self._git_files(root) if git and in_git(root) else self._walk(root, root, ()))
         else:
@@ -74,7 +73,7 @@ class Snapshots:
 
     def _left_out(self, path: Path, root: Path) -> bool:
         private = any(path.is_relative_to(each) and not root.is_relative_to(each) for each in self._private)
-        return private or path.name in LITTER or is_dotenv(path.name)
+        return private or path.name in IGNORED_NAMES or is_dotenv(path.name)
 
     def _walk(self, folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
         """Follows links, as a user who links a data set in expects."""
@@ -84,7 +83,7 @@ class Snapshots:
         if not entries:
             yield "", folder
         for entry in entries:
-            if entry.name in LITTER or is_dotenv(entry.name):
+            if entry.name in IGNORED_NAMES or is_dotenv(entry.name):
                 continue
             path = Path(os.path.realpath(entry.path)) if entry.is_symlink() else Path(entry.path)
             if path in self._private or (entry.is_symlink() and self._left_out(path, root)):
@@ -102,7 +101,7 @@ class Snapshots:
             path, top = root / name, name.partition("/")[0]
             if top not in environments:
                 environments[top] = is_environment(root / top)
-            if environments[top] or self._left_out(path, root) or LITTER & set(name.split("/")):
+            if environments[top] or self._left_out(path, root) or IGNORED_NAMES & set(name.split("/")):
                 continue
             if path.is_symlink() or path.is_file():
                 yield name, path
@@ -125,7 +124,7 @@ def is_environment(folder: Path) -> bool:
     return os.path.isfile(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
 
 
-def placed(name: str, source: Source) -> Manifest:
+def mounted_at(name: str, source: Source) -> Manifest:
     """The source's files as they lie under `name` in a workspace."""
     return {os.path.normpath(os.path.join(name, inner)): entry for inner, entry in source.files.items()}
 

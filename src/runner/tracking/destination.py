@@ -1,11 +1,10 @@
-"""What an upload needs of an MLflow store, and the quickest way to reach a given one."""
+"""What an upload needs of an MLflow store."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from runner.tracking.target import Target
 from runner.tracking.traces import Trace
 
 # Artifact name -> a file, or its text.
@@ -56,13 +55,3 @@ class Destination(Protocol):
     def log_files(self, run_id: str, files: Files) -> None: ...
 
     def set_status(self, run_id: str, status: str, end: int | None) -> None: ...
-
-
-def destination(target: Target, progress: Progress) -> Destination:
-    from runner.tracking.embedded import Embedded
-
-    if target.database and (embedded := Embedded.at(target.database)):
-        return embedded
-    from runner.tracking.client import Client
-
-    return Client(target.uri, progress)

@@ -17,7 +17,7 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from runner.tracking.destination import NOTE, Files, RemoteRun, Values, retired_name
-from runner.tracking.moved import BUSY_SECONDS
+from runner.tracking.relocate import BUSY_SECONDS
 from runner.tracking.target import ARTIFACTS
 from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
 

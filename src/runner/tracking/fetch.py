@@ -5,16 +5,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.run import RunSpec
 from runner.store.blobs import Blobs
 from runner.store.folder import read_spec
-from runner.tracking.moved import follow_move
-from runner.tracking.target import QUIET, Target
+from runner.tracking.relocate import follow_move
+from runner.tracking.target import QUIET_SETTINGS, Target
 
 
-def fetch_spec(project: Project, target: Target, mlflow_run_id: str, blobs: Blobs) -> RunSpec:
-    os.environ.update({**QUIET, **os.environ})
+def fetch_spec(project: ProjectDir, target: Target, mlflow_run_id: str, blobs: Blobs) -> RunSpec:
+    os.environ.update({**QUIET_SETTINGS, **os.environ})
     from mlflow.exceptions import MlflowException
 
     from runner.tracking.artifacts import OBJECTS

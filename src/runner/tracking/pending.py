@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.redaction import without_password
 from runner.store.files import write_atomically
 from runner.store.folder import RunFolder
@@ -27,7 +27,7 @@ def unmark(folder: RunFolder) -> None:
     _marker(folder).unlink(missing_ok=True)
 
 
-def pending(project: Project) -> Iterator[tuple[RunFolder, Target]]:
+def pending(project: ProjectDir) -> Iterator[tuple[RunFolder, Target]]:
     current = project.environ.get("MLFLOW_TRACKING_URI", "")
     for marker in sorted((project.state / "unsynced").glob("[0-9]*")):
         folder = RunFolder(project, project.outputs.joinpath(*marker.name.split("_", 1)))

@@ -3,7 +3,7 @@
 import os
 
 from runner.errors import UserError
-from runner.tracking.target import QUIET, Target
+from runner.tracking.target import QUIET_SETTINGS, Target
 
 
 def probe(target: Target) -> str:
@@ -11,7 +11,7 @@ def probe(target: Target) -> str:
         if not os.access(next(folder for folder in target.database.parents if folder.exists()), os.W_OK):
             raise UserError(f"cannot create {target.database}. Set mlflow.uri to a place that you can write.")
         return f"the first run will create {target.database}"
-    os.environ.update({**QUIET, "MLFLOW_HTTP_REQUEST_TIMEOUT": "5", **os.environ})
+    os.environ.update({**QUIET_SETTINGS, "MLFLOW_HTTP_REQUEST_TIMEOUT": "5", **os.environ})
     from runner.tracking.connection import connect
 
     try:

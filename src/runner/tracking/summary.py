@@ -13,9 +13,9 @@ TABLE = "results.json"
 # In a sweep's folder: its verdict, which the UI shows on the parent run.
 DESCRIPTION = "comparison.md"
 SCRIPTED = "Scripted replies: no model was called."
-LONGEST_PARAM, LONGEST_TAG = 6000, 5000
+MAX_PARAM_CHARS, MAX_TAG_CHARS = 6000, 5000
 # Past this, per-task metrics would swamp the UI. run.json and the results table have every task.
-MOST_TASKS_WITH_METRICS = 200
+MAX_TASKS_WITH_METRICS = 200
 
 
 def key(name: str) -> str:
@@ -34,7 +34,7 @@ def params(record: RunRecord, spec: RunSpec | None) -> dict[str, str]:
         **{f"inputs.{name}": as_text(value) for name, value in spec.inputs.items()},
         **({"repeat": str(spec.repeat)} if spec.settings.repeats > 1 else {}),
     }
-    return {key(name): value[:LONGEST_PARAM] for name, value in found.items()}
+    return {key(name): value[:MAX_PARAM_CHARS] for name, value in found.items()}
 
 
 def tags(record: RunRecord) -> dict[str, str]:
@@ -43,10 +43,10 @@ def tags(record: RunRecord) -> dict[str, str]:
         "runner.status": record.status,
         "runner.scripted": str(record.scripted).lower(),
         "runner.estimated": str(record.spent.estimated).lower(),
-        "runner.withheld": ", ".join(record.withheld)[:LONGEST_TAG] or None,
-        "runner.project": record.project,
+        "runner.withheld": ", ".join(record.withheld)[:MAX_TAG_CHARS] or None,
+        "runner.project_dir": record.project,
         "runner.session": record.session,
-        "runner.error": (record.error or "")[:LONGEST_TAG],
+        "runner.error": (record.error or "")[:MAX_TAG_CHARS],
         "mlflow.source.name": "dsh-runner",
         "mlflow.source.git.commit": record.manifest.get("git_commit"),
         "mlflow.loggedArtifacts": json.dumps([{"path": TABLE, "type": "table"}]) if record.tasks else None,
@@ -58,7 +58,7 @@ def description(record: RunRecord) -> str:
     verdict = Path(record.dir, DESCRIPTION)
     parts = [SCRIPTED] if record.scripted else []
     parts += [verdict.read_text(encoding="utf-8")] if record.ended and verdict.is_file() else []
-    return "\n\n".join(parts)[:LONGEST_TAG]
+    return "\n\n".join(parts)[:MAX_TAG_CHARS]
 
 
 def generated_part(description: str) -> str:
@@ -87,10 +87,10 @@ def metrics(record: RunRecord) -> dict[str, float]:
         results = [result for task in record.tasks.values() for result in task.results]
         found["unscored/failed"] = sum(result.is_agents_failure for result in results)
         found["unscored/missing"] = sum(task.not_started for task in record.tasks.values()) + sum(
-            not result.is_agents_failure and (result.status in ("failed", "interrupted") or result.lacks_scores)
+            not result.is_agents_failure and (result.status in ("failed", "interrupted") or bool(result.unscored))
             for result in results
         )
-    for name, task in list(record.tasks.items())[:MOST_TASKS_WITH_METRICS]:
+    for name, task in list(record.tasks.items())[:MAX_TASKS_WITH_METRICS]:
         found |= {
             f"task/{name}/tokens": task.tokens.total,
             f"task/{name}/cost_usd": task.cost_usd,

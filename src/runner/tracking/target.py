@@ -6,16 +6,16 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.redaction import without_password
 from runner.spec.run import Mlflow
 from runner.store.records import RunRecord
 
 UI_PORT = 5000
 ARTIFACTS = "mlartifacts"
-MOST_RUNS_COMPARED = 12
+MAX_RUNS_COMPARED = 12
 # MLflow calls outside hosts and retries a dead server for minutes, unless these are set before it is imported.
-QUIET = {
+QUIET_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -36,11 +36,8 @@ class Target:
     even_if_deleted: bool = False
 
     @classmethod
-    def of(cls, project: Project, settings: Mlflow) -> "Target":
-        uri = settings.uri or project.environ.get("MLFLOW_TRACKING_URI", "").strip() or "sqlite:///mlflow.db"
-        if ("://" not in uri and not uri.startswith("databricks")) or uri.startswith("file:"):
-            raise UserError(f"mlflow.uri: '{uri}' is no store that MLflow supports. Use sqlite:///FILE or http://HOST.")
-        return cls(absolute(project, uri), settings.experiment, settings.log_inputs)
+    def of(cls, project: ProjectDir, settings: Mlflow) -> "Target":
+        return cls(absolute(project, check_uri(project, settings)), settings.experiment, settings.log_inputs)
 
     @property
     def database(self) -> Path | None:
@@ -56,7 +53,15 @@ class Target:
         return without_password(self.uri)
 
 
-def absolute(project: Project, uri: str) -> str:
+def check_uri(project: ProjectDir, settings: Mlflow) -> str:
+    """Return the address of the store. Raises UserError if MLflow supports none of its kind."""
+    uri = settings.uri or project.environ.get("MLFLOW_TRACKING_URI", "").strip() or "sqlite:///mlflow.db"
+    if ("://" not in uri and not uri.startswith("databricks")) or uri.startswith("file:"):
+        raise UserError(f"mlflow.uri: '{uri}' is no store that MLflow supports. Use sqlite:///FILE or http://HOST.")
+    return uri
+
+
+def absolute(project: ProjectDir, uri: str) -> str:
     return f"sqlite:///{project.root / uri.removeprefix('sqlite:///')}" if uri.startswith("sqlite:///") else uri
 
 
@@ -74,7 +79,7 @@ def sweep_links(sweep: RunRecord, runs: list[RunRecord], page: str) -> dict[str,
     experiment = f"{_site(sweep)}/experiments/{sweep.mlflow_experiment_id}"
     links = {"Verdict": f"{run_link(sweep)}/artifacts/{page}"}
     # A sweep starts one run of every arm before it repeats any.
-    ids = [run.mlflow_run_id for run in runs if run.mlflow_run_id][:MOST_RUNS_COMPARED]
+    ids = [run.mlflow_run_id for run in runs if run.mlflow_run_id][:MAX_RUNS_COMPARED]
     if len(ids) < 2:
         return links
     # Sorted by time, the runs would be folded away under their parent, and the views would be empty.

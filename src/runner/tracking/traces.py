@@ -15,11 +15,9 @@ SOURCE = ("CODE", "dsh-runner")
 
 
 def trace_id(mlflow_run_id: str, result: Result) -> str:
-    """The same every time, so that an upload can be repeated."""
-    unscored = [name for name, verdict in result.scores.items() if verdict.score is None]
-    return (
-        f"tr-{digest([mlflow_run_id, result.unit, result.attempt, result.fingerprint, result.status, *unscored])[:32]}"
-    )
+    """Make an id that is the same every time, so that an upload can be repeated, and changes with the scores."""
+    scores = {name: [verdict.scorer, verdict.score] for name, verdict in result.scores.items()}
+    return f"tr-{digest([mlflow_run_id, result.unit, result.attempt, result.fingerprint, result.status, scores])[:32]}"
 
 
 @dataclass(frozen=True)

@@ -12,23 +12,23 @@ from dataclasses import asdict
 from typing import Any
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.run import Mlflow
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.tracking import pending
-from runner.tracking.moved import follow_move
-from runner.tracking.target import QUIET, Target
+from runner.tracking.relocate import follow_move
+from runner.tracking.target import QUIET_SETTINGS, Target
 
 # How long a server may be silent once the run is over. An embedded store is only ever busy.
-SERVER_PATIENCE, EMBEDDED_PATIENCE = 4.0, 300.0
+SERVER_TIMEOUT, EMBEDDED_TIMEOUT = 4.0, 300.0
 UPLOAD_EVERY_SECONDS = 10.0
 # How often in a row a worker that dies is replaced.
 RESTARTS = 2
 
 
 class Tracker:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectDir) -> None:
         self._project = project
         self._worker: subprocess.Popen[str] | None = None
         # The worker's own: one that has died must take no request from its successor.
@@ -39,7 +39,7 @@ class Tracker:
         self._sent = 0
         # Run id -> its latest request, until that is answered.
         self._open: dict[str, dict[str, Any]] = {}
-        self._patience = SERVER_PATIENCE
+        self._timeout = SERVER_TIMEOUT
         # Run id -> why its last upload failed.
         self.failures: dict[str, str] = {}
 
@@ -51,7 +51,7 @@ class Tracker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**QUIET, **self._project.environ},
+                env={**QUIET_SETTINGS, **self._project.environ},
                 text=True,
                 process_group=0,  # it must outlive Ctrl-C, to close the run as killed
             )
@@ -81,7 +81,7 @@ class Tracker:
             self._start()
             self._sent += 1
             self._open[folder.id] = {"number": self._sent, "folder": str(folder.path), "target": asdict(target)}
-            self._patience = EMBEDDED_PATIENCE if target.database else SERVER_PATIENCE
+            self._timeout = EMBEDDED_TIMEOUT if target.database else SERVER_TIMEOUT
             self._requests.put(json.dumps(self._open[folder.id]))
 
     def close_abandoned(self) -> None:
@@ -89,17 +89,15 @@ class Tracker:
         for folder, target in pending.pending(self._project):
             with suppress(UserError, OSError):  # a damaged run must not stop the command
                 if not folder.is_live and folder.state.record.is_open:
-                    with folder.held():
+                    with folder.lock():
                         folder.append("abandoned", **folder.totals(folder.state.record))
                     self.upload(folder, target)
 
-    def wait(self, patience: float | None = None) -> None:
+    def wait(self, timeout: float | None = None) -> None:
         """Until all is uploaded, or the worker has made no progress for too long."""
         began = time.monotonic()
         with self._changed:
-            while (
-                self._open and (left := max(began, self._heard) + (patience or self._patience) - time.monotonic()) > 0
-            ):
+            while self._open and (left := max(began, self._heard) + (timeout or self._timeout) - time.monotonic()) > 0:
                 self._changed.wait(left)
             self.failures |= dict.fromkeys(self._open, "the server did not answer in time")
             self._open.clear()
@@ -116,7 +114,7 @@ class Tracker:
         assert worker.stdout
         with suppress(ValueError):  # it died in the middle of a line
             for reply in map(json.loads, worker.stdout):
-                self._hear(reply)
+                self._on_event(reply)
         worker.kill()
         worker.wait()
         with self._changed:
@@ -132,11 +130,11 @@ class Tracker:
                 self._open.clear()
             self._changed.notify_all()
 
-    def _hear(self, reply: dict[str, Any]) -> None:
+    def _on_event(self, reply: dict[str, Any]) -> None:
         with self._changed:
             if not reply.get("error"):
                 # Half, so that the import and a hung server together stay near the whole.
-                self._heard = time.monotonic() - ("loading" in reply) * SERVER_PATIENCE / 2
+                self._heard = time.monotonic() - ("loading" in reply) * SERVER_TIMEOUT / 2
             if "run" in reply and self._open.get(reply["run"], {}).get("number") == reply["number"]:
                 del self._open[reply["run"]]
                 self._restarts_left = RESTARTS
@@ -152,7 +150,7 @@ def _write(worker: subprocess.Popen[str], requests: queue.SimpleQueue[str | None
             print(request, file=worker.stdin, flush=True)
 
 
-def close_abandoned(project: Project) -> None:
+def close_abandoned(project: ProjectDir) -> None:
     """For a command that uploads nothing else. It costs nothing when no run was killed."""
     with suppress(UserError):
         follow_move(Target.of(project, Mlflow()))

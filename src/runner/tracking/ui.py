@@ -6,14 +6,14 @@ import sys
 from typing import NoReturn
 
 from runner.errors import UserError
-from runner.tracking.target import QUIET, Target
+from runner.tracking.target import QUIET_SETTINGS, Target
 
 # With its default four workers and its job runner, the server takes five times the memory.
 LEAN = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 KEY_VARIABLE = "RUNNER_UI_KEY"
 
 
-def become_ui(target: Target, port: int, key: str) -> NoReturn:
+def serve_ui(target: Target, port: int, key: str) -> NoReturn:
     """A browser that has shown the `key` is let in even where its process cannot be told from a confined task's."""
     if target.database and not target.database.exists():
         raise UserError(f"there is no {target.database} yet. Run a pipeline first, or go to the project's folder.")
@@ -21,7 +21,7 @@ def become_ui(target: Target, port: int, key: str) -> NoReturn:
         socket.create_server(("127.0.0.1", port)).close()
     except (OSError, OverflowError) as error:
         raise UserError(f"cannot listen on port {port}: {error}. Use --port.") from error
-    environment = {**QUIET, **LEAN, **os.environ, "MLFLOW_BACKEND_STORE_URI": target.uri, KEY_VARIABLE: key}
+    environment = {**QUIET_SETTINGS, **LEAN, **os.environ, "MLFLOW_BACKEND_STORE_URI": target.uri, KEY_VARIABLE: key}
     environment.pop("MLFLOW_TRACKING_URI", None)
     options = ["--host=127.0.0.1", f"--port={port}", "--workers=1", "--app-name=dsh-runner"]
     options.append("--uvicorn-opts=--no-access-log --no-proxy-headers")

@@ -12,7 +12,8 @@ from runner.store.records import Result, RunRecord
 from runner.store.sessionlog import Conversation
 from runner.tracking import pending, summary
 from runner.tracking.artifacts import artifacts
-from runner.tracking.destination import NOTE, Destination, Progress, RemoteRun, Values, destination
+from runner.tracking.destination import NOTE, Destination, Progress, RemoteRun, Values
+from runner.tracking.embedded import Embedded
 from runner.tracking.target import Target
 from runner.tracking.traces import Trace, trace_id
 
@@ -39,7 +40,16 @@ class Uploaded(BaseModel):
 
 def upload(folder: RunFolder, target: Target, progress: Progress) -> None:
     with locked(folder.path / ".upload.lock"):
-        Upload(folder, target, destination(target, progress), progress).run()
+        Upload(folder, target, _destination(target, progress), progress).run()
+
+
+def _destination(target: Target, progress: Progress) -> Destination:
+    """Choose the quickest way to reach the store."""
+    if target.database and (embedded := Embedded.at(target.database)):
+        return embedded
+    from runner.tracking.client import Client
+
+    return Client(target.uri, progress)
 
 
 class Upload:
@@ -82,7 +92,7 @@ class Upload:
         if record.is_open:
             self._log_values(run_id, {})
             results = self._folder.state.results.values()
-            self._log_traces(run_id, [each for each in results if each.status == "succeeded" and not each.lacks_scores])
+            self._log_traces(run_id, [each for each in results if each.status == "succeeded" and not each.unscored])
             self._set_status(run_id, "RUNNING")
             return
         self._folder.add_tracking(record)
@@ -137,7 +147,7 @@ class Upload:
         written = summary.generated_part(there) if self._done.description is None else self._done.description
         text = ours if not there else there.replace(written, ours, 1) if written else there
         self._done.description = ours if ours in text else ""
-        return {NOTE: text} if text != there and len(text) <= summary.LONGEST_TAG else {}
+        return {NOTE: text} if text != there and len(text) <= summary.MAX_TAG_CHARS else {}
 
     def _delete_superseded(self, run_id: str) -> None:
         """The traces of results that a resume has replaced, or has scored since."""

@@ -9,9 +9,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
 
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
-from runner.tracking.moved import follow_move
+from runner.tracking.relocate import follow_move
 from runner.tracking.target import Target
 
 
@@ -53,7 +53,7 @@ def main() -> None:
     gc.set_threshold(50_000)  # collecting during MLflow's import finds nothing, and takes a fifth of its time
     from runner.tracking.upload import upload
 
-    project, seen = Project.open(sys.argv[1]), set()
+    project, seen = ProjectDir.open(sys.argv[1]), set()
     while True:
         request = backlog.take()
         folder, error = RunFolder(project, Path(request["folder"])), None

@@ -1,12 +1,12 @@
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from runner.cli.attend import attend
 from runner.cli.options import add_run
-from runner.cli.outcome import report
-from runner.project import Project
+from runner.cli.summary import report
+from runner.cli.terminal import run_with_progress
+from runner.project_dir import ProjectDir
 from runner.store.index import find
-from runner.sweep.sitting import decide
+from runner.tasks.approval import record_decision
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -16,9 +16,10 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--comment", default="", help="becomes the task's text")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     folder = find(project, options.run)
-    answer = partial(decide, folder, options.task, approved=not options.reject, comment=options.comment)
+    answer = partial(record_decision, folder, options.task, approved=not options.reject, comment=options.comment)
     return report(
-        attend(project, lambda sitting: sitting.resume(folder, options.overrides, answer)), as_json=options.json
+        run_with_progress(project, lambda runner: runner.resume(folder, options.overrides, lambda _: answer())),
+        as_json=options.json,
     )

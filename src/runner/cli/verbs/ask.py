@@ -4,16 +4,15 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from runner.chat.turns import Chat
-from runner.cli.attend import attend
-from runner.cli.outcome import report
-from runner.cli.words import command, say
+from runner.cli.format import command, say
+from runner.cli.summary import report
+from runner.cli.terminal import run_with_progress
 from runner.config.compose import TOP_KEYS
 from runner.errors import UserError
 from runner.limits import CONTEXT_BYTES, MB
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
 from runner.store.named_sessions import TASK
-from runner.sweep.sitting import Sitting
 from runner.text import decode
 
 _OVERRIDE = re.compile(r"\+{0,2}([A-Za-z_][\w./@-]*)=.*|~([A-Za-z_][\w./@-]*)(=.*)?", re.DOTALL | re.ASCII)
@@ -28,7 +27,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print run.json instead of the reply")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     overrides = [word for word in options.overrides if _is_override(word)]
     words = [word for word in options.overrides if word != "-" and word not in overrides]
     if len(words) > 1:
@@ -36,24 +35,14 @@ def main(project: Project, options: Namespace) -> int:
     if "-" in options.overrides or not words:
         words.append(_from_stdin())
 
-    async def ask(sitting: Sitting) -> None:
-        def started(folder: RunFolder) -> None:
-            sitting.top, spec = folder, folder.spec()
-            if spec.history and "persistent-bash" in spec.agent(TASK).plugins.rows:
-                say(SHELL_STATE)
+    def started(folder: RunFolder) -> None:
+        if (spec := folder.spec()).history and "persistent-bash" in spec.agent(TASK).plugins.rows:
+            say(SHELL_STATE)
 
-        async with sitting.launcher() as launcher:
-            await Chat(launcher).turn(
-                "\n\n".join(words),
-                session=options.session_id,
-                overrides=overrides,
-                workspace=options.workspace,
-                on_start=started,
-            )
-
-    sitting = attend(project, ask)
-    code = report(sitting, as_json=options.json)
-    if sitting.top and (name := sitting.top.state.record.session) != options.session_id:
+    turn = {"session": options.session_id, "overrides": overrides, "workspace": options.workspace, "on_start": started}
+    runner = run_with_progress(project, lambda runner: Chat(runner).turn("\n\n".join(words), **turn))
+    code = report(runner, as_json=options.json)
+    if runner.latest and (name := runner.latest.state.record.session) != options.session_id:
         say(f'Reply with: {command()} ask --session-id {shlex.quote(name or "")} "..."')
     return code
 

@@ -2,16 +2,16 @@ import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from runner.cli.comparing import print_comparison
+from runner.cli.comparison import print_comparison
+from runner.cli.format import say
 from runner.cli.main import FAILED
 from runner.cli.options import refuse_overrides
-from runner.cli.words import say
+from runner.comparison.exports import as_csv
+from runner.comparison.gate import regressions
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.files import write_atomically
 from runner.store.index import find
-from runner.sweep.exports import as_csv
-from runner.sweep.gate import regressions
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--tolerance", type=float, metavar="X", help="a gate that needs any loss shown to be at most X")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     options.overrides = [word for word in (*options.runs, *options.overrides) if "=" in word]
     refuse_overrides(options)
     if options.tolerance is not None and not 0 <= options.tolerance < math.inf:
@@ -38,9 +38,9 @@ def main(project: Project, options: Namespace) -> int:
     chosen = [find(project, name) for name in options.runs or ["last"]]
 
     # Only now, so that --help and a mistyped id do not wait for SciPy.
-    from runner.sweep.arms import arms_of
-    from runner.sweep.compare import compare
-    from runner.sweep.page import page
+    from runner.comparison.compare import compare
+    from runner.comparison.grouping import arms_of
+    from runner.comparison.html_report import page
 
     arms = arms_of(chosen)
     comparison = compare(arms, options.baseline, options.lower_is_better)

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
+from runner.cli.format import printable
 from runner.cli.main import FAILED
-from runner.cli.words import printable
 from runner.config.agents import Agents
 from runner.config.build import Builder
 from runner.config.skills import find_skills
@@ -16,8 +16,8 @@ from runner.errors import UserError
 from runner.harness.backends import guarantees
 from runner.harness.providers import api_key
 from runner.harness.runtime import runtime_version
-from runner.project import Project
-from runner.spec.agent import Agent, Model, Seat
+from runner.project_dir import ProjectDir
+from runner.spec.agent import Agent, AgentRef, Model
 from runner.tracking.probe import probe
 from runner.tracking.target import Target
 
@@ -28,7 +28,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Overrides such as model=glm or plugins=full choose what is checked."
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     builder = Builder(project)
     config = builder.composer.compose(options.overrides)
     settings = config.settings()
@@ -58,7 +58,7 @@ def _python() -> str:
     return platform.python_version()
 
 
-def _tools(project: Project, agent: Agent) -> list[str]:
+def _tools(project: ProjectDir, agent: Agent) -> list[str]:
     """No key and no sandbox, so that each problem is reported once."""
     sandbox = agent.sandbox.model_copy(update={"backend": "harness", "network": "open"})
 
@@ -75,10 +75,10 @@ def _tools(project: Project, agent: Agent) -> list[str]:
 
 
 def _bare(agents: Agents) -> Agent:
-    return agents.resolve(Seat(skills=(), preload_skills=(), mcp=()))
+    return agents.resolve(AgentRef(skills=(), preload_skills=(), mcp=()))
 
 
-def _runtime(project: Project, agents: Agents) -> str:
+def _runtime(project: ProjectDir, agents: Agents) -> str:
     if runtime_version() != RUNTIME_VERSION:
         raise UserError(
             f"{runtime_version()} is installed. Run: pip install deepseek-harness-runtime-bin=={RUNTIME_VERSION}"
@@ -96,11 +96,11 @@ def _sandbox(agents: Agents) -> str:
     return f"{sandbox.mode} by {guarantees(sandbox)}"
 
 
-def _key(project: Project, agents: Agents, name: str) -> str:
+def _key(project: ProjectDir, agents: Agents, name: str) -> str:
     api_key(agents.run_model, name, project.environ)
     return f"{agents.run_model.api_key_env} is set" if agents.run_model.api_key_env else f"{name} needs none"
 
 
-def _mcp(project: Project, agents: Agents, name: str) -> str:
-    tools = _tools(project, agents.resolve(Seat(plugins="none", skills=(), preload_skills=(), mcp=(name,))))
+def _mcp(project: ProjectDir, agents: Agents, name: str) -> str:
+    tools = _tools(project, agents.resolve(AgentRef(plugins="none", skills=(), preload_skills=(), mcp=(name,))))
     return ", ".join(tool.removeprefix(f"mcp__{name}__") for tool in tools)

@@ -2,10 +2,10 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from runner.cli.format import command
 from runner.cli.options import refuse_overrides
-from runner.cli.words import command
-from runner.project import Project
-from runner.spec.editor import pipeline_schema
+from runner.project_dir import ProjectDir
+from runner.spec.editor_schema import pipeline_schema
 
 STARTER = Path(__file__).parent.parent / "starter"
 # Starter file -> its place in the project.
@@ -18,7 +18,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Files that exist are kept. Only the editor's schema is written anew."
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     refuse_overrides(options)
     contents = {place: (STARTER / name).read_text(encoding="utf-8") for name, place in PLACES.items()}
     for place, text in {**contents, SCHEMA: json.dumps(pipeline_schema(), indent=1) + "\n"}.items():

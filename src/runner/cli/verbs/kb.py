@@ -9,19 +9,19 @@ from textwrap import indent
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from runner.cli.words import command, print_table, printable, say, spending
+from runner.cli.format import command, print_table, printable, say, spending
 from runner.config.compose import TOP_KEYS, Composer
 from runner.config.knowledge import base_names
-from runner.engine.knowledge import meter
+from runner.engine.indexing import report_spending
 from runner.errors import UserError
 from runner.knowledge.base import Base, Status
-from runner.project import Project
-from runner.spec.attachment import MOST_PASSAGES, PASSAGES
+from runner.project_dir import ProjectDir
+from runner.spec.attachment import MAX_PASSAGES, PASSAGES
 from runner.spec.base import validate
 from runner.spec.knowledge import KnowledgeBase
 from runner.store.records import Usage
 
-MOST_PROBLEMS_SHOWN = 20
+MAX_PROBLEMS_SHOWN = 20
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     words = [word for word in options.overrides if not _is_override(word)]
     overrides = [word for word in options.overrides if _is_override(word)]
     if options.rebuild and options.action != "sync":
@@ -45,8 +45,8 @@ def main(project: Project, options: Namespace) -> int:
     if options.action == "search":
         # As UTF-8 whatever the locale, which in a container may be ASCII.
         query = " ".join(words[1:]).strip().encode(errors="surrogateescape").decode(errors="replace")
-        if not query or not 1 <= options.passages <= MOST_PASSAGES:
-            raise UserError(f"write: kb search NAME QUERY, with --passages from 1 to {MOST_PASSAGES}.")
+        if not query or not 1 <= options.passages <= MAX_PASSAGES:
+            raise UserError(f"write: kb search NAME QUERY, with --passages from 1 to {MAX_PASSAGES}.")
         _search(_bases(project, words[:1], overrides, embeds=True)[0], query, options)
         return 0
     bases = _bases(project, words, overrides, embeds=options.action == "sync")
@@ -67,7 +67,7 @@ def _is_override(word: str) -> bool:
     return bool(equals or word[:1] == "~") and key.lstrip("+~").partition(".")[0] in {*TOP_KEYS, "experiment"}
 
 
-def _bases(project: Project, names: list[str], overrides: list[str], *, embeds: bool) -> list[Base]:
+def _bases(project: ProjectDir, names: list[str], overrides: list[str], *, embeds: bool) -> list[Base]:
     config = Composer(project).compose(overrides)
     if not names and (named := config.settings().project):
         if not (names := list(named.knowledge)):
@@ -97,7 +97,7 @@ def _sync(base: Base, *, rebuild: bool = False) -> Counter[str]:
             latest = doing
             bar.update(task, completed=done)
 
-        meter(base, (spent := Usage()).add)
+        report_spending(base, (spent := Usage()).add)
         try:
             return base.sync(show, rebuild=rebuild)
         finally:
@@ -117,9 +117,9 @@ def _report_sync(base: Base, counts: Counter[str]) -> None:
     changes = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "nothing changed"
     print(printable(f"{base.name}: {totals} ({changes})"))
     problems = sorted((file for file in status.files if file.reason), key=lambda file: file.state)
-    for file in problems[:MOST_PROBLEMS_SHOWN]:
+    for file in problems[:MAX_PROBLEMS_SHOWN]:
         print(printable(f"  {file.state}: {file.path}: {file.reason}"))
-    if len(problems) > MOST_PROBLEMS_SHOWN:
+    if len(problems) > MAX_PROBLEMS_SHOWN:
         print(printable(f"  ... and more. See: {command()} kb status {base.name}"))
     if not status.files:
         say(f"{base.name}: no file matches {', '.join(base.spec.sources)}. For subfolders too, write docs/**/*.pdf.")

@@ -1,17 +1,17 @@
 from argparse import ArgumentParser, Namespace
 
-from runner.cli.words import print_table
+from runner.cli.format import print_table
 from runner.config.build import Builder
-from runner.config.command import Command
-from runner.config.study import Study
+from runner.graph.diagram import mermaid
 from runner.graph.order import Graph
-from runner.graph.picture import mermaid
-from runner.project import Project
+from runner.launch.command import Command
+from runner.launch.study import Study
+from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent
-from runner.spec.run import RunSpec, judge_seat
+from runner.spec.run import RunSpec, judge_id
 
-MOST_JOBS_SHOWN = 200
-MOST_SKILLS_SHOWN = 4
+MAX_JOBS_SHOWN = 200
+MAX_SKILLS_SHOWN = 4
 COLUMNS = ["task", "kind", "needs", "model", "persona", "tools", "skills", "sandbox"]
 
 
@@ -20,7 +20,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--mermaid", action="store_true", help="print only the graph, as Mermaid")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     command = Command.of(Builder(project, dry=True), options.overrides, multirun=options.multirun)
     specs = [job.spec for job in (command.study.probes if command.study else command.jobs)]
     pipelines: dict[str, list[RunSpec]] = {}
@@ -34,10 +34,10 @@ def main(project: Project, options: Namespace) -> int:
     if command.study and not options.mermaid:
         _print_space(command.study)
     elif len(specs) > 1 and not options.mermaid:
-        shown = f", of which the first {MOST_JOBS_SHOWN}" if len(specs) > MOST_JOBS_SHOWN else ""
+        shown = f", of which the first {MAX_JOBS_SHOWN}" if len(specs) > MAX_JOBS_SHOWN else ""
         print(f"\n{len(specs)} runs{shown}:")
         rows = [[str(number), *spec.arm.values(), str(spec.repeat + 1)] for number, spec in enumerate(specs)]
-        print_table(["job", *specs[0].arm, "repeat"], rows[:MOST_JOBS_SHOWN])
+        print_table(["job", *specs[0].arm, "repeat"], rows[:MAX_JOBS_SHOWN])
     return 0
 
 
@@ -66,15 +66,15 @@ def _rows(spec: RunSpec) -> list[list[str]]:
     rows = []
     for name, needs in Graph.of(spec.pipeline).needs.items():
         task = spec.pipeline.tasks[name]
-        notes = [key for key in ("for_each", "when", "session", "checks", "scores") if getattr(task, key)]
-        sandbox = spec.sandboxes[name].mode if task.run else "unconfined" if task.call else "-"
-        who = _agent_cells(spec.agent(name)) if name in spec.seats else ["-", "-", "-", "-", sandbox]
+        notes = [key for key in ("for_each", "when", "session", "checks", "scores") if getattr(task, key, None)]
+        sandbox = spec.sandboxes[name].mode if task.uses.commands else "unconfined" if task.uses.function else "-"
+        who = _agent_cells(spec.agent(name)) if name in spec.agent_ids else ["-", "-", "-", "-", sandbox]
         rows.append([name, "+".join([task.kind, *notes]), ",".join(needs) or "-", *who])
         for member, agent in spec.members(name).items():
             role = "leader" if member == spec.teams[name].leader else "member"
             rows.append([f"{name}.{member}", role, "-", *_agent_cells(agent)])
-    judges = [seat for seat in spec.seats if seat.startswith(judge_seat(""))]
-    return [*rows, *([seat, "judge", "-", *_agent_cells(spec.agent(seat))] for seat in judges)]
+    judges = [agent_id for agent_id in spec.agent_ids if agent_id.startswith(judge_id(""))]
+    return [*rows, *([agent_id, "judge", "-", *_agent_cells(spec.agent(agent_id))] for agent_id in judges)]
 
 
 def _agent_cells(agent: Agent) -> list[str]:
@@ -82,5 +82,5 @@ def _agent_cells(agent: Agent) -> list[str]:
     listed = f" ({','.join(agent.plugins.tools)})" if agent.plugins.tools else ""
     tools = " ".join([agent.names["plugins"] + listed, *(f"mcp:{server}" for server in agent.mcp)])
     names = [skill.name for skill in agent.skills.values()]
-    skills = f"{len(names)} skills" if len(names) > MOST_SKILLS_SHOWN else ",".join(names) or "-"
+    skills = f"{len(names)} skills" if len(names) > MAX_SKILLS_SHOWN else ",".join(names) or "-"
     return [model, agent.names["persona"], tools, skills, agent.sandbox.mode]

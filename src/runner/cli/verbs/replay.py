@@ -1,32 +1,33 @@
 import json
 from argparse import Namespace
 
-from runner.cli.attend import attend
+from runner.cli.format import printable
 from runner.cli.main import FAILED, INTERRUPTED
 from runner.cli.options import add_run
-from runner.cli.words import printable
-from runner.config import again
-from runner.config.build import Builder
+from runner.cli.terminal import run_with_progress
+from runner.config.build import Builder, stored_spec
 from runner.errors import UserError
-from runner.project import Project
+from runner.launch import past_runs
+from runner.launch.command import Command
+from runner.launch.replay import divergences
+from runner.project_dir import ProjectDir
 from runner.spec.run import Job
 from runner.store.index import find
-from runner.sweep.replay import divergences
 
 arguments = add_run
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     recorded, builder = find(project, options.run).runs(), Builder(project)
     for folder in recorded:
         logs = [log for result in folder.state.results.values() for log in result.sessions.values()]
         if missing := [log for log in logs if not (project.root / log).is_file()]:
             raise UserError(f"a replay needs the run's session logs, and {missing[0]} is gone.")
-        if teams := [unit for unit, board in folder.state.boards.items() if not board.ran_in_one_go]:
+        if teams := [unit for unit, board in folder.state.boards.items() if not board.is_uninterrupted]:
             raise UserError(f"the team of '{teams[0]}' did not run in one go, so it cannot be replayed. Use `rerun`.")
-    past = {folder.id: again.stored_spec(project, folder) for folder in recorded}
-    jobs = [Job(again.replayed(builder, spec, run_id, options.overrides), None) for run_id, spec in past.items()]
-    top = attend(project, lambda sitting: sitting.start(jobs, sweep=len(jobs) > 1)).top
+    past = {folder.id: stored_spec(folder) for folder in recorded}
+    jobs = [Job(past_runs.replayed(builder, spec, run_id, options.overrides), None) for run_id, spec in past.items()]
+    top = run_with_progress(project, lambda runner: runner.run(Command(jobs, sweep=len(jobs) > 1))).latest
     assert top
     if top.read().status == "interrupted":
         return INTERRUPTED

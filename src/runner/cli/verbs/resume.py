@@ -1,14 +1,16 @@
 from argparse import Namespace
 
-from runner.cli.attend import attend
 from runner.cli.options import add_run
-from runner.cli.outcome import report
-from runner.project import Project
+from runner.cli.summary import report
+from runner.cli.terminal import run_with_progress
+from runner.project_dir import ProjectDir
 from runner.store.index import find
 
 arguments = add_run
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     folder = find(project, options.run)
-    return report(attend(project, lambda sitting: sitting.resume(folder, options.overrides)), as_json=options.json)
+    return report(
+        run_with_progress(project, lambda runner: runner.resume(folder, options.overrides)), as_json=options.json
+    )

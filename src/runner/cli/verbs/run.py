@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from runner.cli.help import help_text
-from runner.project import Project
+from runner.project_dir import ProjectDir
 
 # Hydra answers these itself. The options have short forms, and may take a value.
 HYDRA_SWITCHES = ("--hydra-help", "--resolve")
@@ -21,7 +21,7 @@ def arguments(parser: ArgumentParser) -> None:
         parser.add_argument(flag, *others, dest=flag, nargs="?", const="", metavar="WHAT")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     if options.help:
         print(help_text(project))
         return 0
@@ -34,21 +34,25 @@ def main(project: Project, options: Namespace) -> int:
     if given:
         return _ask_hydra(project, given, options.overrides)
 
+    from runner.harness.prewarm import prewarmed_pool
+
+    pool = prewarmed_pool(project)  # the runtime starts while Hydra is imported and the config is composed
+
     from runner.config.build import Builder
-    from runner.config.command import Command
+    from runner.launch.command import Command
 
     command = Command.of(Builder(project), options.overrides, multirun=options.multirun)
 
     # Only now, so that a config error does not wait for the engine's imports.
-    from runner.cli.attend import attend
-    from runner.cli.outcome import report
+    from runner.cli.summary import report
+    from runner.cli.terminal import run_with_progress
 
-    return report(attend(project, lambda sitting: sitting.carry_out(command)), as_json=options.json)
+    return report(run_with_progress(project, lambda runner: runner.run(command), pool), as_json=options.json)
 
 
-def _ask_hydra(project: Project, flags: dict[str, str], overrides: list[str]) -> int:
+def _ask_hydra(project: ProjectDir, flags: dict[str, str], overrides: list[str]) -> int:
     from runner.config.compose import Composer
-    from runner.config.hydra_app import job_yaml, run_hydra
+    from runner.config.hydra_flags import job_yaml, run_hydra
 
     config = Composer(project).compose(overrides)
     if flags.get("--cfg") == "job":

@@ -5,9 +5,9 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from runner.cli.words import figures, print_table, say
+from runner.cli.format import figures, print_table, say
 from runner.errors import UserError, unknown
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
 from runner.store.index import find, matching, newest_first
 from runner.store.records import RunRecord
@@ -23,7 +23,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.epilog = "project=NAME, pipeline=NAME and session=NAME list only those runs. project=null lists the rest."
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     if options.sweep and "=" in options.sweep:
         options.sweep, options.overrides = None, [options.sweep, *options.overrides]
     wanted = dict(map(_filter, options.overrides))
@@ -64,7 +64,7 @@ def _readable(folders: Iterable[RunFolder]) -> Iterator[RunRecord]:
             say(f"warning: run {folder.id} is left out: {error}")
 
 
-def _check_known(project: Project, name: str, wanted: dict[str, str | None]) -> None:
+def _check_known(project: ProjectDir, name: str, wanted: dict[str, str | None]) -> None:
     from runner.config.compose import Composer
 
     names = Composer(project).options("project")

@@ -4,17 +4,17 @@ from argparse import ArgumentParser, Namespace
 from datetime import datetime, tzinfo
 from typing import Any
 
+from runner.cli.format import command, print_table, say
 from runner.cli.main import BAD_USAGE, FAILED, INTERRUPTED, WAITING
 from runner.cli.options import refuse_overrides
 from runner.cli.signals import until_signalled
-from runner.cli.words import command, print_table, say
 from runner.config.compose import Composer
-from runner.errors import UserError, located, unknown
-from runner.project import Project
-from runner.projects.history import History, Occurrence, schedules_with_history
-from runner.projects.scheduler import Scheduler
-from runner.projects.schedules import Schedule, load_schedule, load_schedules
-from runner.projects.times import day_span, parse_moment, shown, zone_of
+from runner.errors import UserError, error_context, unknown
+from runner.project_dir import ProjectDir
+from runner.schedules.history import History, Occurrence, schedules_with_history
+from runner.schedules.schedule import Schedule, load_schedule, load_schedules
+from runner.schedules.scheduler import Scheduler
+from runner.times import day_span, parse_moment, shown, zone_of
 
 NONE_YET = "There are no schedules. Write one in conf/schedule/NAME.yaml, with `when: daily 21:00` and `overrides`."
 
@@ -32,7 +32,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     if options.name and ("=" in options.name or options.action not in ("history", "run")):
         options.name, options.overrides = None, [options.name, *options.overrides]
     if options.action == "run":
@@ -43,14 +43,14 @@ def main(project: Project, options: Namespace) -> int:
     return {"list": _list, "history": _history, "tick": _tick, "serve": _serve}[options.action](project, options)
 
 
-def _list(project: Project, options: Namespace) -> int:
+def _list(project: ProjectDir, options: Namespace) -> int:
     composer, now, rows = Composer(project), time.time(), []
     schedules, problems = load_schedules(composer)
     for each in schedules:
         history = History(project, each.name)
         coming, last = history.upcoming(each, now), next(iter(history.latest(1)), None)
         try:
-            with located(project.show(each.path)):
+            with error_context(project.show(each.path)):
                 each.check(composer, coming or now)
         except UserError as error:
             problems[each.name] = str(error)
@@ -73,7 +73,7 @@ def _list(project: Project, options: Namespace) -> int:
     return BAD_USAGE if problems else 0
 
 
-def _history(project: Project, options: Namespace) -> int:
+def _history(project: ProjectDir, options: Namespace) -> int:
     composer, limit = Composer(project), options.limit if options.limit > 0 else None
     schedules, problems = load_schedules(composer)
     zones = {each.name: each.when.zone for each in schedules}
@@ -115,21 +115,21 @@ def _print(rows: list[dict[str, Any]], options: Namespace, if_none: str) -> None
         say(if_none)
 
 
-def _run(project: Project, options: Namespace) -> int:
-    from runner.cli.attend import attend
-    from runner.cli.outcome import report
-    from runner.projects.occurrence import run_occurrence
+def _run(project: ProjectDir, options: Namespace) -> int:
+    from runner.cli.summary import report
+    from runner.cli.terminal import run_with_progress
+    from runner.schedules.occurrence import run_occurrence
 
     if not options.name:
         raise UserError("say which one: schedule run NAME")
     schedule = load_schedule(Composer(project), options.name, options.overrides)
     due, history = _moment(schedule, options.at), History(project, schedule.name)
-    with history.alone(patience=2) as alone:
+    with history.lock(timeout=2) as alone:
         if not alone:
             raise UserError(f"{schedule.name} is running now, and never overlaps itself. Wait for it, or stop it.")
-        occurrence = history.by_hand(due, "trial" if options.overrides else "hand")
-        sitting = attend(project, lambda sitting: run_occurrence(sitting, schedule, occurrence))
-    return report(sitting, as_json=options.json)
+        occurrence = history.add_manual(due, "trial" if options.overrides else "hand")
+        runner = run_with_progress(project, lambda runner: run_occurrence(runner, schedule, occurrence))
+    return report(runner, as_json=options.json)
 
 
 def _moment(schedule: Schedule, written: str | None) -> float:
@@ -143,7 +143,7 @@ def _moment(schedule: Schedule, written: str | None) -> float:
     return first if first < end else start
 
 
-def _tick(project: Project, options: Namespace) -> int:
+def _tick(project: ProjectDir, options: Namespace) -> int:
     """Silent when nothing is due, since cron mails whatever is printed."""
     scheduler = Scheduler(project, say)
     ended = until_signalled(scheduler.tick())
@@ -162,7 +162,7 @@ def _outcome(ended: list[Occurrence]) -> int:
     return 0 if not statuses else WAITING if statuses == {"waiting"} else FAILED
 
 
-def _serve(project: Project, _: Namespace) -> int:
+def _serve(project: ProjectDir, _: Namespace) -> int:
     names = Composer(project).options("schedule")
     say(f"Serving {', '.join(names)}. Edits to conf/schedule/ apply as you save. Ctrl-C stops." if names else NONE_YET)
     until_signalled(Scheduler(project, lambda line: say(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")).serve())

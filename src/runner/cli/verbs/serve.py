@@ -2,8 +2,8 @@ import asyncio
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from runner.cli.words import command, say, spending
-from runner.project import Project
+from runner.cli.format import command, say, spending
+from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 
@@ -15,7 +15,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--workspace", metavar="DIR", help="the folder that the agent writes in (workspace/)")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     from runner.config.overrides import quote
     from runner.server.app import serve
     from runner.server.bridge import Bridge
@@ -23,7 +23,7 @@ def main(project: Project, options: Namespace) -> int:
     flags = [f"serve.{key}={quote(value)}" for key in ("host", "port") if (value := getattr(options, key)) is not None]
     bridge = Bridge(project, [*options.overrides, *flags], options.workspace, [_log])
     asyncio.run(serve(bridge, lambda url: say(f"Listening on {url}, with docs at {url}/docs. Ctrl-C stops it.")))
-    if failures := bridge.launcher.tracker.failures:
+    if failures := bridge.runner.tracker.failures:
         why = next(iter(failures.values()))
         say(f"MLflow lacks {len(failures)} run(s) ({why}). Nothing is lost. Upload later with: {command()} sync")
     return 0

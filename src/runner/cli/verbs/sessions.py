@@ -10,9 +10,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from runner.chat import history
-from runner.cli.words import dollars, print_table, printable, say, spending
+from runner.cli.format import dollars, print_table, printable, say, spending
 from runner.errors import UserError, unknown
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.store.index import newest_first
 from runner.store.named_sessions import TASK, NamedSession, load_session
 from runner.store.records import MAIN_ROLE, Result, RunRecord, Usage
@@ -32,7 +32,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="list, show, search: print JSON")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     chosen = [word for word in options.overrides if word.startswith("project=")]
     action, *words = [word for word in options.overrides if word not in chosen] or ["list"]
     if action not in ACTIONS:
@@ -43,7 +43,7 @@ def main(project: Project, options: Namespace) -> int:
     return 0
 
 
-def _list(project: Project, words: list[str], options: Namespace) -> None:
+def _list(project: ProjectDir, words: list[str], options: Namespace) -> None:
     if words:
         raise UserError(f"'{words[0]}' means nothing to `sessions list`. It takes project=NAME.")
     sessions = history.newest_sessions(project, options.project)
@@ -59,7 +59,7 @@ def _list(project: Project, words: list[str], options: Namespace) -> None:
         say(f"These are the newest {len(found)} of {len(sessions)}. For all, add -n 0.")
 
 
-def _summary(project: Project, session: NamedSession) -> dict[str, Any]:
+def _summary(project: ProjectDir, session: NamedSession) -> dict[str, Any]:
     records = [folder.read() for folder in session.folders(project)]
     spent = Usage.sum(records)
     return {
@@ -78,7 +78,7 @@ def _row(each: dict[str, Any]) -> list[str]:
     return [each["project"] or "-", each["name"], *figures, each["title"]]
 
 
-def _search(project: Project, words: list[str], options: Namespace) -> None:
+def _search(project: ProjectDir, words: list[str], options: Namespace) -> None:
     if not (words := " ".join(words).split()):
         raise UserError("say what to look for, as in: sessions search invoice.")
     hits = list(
@@ -94,7 +94,7 @@ def _search(project: Project, words: list[str], options: Namespace) -> None:
         say("There may be more. For all, add -n 0.")
 
 
-def _remove(project: Project, names: list[str], options: Namespace) -> None:
+def _remove(project: ProjectDir, names: list[str], options: Namespace) -> None:
     if not names:
         raise UserError("name the sessions to remove, as in: sessions rm NAME.")
     sessions = [history.find_session(project, name, options.project) for name in dict.fromkeys(names)]
@@ -104,7 +104,7 @@ def _remove(project: Project, names: list[str], options: Namespace) -> None:
     say("Whatever MLflow has of them is still there.")
 
 
-def _show(project: Project, words: list[str], options: Namespace) -> None:
+def _show(project: ProjectDir, words: list[str], options: Namespace) -> None:
     if len(words) != 1:
         raise UserError("name one session, as in: sessions show NAME.")
     name, turns = words[0], []
@@ -127,12 +127,12 @@ def _show(project: Project, words: list[str], options: Namespace) -> None:
     print(printable("\n".join(lines)))
 
 
-def _has_origin(project: Project, session: NamedSession) -> bool:
+def _has_origin(project: ProjectDir, session: NamedSession) -> bool:
     """Whether it follows up a task whose run is still there."""
     return bool(session.origin_log and next(newest_first(project, session.name.partition(":")[0], jobs=True), None))
 
 
-def _turn(project: Project, record: RunRecord, result: Result | None) -> dict[str, Any]:
+def _turn(project: ProjectDir, record: RunRecord, result: Result | None) -> dict[str, Any]:
     """A turn that was killed, or is still going on, has no result."""
     log = project.root / result.sessions.get(MAIN_ROLE, "") if result else None
     return {

@@ -1,16 +1,16 @@
 from argparse import ArgumentParser, Namespace
 
+from runner.cli.format import print_table
 from runner.cli.options import settings
-from runner.cli.words import print_table
 from runner.config.skills import find_skills
-from runner.project import SHIPPED, Project
+from runner.project_dir import SHIPPED, ProjectDir
 
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=["list"])
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     rows = [
         [
             skill.name,

@@ -1,18 +1,18 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
+from runner.cli.format import say
 from runner.cli.main import FAILED
 from runner.cli.options import settings
-from runner.cli.words import say
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.run import Mlflow
 from runner.store.index import find
-from runner.tracking.moved import follow_move
 from runner.tracking.pending import pending
+from runner.tracking.relocate import follow_move
 from runner.tracking.target import Target
 from runner.tracking.tracker import Tracker
 
-PATIENCE_SECONDS = 40
+TIMEOUT_SECONDS = 40
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def arguments(parser: ArgumentParser) -> None:
     )
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     if options.run and "=" in options.run:
         options.run, options.overrides = None, [options.run, *options.overrides]
     work = {folder.id: (folder, target) for folder, target in pending(project) if not folder.is_live}
@@ -42,7 +42,7 @@ def main(project: Project, options: Namespace) -> int:
         tracker.close_abandoned()
         for folder, target in work.values():
             tracker.upload(folder, target)
-        tracker.wait(PATIENCE_SECONDS)
+        tracker.wait(TIMEOUT_SECONDS)
     finally:
         tracker.close()
     failures = {run_id: why for run_id, why in tracker.failures.items() if run_id in work}

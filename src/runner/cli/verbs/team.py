@@ -3,18 +3,18 @@ from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Callable
 
+from runner.cli.format import dollars, print_table, printable, say
 from runner.cli.options import add_run, refuse_overrides
-from runner.cli.words import dollars, print_table, printable, say
 from runner.errors import UserError, unknown
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.team import Team
 from runner.store.blobs import LINK, Blobs
-from runner.store.board import Board, Change
 from runner.store.folder import RunFolder
 from runner.store.index import find
-from runner.store.records import MemberRecord, RunRecord, Usage, unit_name
-from runner.team.inbox import Inbox, team_folder
-from runner.team.pages import write_pages
+from runner.store.records import MemberRecord, RunRecord, Usage, task_of
+from runner.store.team_board import Board, Change
+from runner.tasks.team.inbox import Inbox, team_folder
+from runner.tasks.team.pages import write_pages
 from runner.tracking.tracker import close_abandoned
 
 WAIT_SECONDS = 0.1
@@ -27,14 +27,14 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--task", help="which team, if the run has several")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     folder = find(project, options.run)
     if folder.state.record.runs is not None:
         raise UserError(f"{folder.id} is a sweep. Name one of its runs, such as {folder.id}.0.")
     if options.action != "say":
         refuse_overrides(options)
     close_abandoned(project)
-    folder.forget()
+    folder.unload()
     return ACTIONS[options.action](folder, options)
 
 
@@ -64,12 +64,12 @@ def _status(folder: RunFolder, options: Namespace) -> int:
     spent = _spending(folder)
     for unit in _units(folder, options.task):
         board = folder.state.boards[unit]
-        print(f"{unit}: {_team_state(folder, record, unit)}")
-        if board.desks:
-            rows = [_member_row(board, name, spent[unit, name], record.is_open) for name in board.desks]
+        print(f"{unit}: {_state(folder, record, unit)}")
+        if board.members:
+            rows = [_member_row(board, name, spent[unit, name], record.is_open) for name in board.members]
             print_table(["member", "state", "turns", "mail", "tokens", "cost", "cached", "peak context"], rows)
             print()
-        rows = [[c.id, c.status, c.owner or "-", c.title[:60], c.result[:60]] for c in board.cards.values()]
+        rows = [[c.id, c.status, c.owner or "-", c.title[:60], c.result[:60]] for c in board.tasks.values()]
         print_table(["task", "status", "owner", "title", "result"], rows)
     return 0
 
@@ -79,32 +79,32 @@ def _spending(folder: RunFolder) -> dict[tuple[str, str], MemberRecord]:
     spent: dict[tuple[str, str], MemberRecord] = defaultdict(MemberRecord)
     for event in folder.events():
         if event["type"] == "spent" and "member" in event:
-            spent[unit_name(event["task"], event["key"]), event["member"]].add_call(Usage(**event["usage"]))
+            spent[event["unit"], event["member"]].add_call(Usage(**event["usage"]))
     return spent
 
 
-def _team_state(folder: RunFolder, record: RunRecord, unit: str) -> str:
+def _state(folder: RunFolder, record: RunRecord, unit: str) -> str:
     if folder.state.boards[unit].dissolved:
         return "dissolved"
-    if not (task := record.tasks.get(unit.partition("/")[0])):
+    if not (task := record.tasks.get(task_of(unit))):
         return "no longer in the pipeline"
     result = folder.state.results.get(unit)
     return result.status if result and result.attempt == folder.state.attempts[unit] else task.status
 
 
 def _member_row(board: Board, name: str, spent: MemberRecord, is_live: bool) -> list[str]:
-    desk, leads = board.desks[name], board.roster and board.roster.leader == name
-    state = "idle" if desk.reading is None else "working" if is_live else "stopped"
+    member, leads = board.members[name], board.roster and board.roster.leader == name
+    state = "idle" if member.reading is None else "working" if is_live else "stopped"
     figures = [f"{spent.tokens.total:,}", dollars(spent.cost_usd), f"{spent.cache_hit_rate:.0%}"]
-    counts = [str(len(desk.turns)), str(len(desk.mailbox))]
+    counts = [str(len(member.turns)), str(len(member.mailbox))]
     return [name + (" (leader)" if leads else ""), state, *counts, *figures, f"{spent.peak_context:,}"]
 
 
 def _say(folder: RunFolder, options: Namespace) -> int:
-    from runner.cli.attend import attend
-    from runner.cli.outcome import report
-    from runner.config import again
+    from runner.cli.summary import report
+    from runner.cli.terminal import run_with_progress
     from runner.config.build import Builder
+    from runner.launch import past_runs
 
     text, *overrides = options.overrides or [""]
     if not text.strip():
@@ -114,24 +114,24 @@ def _say(folder: RunFolder, options: Namespace) -> int:
     if is_live and overrides:
         raise UserError(f"the team is running, so '{overrides[0]}' cannot apply. Put the whole message in quotes.")
     if not is_live:
-        spec = again.resumed(Builder(folder.project, dry=True), spec, overrides).spec
-    if not (team := spec.teams.get(unit.partition("/")[0])):
+        spec = past_runs.resumed(Builder(folder.project, dry=True), spec, overrides).spec
+    if not (team := spec.teams.get(task_of(unit))):
         raise UserError(f"'{unit}' is no longer a team task in the pipeline.")
     to = _addressee(team, options.to)
     if is_live and _is_taken(folder, inbox.put(to, text).exists):
         say(f"{to} has the message.")
         return 0
 
-    def leave() -> None:
+    def leave(_: RunFolder) -> None:
         """Only once the resume is sure to start, or the next try would say it twice."""
         if not is_live:
             inbox.put(to, text)
 
-    sitting = attend(folder.project, lambda sitting: sitting.resume(folder, overrides, leave))
-    folder.forget()
-    if to != team.leader and (desk := folder.state.boards[unit].desks.get(to)):
-        say(f"{to}: {printable(desk.last_words)}")
-    return report(sitting, as_json=options.json)
+    runner = run_with_progress(folder.project, lambda runner: runner.resume(folder, overrides, leave))
+    folder.unload()
+    if to != team.leader and (member := folder.state.boards[unit].members.get(to)):
+        say(f"{to}: {printable(member.last_reply)}")
+    return report(runner, as_json=options.json)
 
 
 def _addressee(team: Team, name: str | None) -> str:
@@ -154,7 +154,7 @@ def _is_taken(folder: RunFolder, is_waiting: Callable[[], bool]) -> bool:
 
 def _clear(folder: RunFolder, options: Namespace) -> int:
     unit, dissolves = _one_unit(folder, options.task), options.action == "rm"
-    with (folder.parent or folder).held():
+    with (folder.parent or folder).lock():
         folder.reopen()
         if folder.state.record.status == "running":
             folder.append("abandoned")
@@ -165,7 +165,7 @@ def _clear(folder: RunFolder, options: Namespace) -> int:
         write_pages(folder, unit)
         files, kept = folder.state.boards[unit].contents, team_folder(folder, unit) / "files"
         # Not links, which a later copy would be written through.
-        Blobs(folder.project.state).lay_down({n: e for n, e in files.items() if not e.startswith(LINK)}, kept)
+        Blobs(folder.project.state).materialize({n: e for n, e in files.items() if not e.startswith(LINK)}, kept)
     where = f" The files that it wrote are in {folder.project.show(kept)}." if files else ""
     say(f"The team of '{unit}' is {'dissolved' if dissolves else 'reset'}.{where}")
     return 0

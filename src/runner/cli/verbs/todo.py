@@ -4,14 +4,14 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from datetime import datetime
 
-from runner.cli.words import print_table, say
+from runner.cli.format import print_table, say
 from runner.config.compose import Composer
 from runner.errors import UserError
-from runner.project import Project
-from runner.projects.database import transaction
-from runner.projects.times import tidy, zone_of
+from runner.project_dir import ProjectDir
 from runner.projects.todos import Todo, Todos
+from runner.store.database import transaction
 from runner.store.index import find
+from runner.times import tidy, zone_of
 
 # Action -> how it is used, and the flags that it takes.
 ACTIONS = {
@@ -36,7 +36,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the todos as JSON")
 
 
-def main(project: Project, options: Namespace) -> int:
+def main(project: ProjectDir, options: Namespace) -> int:
     typed = [options.action, *options.overrides]
     action, *words = [word for word in typed if not _OVERRIDE.fullmatch(word)] or ["list"]
     if action not in ACTIONS:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.base import digest
 from runner.spec.knowledge import Embedding
 
@@ -24,7 +24,7 @@ PREFIXES = {
 
 
 class Embedder:
-    def __init__(self, project: Project, spec: Embedding, stop: threading.Event, on_spent: OnSpent) -> None:
+    def __init__(self, project: ProjectDir, spec: Embedding, stop: threading.Event, on_spent: OnSpent) -> None:
         known = next((each for pattern, each in PREFIXES.items() if re.search(pattern, spec.id.lower())), ("", ""))
         self._query_prefix = known[0] if spec.query_prefix is None else spec.query_prefix
         self._passage_prefix = known[1] if spec.passage_prefix is None else spec.passage_prefix
@@ -54,7 +54,7 @@ class Embedder:
 
 
 def _provider(
-    project: Project, spec: Embedding, stop: threading.Event, on_spent: OnSpent
+    project: ProjectDir, spec: Embedding, stop: threading.Event, on_spent: OnSpent
 ) -> Callable[[list[str]], Any]:
     if spec.provider != "onnx":
         from runner.knowledge.embedding.remote import Server

@@ -14,7 +14,7 @@ from runner.errors import UserError
 
 MODEL_FILES = ("onnx/model.onnx", "model.onnx")
 POOLING_FILE = "1_Pooling/config.json"
-MOST_TOKENS = 512
+MAX_TOKENS = 512
 INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 
 
@@ -40,7 +40,7 @@ class LocalModel:
         return [self._vector(text) for text in texts]
 
     def _vector(self, text: str) -> Any:
-        tokens = self._tokenizer.encode(text, padding=None, truncation=Truncation(MOST_TOKENS))
+        tokens = self._tokenizer.encode(text, padding=None, truncation=Truncation(MAX_TOKENS))
         feed = {name: np.array([getattr(tokens, INPUTS[name])], np.int64) for name in self._inputs}
         states = self._session.run(None, feed)[0][0]
         if states.ndim == 1:  # the export pools by itself

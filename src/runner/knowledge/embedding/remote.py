@@ -10,7 +10,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from runner.errors import UserError
-from runner.project import Project
+from runner.project_dir import ProjectDir
 from runner.spec.knowledge import Embedding
 from runner.store.records import estimated_tokens
 
@@ -32,7 +32,7 @@ RETRY = Retry(
 
 class Server:
     def __init__(
-        self, project: Project, spec: Embedding, stop: threading.Event, on_spent: Callable[[int, bool], None]
+        self, project: ProjectDir, spec: Embedding, stop: threading.Event, on_spent: Callable[[int, bool], None]
     ) -> None:
         self._on_spent = on_spent if spec.is_paid else lambda *_: None
         self._spec = spec

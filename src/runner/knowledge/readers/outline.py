@@ -8,7 +8,7 @@ from runner.knowledge.passages import Place, Section, shortened
 HEADER_WITHIN = 12
 # A header fills at least this share of what the fullest row near it fills.
 HEADER_FULLNESS = 0.6
-LONGEST_TITLE = 120
+MAX_TITLE_CHARS = 120
 
 
 class Outline:
@@ -34,10 +34,10 @@ class Outline:
         title = " ".join(title.split())
         leads_here = self._bare and level > self._above[-1][0]
         earlier = self.sections.pop().pieces if leads_here else []
-        self._above = [*(each for each in self._above if each[0] < level), (level, shortened(title, LONGEST_TITLE))]
+        self._above = [*(each for each in self._above if each[0] < level), (level, shortened(title, MAX_TITLE_CHARS))]
         self._open = Section(self._place(self.nearest), self.path, [*earlier, *pieces])
         self.sections.append(self._open)
-        self._bare = len(title) <= LONGEST_TITLE
+        self._bare = len(title) <= MAX_TITLE_CHARS
 
     def text(self, number: int, text: str) -> None:
         if self._open is None:
@@ -57,7 +57,7 @@ def table(place: Place, rows: list[tuple[int, str]], filled: Sequence[int], abov
     """Each passage carries the header row and the titles above it. `filled` counts the first rows' cells with text."""
     counts = filled[:HEADER_WITHIN]
     header = next((index for index, count in enumerate(counts) if count >= HEADER_FULLNESS * max(counts)), 0)
-    titles = [shortened(text.strip(" |,;\t"), LONGEST_TITLE) for _, text in rows[:header]]
+    titles = [shortened(text.strip(" |,;\t"), MAX_TITLE_CHARS) for _, text in rows[:header]]
     return Section(
         place, " > ".join(filter(None, [above, *titles[-2:], *(text for _, text in rows[header:][:1])])), rows
     )

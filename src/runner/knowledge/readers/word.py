@@ -11,7 +11,7 @@ from docx.oxml.ns import qn
 
 from runner.knowledge.passages import Section, counted, shortened, whole
 from runner.knowledge.readers.office import check_archive
-from runner.knowledge.readers.outline import LONGEST_TITLE, Outline, filled, row_text
+from runner.knowledge.readers.outline import MAX_TITLE_CHARS, Outline, filled, row_text
 
 P, TABLE, ROW, CELL, TEXT, VALUE = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc", "w:t", "w:val"))
 _MARKS = {qn("w:tab"): "\t", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-", P: "\n"}
@@ -83,7 +83,7 @@ def _rows(table: Any) -> list[tuple[int, list[str]]]:
         cells: list[str] = []
         for cell in _outermost(row, (CELL,)):
             continues = cell.vMerge == "continue" and len(cells) < len(above)
-            text = shortened(above[len(cells)], LONGEST_TITLE) if continues else _text(cell)
+            text = shortened(above[len(cells)], MAX_TITLE_CHARS) if continues else _text(cell)
             cells += [text, *[""] * (min(cell.grid_span, 64) - 1)]
         rows += [(number, cells)] if filled(cells) else []
         above = cells

@@ -1,0 +1,120 @@
+"""Progress as a table that updates in place."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from runner.cli.format import context_use, figures, printable
+from runner.cli.progress import Lines
+from runner.store.folder import RunFolder
+from runner.store.journal import Event
+from runner.store.records import RunRecord, TaskRecord, Usage, task_of
+
+STYLES = {"running": "cyan", "succeeded": "green", "failed": "red", "waiting": "yellow", "interrupted": "yellow"}
+# When not all rows fit, these come first.
+URGENCY = ["running", "failed", "waiting", "interrupted", "pending", "succeeded", "skipped"]
+REFRESH_SECONDS = 0.2
+
+
+class LiveTable(Lines):
+    """A row per task, or per run in a sweep."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
+        self._runs: dict[str, RunRecord] = {}
+        self._jobs = 0
+        self._tools: dict[tuple[str, str | None], str] = {}
+        self._items: dict[str, int] = {}
+        self._items_done: dict[str, set[str]] = defaultdict(set)
+        self._refresh: asyncio.TimerHandle | None = None
+        self._is_paused = False
+
+    def __call__(self, folder: RunFolder, event: Event) -> None:
+        super().__call__(folder, event)
+        record = folder.state.record
+        if record.runs is not None:
+            self._jobs = event.get("jobs", self._jobs)
+            return
+        ended_job = event["type"] == "finished" and record.sweep
+        self._runs[folder.id] = record.model_copy(update={"tasks": {}}) if ended_job else record
+        if event["type"] == "tool":
+            self._tools[event["task"], event.get("member")] = event["tool"]
+        elif event["type"] == "items":
+            self._items[event["task"]] = event["count"]
+            earlier = (result for result in folder.state.results.values() if result.task == event["task"])
+            self._items_done[event["task"]] = {result.unit for result in earlier if result.status == "succeeded"}
+        elif event["type"] == "attempt":  # a retry, or an item that a resume does not keep
+            self._items_done[task_of(event["unit"])].discard(event["unit"])
+        elif event["type"] == "result":
+            self._items_done[event["result"]["task"]].add(event["result"]["unit"])
+        if self._refresh is None:
+            self._refresh = asyncio.get_running_loop().call_later(REFRESH_SECONDS, self._draw)
+
+    def line(self, message: str) -> None:
+        self._console.print(Text(printable(message)), soft_wrap=True)
+
+    def detail(self, message: str) -> None:
+        """The table shows it."""
+
+    def _draw(self) -> None:
+        self._refresh = None
+        if self._runs and not self._is_paused:
+            self._live.start()
+            self._live.update(self._table(), refresh=True)
+
+    def _table(self) -> Table:
+        rows: list[tuple[str, RunRecord | TaskRecord, str]] = []
+        for run in self._runs.values():
+            if self._jobs:
+                rows.append((run.name, run, ", ".join(name for name, t in run.tasks.items() if t.status == "running")))
+            else:
+                rows += [(name, task, self._activity(name, task)) for name, task in run.tasks.items()]
+        table = Table(
+            "run" if self._jobs else "task", "status", "doing", "tokens", "cost", box=None, header_style="dim"
+        )
+        for column in table.columns:
+            column.no_wrap, column.justify = True, "right" if column.header in ("tokens", "cost") else "left"
+        counts, room = Counter(row[1].status for row in rows), max(3, self._console.height - 6)
+        shown = rows if len(rows) <= room else sorted(rows, key=lambda row: URGENCY.index(row[1].status))[:room]
+        spare = room - len(shown)
+        for name, record, doing in shown:
+            status = Text(record.status, STYLES.get(record.status, "dim"))
+            table.add_row(Text(printable(name)), status, Text(printable(doing)), *_figures(record))
+            for member, spent in list(record.members.items())[:spare] if isinstance(record, TaskRecord) else ():
+                spare -= 1
+                doing = f"{self._tools.get((name, member), '')} {context_use(spent)}".strip()
+                table.add_row(Text(f"  {member}"), "", Text(printable(doing)), *_figures(spent), style="dim")
+        total = Usage.sum(run.spent for run in self._runs.values())
+        table.add_row("total", f"{counts['succeeded']}/{self._jobs or len(rows)}", "", *_figures(total), style="bold")
+        return table
+
+    def _activity(self, name: str, task: TaskRecord) -> str:
+        count = self._items.get(name)
+        items = f"{min(len(self._items_done[name]), count)}/{count} " if count else ""
+        return items + self._tools.get((name, None), "") if task.status == "running" else ""
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.close()
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
+    def close(self) -> None:
+        if self._refresh:
+            self._refresh.cancel()
+        self._draw()
+        self._live.stop()
+
+
+def _figures(usage: Usage) -> tuple[str, str]:
+    return figures(usage) if usage.calls else ("", "")

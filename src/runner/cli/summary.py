@@ -1,0 +1,93 @@
+"""How a command that ran something ends: the result, where it is, what to do next, and the exit code."""
+
+import json
+import sys
+
+from runner.cli.comparison import print_comparison
+from runner.cli.format import command, printable, say, spending
+from runner.cli.main import FAILED, INTERRUPTED, WAITING
+from runner.comparison.sweep_files import PAGE, read_comparison
+from runner.launch.runner import Runner
+from runner.store.folder import RunFolder
+from runner.store.records import RunRecord
+from runner.tracking.target import run_link, sweep_links
+
+EXIT_CODES = {"succeeded": 0, "waiting": WAITING, "interrupted": INTERRUPTED}
+MAX_FILES_SHOWN = 8
+
+
+def report(runner: Runner, *, as_json: bool) -> int:
+    assert runner.latest
+    top, record, runs = runner.latest, runner.latest.read(), runner.latest.records()
+    if as_json:
+        dumped = [run.model_dump(mode="json") for run in runs]
+        print(json.dumps(dumped if record.runs else dumped[0], ensure_ascii=False, indent=1))
+    elif record.runs:
+        print_comparison(read_comparison(top))
+    elif record.result:
+        print(printable(record.result) if sys.stdout.isatty() else record.result)
+    if record.sources and not as_json:
+        print(printable("\n".join(["", "Sources:", *(f"- {source}" for source in record.sources)])))
+    sys.stdout.flush()
+    say(f"\n{_headline(record)}")
+    _say_files(top, record)
+    _say_withheld(runs)
+    _say_tracking(runner, record, runs)
+    _say_next_steps(record, runs)
+    return EXIT_CODES.get(record.status, FAILED)
+
+
+def _headline(record: RunRecord) -> str:
+    parts = [f"{record.id} {record.status} in {record.seconds:.1f} s: {spending(record)}"]
+    parts += [f"judges {spending(record.judge)}"] if record.judge.calls else []
+    parts += [f"the cache saved {spending(record.reused)}"] if record.reused.calls else []
+    parts += [f"{name} {'no score' if score is None else f'{score:.3g}'}" for name, score in record.scores.items()]
+    parts += ["scripted, no model was called"] if record.scripted else []
+    already_said = any(record.error == f"{name}: {task.error}" for name, task in record.tasks.items())
+    return "; ".join(parts) + (f"\n{record.error}" if record.error and not already_said else "")
+
+
+def _say_files(top: RunFolder, record: RunRecord) -> None:
+    show = top.project.show
+    if record.runs:
+        say(f"Report:   {show(top.path / PAGE)}")
+        say(f"Files:    {show(top.path)}.*/artifacts  (`{command()} runs {top.id}` lists the runs)")
+        return
+    files = sorted(path for path in top.artifacts.rglob("*") if path.is_file())
+    for path in files if len(files) <= MAX_FILES_SHOWN else [top.artifacts]:
+        say(f"Output:   {show(path)}")
+    say(f"Run:      {show(top.path)}")
+    if top.sessions.exists():
+        say(f"Sessions: {show(top.sessions)}")
+
+
+def _say_withheld(runs: list[RunRecord]) -> None:
+    files = {name.removeprefix("outputs/"): secret for run in runs for name, secret in run.withheld.items()}
+    for name, secret in list(files.items())[:MAX_FILES_SHOWN]:
+        say(f"warning: the output {name} holds the value of {secret}. It is kept here, and left out of MLflow.")
+    if len(files) > MAX_FILES_SHOWN:
+        say(f"warning: so are {len(files) - MAX_FILES_SHOWN} more, which run.json lists under `withheld`.")
+
+
+def _say_tracking(runner: Runner, record: RunRecord, runs: list[RunRecord]) -> None:
+    if problem := next(filter(None, (runner.tracker.failures.get(each.id) for each in (record, *runs))), None):
+        say(f"MLflow:   not uploaded ({problem}). Nothing is lost. Upload later with: {command()} sync")
+    elif record.mlflow_run_id:
+        hint = "" if (record.mlflow_uri or "").startswith("http") else f"  (after `{command()} ui`)"
+        say(f"MLflow:   {run_link(record)}{hint}")
+        for title, link in sweep_links(record, runs, PAGE).items() if record.runs else ():
+            say(f"{title + ':':<9} {link}")
+    elif record.mlflow_uri:
+        say(f"MLflow:   it was deleted there. To upload it again: {command()} sync {record.id}")
+
+
+def _say_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
+    for run in runs:
+        for name, task in run.tasks.items():
+            if task.status == "waiting":
+                say(f"\n{name} asks: {task.results[0].prompt.rstrip()}")
+                say(f"Answer with: {command()} approve {run.id} {name} [--reject] [--comment TEXT]")
+    if record.status in ("failed", "interrupted"):
+        say(f"Continue with: {command()} resume {record.id}")
+    elif unscored := sum(bool(result.unscored) for run in runs for result in run.results):
+        say(f"{unscored} results lack a score. To score the same work again: {command()} resume {record.id}")

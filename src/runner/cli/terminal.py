@@ -1,0 +1,72 @@
+"""Runs work from a terminal, with progress, questions and signals."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+
+from runner.cli.format import say
+from runner.cli.progress import Lines
+from runner.cli.signals import until_signalled
+from runner.harness.pool import Pool
+from runner.harness.prewarm import prewarmed_pool
+from runner.launch.runner import Runner
+from runner.project_dir import ProjectDir
+
+_ANSWER = re.compile(r"(?:(?P<yes>y|yes|是)|n|no|否)(?:[\s,，:：]+(?P<comment>.*))?", re.IGNORECASE)
+
+
+def run_with_progress(
+    project: ProjectDir, work: Callable[[Runner], Awaitable[object]], pool: Pool | None = None
+) -> Runner:
+    """Give `work` a Runner. Ctrl-C and SIGTERM stop it in order, or raise KeyboardInterrupt if it had not begun."""
+    progress = _progress()
+    approver = _Questions(progress).ask if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
+    runner = Runner(project, [progress], approver, pool or prewarmed_pool(project))
+
+    async def shown() -> None:
+        with closing(progress):
+            async with runner:
+                await work(runner)
+
+    until_signalled(shown())
+    if runner.latest is None:
+        raise KeyboardInterrupt
+    return runner
+
+
+def _progress() -> Lines:
+    if not sys.stderr.isatty():
+        return Lines()
+    from runner.cli.live_table import LiveTable
+
+    return LiveTable()
+
+
+class _Questions:
+    def __init__(self, progress: Lines) -> None:
+        self._progress = progress
+        self._one_at_a_time = asyncio.Lock()
+
+    async def ask(self, run_id: str, task: str, question: str) -> tuple[bool, str] | None:
+        async with self._one_at_a_time:
+            with self._progress.paused():
+                say(f"\n{task} (run {run_id}) asks:\n{question.rstrip()}")
+                while True:
+                    say("Approve? Type y or n, then any comment:")
+                    if not (line := await _read_line()):
+                        return None
+                    if answer := _ANSWER.fullmatch(line.strip()):
+                        return bool(answer["yes"]), answer["comment"] or ""
+
+
+async def _read_line() -> str:
+    """Without a thread, so that an interrupt need not wait for Enter."""
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    return sys.stdin.readline()

@@ -1,0 +1,1 @@
+"""Compares the arms of a sweep: statistics, verdicts and reports."""

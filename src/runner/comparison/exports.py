@@ -1,0 +1,46 @@
+"""A comparison as CSV for a spreadsheet, and as Markdown for MLflow's description of the sweep."""
+
+import csv
+import io
+import re
+
+from runner.comparison import text_report
+from runner.comparison.figures import Comparison, Difference, Estimate
+
+MAX_ROWS_IN_MARKDOWN = 20
+ARM_COLUMNS = ("arm", "runs", "failed_runs", "unfinished_runs", "billed_usd", "measure")
+RENAMED = {"value": "difference", "low": "difference_low", "high": "difference_high"}
+
+
+def as_csv(comparison: Comparison) -> str:
+    """A row for each measure of each arm."""
+    out = io.StringIO()
+    writer = csv.writer(out)
+    writer.writerow(
+        [*ARM_COLUMNS, *Estimate.model_fields, "baseline", *(RENAMED.get(k, k) for k in Difference.model_fields)]
+    )
+    for arm in comparison.arms:
+        counts = [arm.name, len(arm.runs), len(arm.failed), len(arm.unfinished), arm.billed_usd]
+        for measure, found in arm.measures.items():
+            gap = [getattr(arm.differences.get(measure), key, None) for key in Difference.model_fields]
+            writer.writerow(map(_no_formula, [*counts, measure, *dict(found).values(), comparison.baseline, *gap]))
+    # Excel reads other text as UTF-8 only after a byte order mark.
+    return out.getvalue() if out.getvalue().isascii() else f"\ufeff{out.getvalue()}"
+
+
+def _no_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\s\x00-\x1f]*[-=+@＝＋－＠]", cell) else cell
+
+
+def as_markdown(comparison: Comparison) -> str:
+    lines = [f"**{_escaped(line)}**" for line in text_report.verdicts(comparison)[:MAX_ROWS_IN_MARKDOWN]]
+    header, *rows = text_report.arms_table(comparison)
+    cells = [[_escaped(cell) for cell in row] for row in (header, *rows[:MAX_ROWS_IN_MARKDOWN])]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(header), *cells[1:]))
+    return "\n\n".join(
+        [*lines, table, f"{text_report.method(comparison)} The rest is in the artifact comparison.html."]
+    )
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~:@!#]", lambda match: f"&#{ord(match[0])};", text)

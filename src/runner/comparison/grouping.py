@@ -1,0 +1,58 @@
+"""Sorts runs into arms, and names the arms by what tells them apart."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from runner.comparison.arm import Arm, Run
+from runner.comparison.arm_names import arm_name
+from runner.comparison.config_diff import flat_config
+from runner.errors import UserError
+from runner.graph.templates import as_text
+from runner.spec.run import RunSpec, Settings
+from runner.store.folder import RunFolder
+
+
+def arms_of(chosen: Sequence[RunFolder]) -> list[Arm]:
+    """A sweep brings its own arms. Single runs with the same config are repeats, unless all have the same."""
+    groups: dict[object, Arm] = {}
+    for top in chosen:
+        for folder in top.runs():
+            run = Run(folder, folder.read())
+            key: object = (
+                frozenset(flat_config(folder.spec()).items()) if folder is top else (top.id, *run.record.arm.items())
+            )
+            groups.setdefault(key, Arm(arm_name(run.record.arm) or run.record.pipeline)).runs.append(run)
+    arms = list(groups.values())
+    _check([run for arm in arms for run in arm.runs])
+    if len(chosen) > 1:
+        arms = arms if len(arms) > 1 else [Arm("", [run]) for run in arms[0].runs]
+        _name_by_config(arms)
+    names = Counter(arm.name for arm in arms)
+    for arm in (arm for arm in arms if names[arm.name] > 1 or not arm.name):
+        first = arm.runs[0].record
+        whole_sweep = sum(other.runs[0].record.sweep == first.sweep for other in arms) == 1
+        arm.name = f"{arm.name} {(whole_sweep and first.sweep) or first.id}".strip()
+    return arms
+
+
+def _check(runs: list[Run]) -> None:
+    if twice := [name for name, count in Counter(run.record.id for run in runs).items() if count > 1]:
+        raise UserError(f"run {twice[0]} is named twice. Name each run, or its sweep, once.")
+    if len({run.record.scripted for run in runs if run.record.calls or run.record.reused.calls}) > 1:
+        raise UserError("scripted and live results never mix. Compare the runs of model=demo by themselves.")
+
+
+def _name_by_config(arms: list[Arm]) -> None:
+    chosen = [_choices(arm.spec) for arm in arms]
+    keys = dict.fromkeys(key for each in chosen for key in each)
+    differing = [key for key in keys if len({each.get(key) for each in chosen}) > 1]
+    for arm, own in zip(arms, chosen, strict=True):
+        arm.name = arm_name({key: own[key] for key in differing if key in own})
+
+
+def _choices(spec: RunSpec) -> dict[str, str]:
+    typed = dict(override.lstrip("+").partition("=")[::2] for override in spec.overrides)
+    skipped = {"hydra", "hydra/launcher", "hydra/sweeper", *Settings.model_fields}
+    found = {**spec.choices, **{key: value for key, value in typed.items() if key not in spec.choices}}
+    found |= {f"inputs.{name}": as_text(value) for name, value in spec.inputs.items()}
+    return {key: value for key, value in found.items() if key.partition(".")[0] not in skipped}

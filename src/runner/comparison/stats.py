@@ -1,0 +1,184 @@
+"""Means and differences with their intervals.
+
+These are t intervals. Where values tie, as pass/fail and graded scores do, a few of them can agree by luck and leave a
+t-test far too sure. An interval is then widened until it is no surer than the exact permutation test.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special  # scipy.stats takes several times as long to import
+
+ALPHA = 0.05
+POWER = 0.8
+# With more arrangements than this there are enough distinct values, or enough values, for the t-test.
+MAX_ARRANGEMENTS = 200_000
+Values = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """An estimated difference."""
+
+    value: float
+    # The standard error, and what it is once ties are allowed for. Infinite when nothing can be said.
+    error: float = math.inf
+    safe_error: float = math.inf
+    df: float = 1
+
+    @property
+    def p(self) -> float:
+        if not self.value or not self.safe_error:
+            return float(not self.value)
+        return float(2 * special.stdtr(self.df, -abs(self.value) / self.safe_error))
+
+    def margin(self, alpha: float) -> float:
+        return _t(self.df, alpha) * self.safe_error
+
+    def error_needed(self, alpha: float) -> float:
+        """The standard error at which a true difference of this size is usually found."""
+        return abs(self.value) / float(special.ndtri(1 - alpha / 2) + special.ndtri(POWER))
+
+
+def mean_interval(values: Values, *, is_share: bool) -> tuple[float, float] | None:
+    """`is_share`: every value lies from 0 to 1."""
+    n, mean = len(values), fmean(values)
+    if n < 2:
+        return None
+    if is_share and set(values) <= {0, 1}:  # Clopper-Pearson
+        passed = sum(values)
+        low = special.betaincinv(passed, n - passed + 1, ALPHA / 2) if passed else 0
+        return float(low), float(special.betaincinv(passed + 1, n - passed, 1 - ALPHA / 2) if passed < n else 1)
+    if is_share and not variance(values):
+        unseen = unseen_share(n, ALPHA)
+        return mean - unseen * mean, mean + unseen * (1 - mean)
+    margin = _t(n - 1, ALPHA) * math.sqrt(variance(values) / n)
+    return mean - margin, mean + margin
+
+
+def unseen_share(n: int, alpha: float) -> float:
+    """How much of a population may differ although n draws from it all agreed."""
+    return float(1 - (alpha / 2) ** (1 / n))
+
+
+def paired(values: Values, baseline: Values) -> Difference:
+    differences = [_tidy(a - b) for a, b in zip(values, baseline, strict=True)]
+    n, mean = len(differences), _tidy(fmean(differences))
+    if n < 2:
+        return Difference(mean)
+    error = math.sqrt(variance(differences) / n)
+    sizes = Counter(abs(each) for each in differences if each)
+    exact = _sign_flip_p(sizes, n * mean) if len(sizes) < n else None
+    return Difference(mean, error, max(error, _error_for(exact, mean, n - 1)), n - 1)
+
+
+def unpaired(values: Values, baseline: Values) -> Difference:
+    """Welch's test."""
+    n, m, mean = len(values), len(baseline), _tidy(fmean(values) - fmean(baseline))
+    if min(n, m) < 2:
+        return Difference(mean)
+    ours, theirs = variance(values) / n, variance(baseline) / m
+    error = safe = math.sqrt(ours + theirs)
+    df = error**4 / (ours**2 / (n - 1) + theirs**2 / (m - 1)) if error else n + m - 2
+    pooled = Counter(map(_tidy, (*values, *baseline)))
+    has_ties = len(pooled) < n + m
+    if has_ties or 2 * min(n, m) <= max(n, m):
+        # A small arm may show no spread by luck, so it is not trusted to have less than both together.
+        spread = (ours * n * (n - 1) + theirs * m * (m - 1)) / (n + m - 2)
+        safe = max(error, math.sqrt(spread * (1 / n + 1 / m)))
+    if has_ties:
+        safe = max(safe, _error_for(_shuffle_p(pooled, n, mean * n * m / (n + m)), mean, df))
+    return Difference(mean, error, safe, df)
+
+
+def repeats_needed(gap: Difference, repeats: float, alpha: float) -> int | None:
+    """For each arm of an unpaired test. With no spread to go by, the fewest that any pass/fail verdict takes."""
+    fewest = next(n for n in count(2) if 2 / math.comb(2 * n, n) < alpha)
+    if math.isinf(gap.error):
+        return fewest
+    if not gap.value:
+        return None
+    return _roughly(max(fewest, repeats + 1, 1 + repeats * (gap.error / gap.error_needed(alpha)) ** 2))
+
+
+def paired_needs(
+    gap: Difference, pairs: Sequence[tuple[Values, Values]], alpha: float
+) -> tuple[int | None, int | None]:
+    """Repeats, or else items: repeats average out a model's luck, but not how items differ from one another."""
+    n, fewest = len(pairs), math.floor(math.log2(2 / alpha)) + 1
+    if math.isinf(gap.error):
+        return None, fewest
+    luck = [variance(a) / len(a) + variance(b) / len(b) for a, b in pairs if min(len(a), len(b)) > 1]
+    if n >= fewest and luck and fmean(luck):
+        room = n * gap.error_needed(alpha) ** 2 - max(0, n * gap.error**2 - fmean(luck))
+        repeats = fmean(min(len(a), len(b)) for a, b in pairs)
+        if room > 0:
+            return _roughly(max(repeats + 1, repeats * fmean(luck) / room)), None
+    return None, _roughly(max(fewest, n + 1, 2 + n * (gap.safe_error / gap.error_needed(alpha)) ** 2))
+
+
+def _roughly(amount: float) -> int:
+    """Rounded up to two digits."""
+    step: int = 10 ** max(0, len(str(int(amount))) - 2)
+    return math.ceil(amount / step) * step
+
+
+def variance(values: Values) -> float:
+    mean = fmean(values)
+    return math.fsum(_tidy(value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
+def _tidy(value: float) -> float:
+    """Without the rounding dust that would hide a tie."""
+    return round(value, 12)
+
+
+def _t(df: float, alpha: float) -> float:
+    return float(-special.stdtrit(df, alpha / 2))
+
+
+def _error_for(p: float | None, difference: float, df: float) -> float:
+    """The standard error with which a t-test would give this p. Past a half, p says nothing about the spread."""
+    return 0 if p is None else abs(difference) / _t(df, min(max(p, 1e-100), 0.5))
+
+
+def _sign_flip_p(sizes: Counter[float], total: float) -> float | None:
+    if not (ways := _subsets(sizes)):
+        return None
+    _, sums, weights = ways
+    return _tail(2 * sums - sums.max(), weights, total)
+
+
+def _shuffle_p(pooled: Counter[float], n: int, excess: float) -> float | None:
+    """`excess` is how far the sum of the arm's n values lies from what is expected of any n."""
+    if not (ways := _subsets(pooled)):
+        return None
+    counts, sums, weights = ways
+    expected = n * fmean(pooled.elements())
+    return _tail(sums[counts == n] - expected, weights[counts == n], excess)
+
+
+Array = NDArray[np.float64]
+
+
+def _subsets(values: Counter[float]) -> tuple[Array, Array, Array] | None:
+    """Each way to pick some of these values: how many, their sum, and the log of how often it occurs."""
+    if sum(math.log(copies + 1) for copies in values.values()) > math.log(MAX_ARRANGEMENTS):
+        return None
+    counts = sums = weights = np.zeros(1)
+    for value, copies in values.items():
+        picked = np.arange(copies + 1.0)
+        counts, sums = np.add.outer(counts, picked).ravel(), np.add.outer(sums, picked * value).ravel()
+        weights = np.add.outer(weights, -special.betaln(picked + 1, copies - picked + 1)).ravel()
+    return counts, sums, weights
+
+
+def _tail(statistics: Array, log_weights: Array, seen: float) -> float:
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights[np.abs(statistics) >= abs(seen) * (1 - 1e-6)].sum() / weights.sum())

@@ -1,0 +1,68 @@
+"""Takes a unit's work and its scores from the cache, and puts them there. Each has a key of its own."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterable
+
+from runner.engine.unit import Unit
+from runner.harness.providers import endpoint
+from runner.spec.base import digest
+from runner.spec.task import TaskOrCheck
+from runner.store.records import MAIN_ROLE, Origin, Result, Usage, Verdict
+
+
+def work_key(unit: Unit) -> str:
+    """Another server is another model. A resume, though, keeps its results when DEEPSEEK_BASE_URL changes."""
+    return digest([unit.fingerprint, _endpoints(unit, unit.task, *unit.task.checks.values())])
+
+
+def _score_key(unit: Unit, name: str) -> str:
+    result = unit.result
+    work = result.model_dump(mode="json", include={"fingerprint", "text", "data", "files"})
+    return digest([work, result.sessions.get(MAIN_ROLE), unit.scorers[name], _endpoints(unit, unit.task.scores[name])])
+
+
+def _endpoints(unit: Unit, *parts: TaskOrCheck) -> list[str]:
+    agents = unit.run.spec.agents_for(unit.name, [part.uses for part in parts])
+    return [endpoint(agent.model, unit.run.services.project.environ) for agent in agents.values()]
+
+
+async def _get(unit: Unit, key: str) -> Result | Verdict | None:
+    run = unit.run
+    if key not in run.batch.produced and run.spec.settings.cache != "always":
+        return None
+    max_age = math.inf if key in run.batch.produced else run.spec.settings.cache_ttl
+    return await asyncio.to_thread(run.services.cache.get, key, max_age)
+
+
+def _put(unit: Unit, key: str, value: Result | Verdict) -> None:
+    unit.run.services.cache.put(key, value)
+    unit.run.batch.produced.add(key)
+
+
+async def load_work(unit: Unit) -> bool:
+    """Journal the unit's result from the cache. Returns whether it was there."""
+    if isinstance(hit := await _get(unit, work_key(unit)), Result):
+        unit.record(hit.model_copy(update={"started": time.time()}))
+    return hit is not None
+
+
+async def load_scores(unit: Unit) -> None:
+    for name in unit.result.unscored:
+        if isinstance(hit := await _get(unit, _score_key(unit, name)), Verdict):
+            unit.record_score(name, hit)
+
+
+def save_work(unit: Unit) -> None:
+    result = unit.result
+    judges = {role for verdict in result.scores.values() for role in verdict.sessions}
+    sessions = {role: log for role, log in result.sessions.items() if role not in judges}
+    origin = Origin(run=unit.run.folder.id, usage=result.usage, seconds=result.seconds)
+    reused = {"cached": origin, "usage": Usage(), "seconds": 0, "attempt": 0, "scores": {}, "sessions": sessions}
+    _put(unit, work_key(unit), result.model_copy(update=reused))
+
+
+def save_scores(unit: Unit, names: Iterable[str]) -> None:
+    for name in {*names} - {*unit.result.unscored}:
+        _put(unit, _score_key(unit, name), unit.result.scores[name])

@@ -1,0 +1,184 @@
+"""Gets a unit its result and scores the cheapest way: from before a resume, from the cache, or by attempts."""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import Any, Literal
+
+from runner.engine import caching, checks
+from runner.engine.fingerprint import fingerprinted
+from runner.engine.unit import PENDING, Answer, Attempt, Unit, workspace_path
+from runner.errors import CheckError, Outage, TaskError, classify_error
+from runner.graph.templates import check_depth
+from runner.harness.runtime import RuntimeDied
+from runner.store.records import Result, Verdict
+from runner.store.withheld import withhold_secrets
+from runner.workspaces.folder import NO_FOLDER
+
+MAX_RUNTIME_RESTARTS = 3
+# `work` is a first try or one after an outage, `retry` follows the agent's failure, and `score` needs no new work.
+Mode = Literal["work", "retry", "score"]
+# Makes one attempt and journals it. Returns whether it was lost with its runtime or its machine.
+RunAttempt = Callable[[Unit, Mode], Awaitable[bool]]
+
+
+async def get_or_run(unit: Unit, run_attempt: RunAttempt) -> Result | None:
+    """Return the unit's result, or None if the run was stopped before it had one."""
+    run, is_kept = unit.run, False
+    before = run.folder.state.results.get(unit.id)
+    try:
+        unit = await fingerprinted(unit)
+        is_kept = unit.id in run.kept and run.kept[unit.id].fingerprint == unit.fingerprint
+        if is_kept and unit.result.status == "succeeded":
+            _reset_changed_scores(unit)
+        if (not is_kept or unit.result.unscored) and not await _until_stopped(
+            unit, _obtain(unit, run_attempt, is_kept)
+        ):
+            latest = run.folder.state.results.get(unit.id)
+            if not is_kept and (latest is before or unit.result.status != "succeeded"):
+                return None
+    except Exception as error:
+        failure, message = classify_error(error)
+        if not is_kept:
+            unit.record(unit.new_result(status="failed", failure=failure, error=message))
+        for name in unit.result.unscored:
+            unit.record_score(name, Verdict(score=None, passed=False, reason=message, failure="check"))
+    await _export(unit, is_kept=is_kept)
+    return unit.result
+
+
+def _reset_changed_scores(unit: Unit) -> None:
+    """Make the scores whose definition has changed pending, and remove those that are gone."""
+    stored = {name: verdict.scorer for name, verdict in unit.result.scores.items()}
+    for name in {**stored, **unit.scorers}:
+        if stored.get(name) != unit.scorers.get(name):
+            unit.record_score(name, PENDING if name in unit.scorers else None)
+
+
+async def _until_stopped(unit: Unit, work: Coroutine[Any, Any, None]) -> bool:
+    """Run work that a stop may cancel. Returns whether it came to its end."""
+    if unit.stopped:
+        work.close()
+        return False
+    task = asyncio.create_task(work)
+    for scope in unit.scopes:
+        scope.in_flight.add(task)
+        task.add_done_callback(scope.in_flight.discard)
+    await asyncio.wait([task])
+    return not task.cancelled() and task.result() is None
+
+
+async def _obtain(unit: Unit, run_attempt: RunAttempt, has_work: bool) -> None:
+    run = unit.run
+    if not unit.task.needs_workspace:
+        return unit.record(await unit.task.execute(unit))
+    if run.spec.settings.cache == "never" or not unit.task.cacheable or not run.workspaces.cacheable:
+        return await _attempts(unit, run_attempt, "score" if has_work else "work")
+    async with run.clock.waiting_for(run.batch.lock(caching.work_key(unit))):
+        if has_work := has_work or await caching.load_work(unit):
+            await caching.load_scores(unit)
+        unscored = unit.result.unscored if has_work else list(unit.scorers)
+        if unscored or not has_work:
+            await _attempts(unit, run_attempt, "score" if has_work else "work")
+        if unit.result.status == "succeeded":
+            caching.save_scores(unit, unscored)
+            if not has_work:
+                caching.save_work(unit)
+    return None
+
+
+async def _attempts(unit: Unit, run_attempt: RunAttempt, mode: Mode) -> None:
+    """Make attempts until one succeeds or none is left. An outage uses up none of the agent's own retries."""
+    run = unit.run
+    left = {"restarts": MAX_RUNTIME_RESTARTS, "outages": unit.task.retries, "retries": unit.task.retries}
+    while True:
+        # The slot comes last, so that work which waits for a workspace keeps no other work waiting.
+        lock = run.workspaces.lock(writes=mode == "score" or unit.may_write)
+        async with run.clock.waiting_for(lock), run.clock.slot(run.batch.slots):
+            if unit.stopped:
+                raise asyncio.CancelledError
+            was_lost = await run_attempt(unit, mode)
+        result = unit.result
+        kind = "restarts" if was_lost else "outages" if result.failure == "outage" else "retries"
+        if not (was_lost or result.status == "failed") or result.failure == "account" or not left[kind]:
+            return
+        left[kind] -= 1
+        mode = "score" if result.status == "succeeded" else "retry" if kind == "retries" else "work"
+
+
+async def run_attempt(unit: Unit, mode: Mode) -> bool:
+    """Make one attempt on this machine: do the work, journal it, then score it in the same folder."""
+    run, was_lost = unit.run, False
+    if mode == "score":
+        past = unit.result.unmasked(run.services.project.redact)
+        needs_files = any(unit.task.scores[name].needs_workspace for name in past.unscored)
+        async with (run.workspaces.reopen(past) if needs_files else None) or nullcontext(NO_FOLDER) as workspace:
+            attempt = Attempt(unit, past.attempt, workspace, asyncio.current_task(), prompt=past.prompt)
+            await checks.score(replace(attempt, answer=Answer(past.text, past.data), skills_loaded=past.skills_loaded))
+        return False
+    async with run.workspaces.open(unit.name, writes=unit.may_write) as workspace:
+        attempt = Attempt(unit, unit.next_attempt, workspace, asyncio.current_task(), mode == "retry")
+        run.folder.append("attempt", unit=unit.id, number=attempt.number)
+        started = time.time()
+        fields: dict[str, Any] = {"status": "succeeded", "attempt": attempt.number, "started": started}
+        try:
+            await _work(attempt)
+            fields |= await asyncio.to_thread(
+                lambda: {"files": workspace.changes(), "outputs": workspace.outputs(attempt.outputs)}
+            )
+        except (Exception, asyncio.CancelledError) as error:
+            failure, message = classify_error(error)
+            if isinstance(error, asyncio.CancelledError) or (unit.stopped and failure != "account"):
+                fields["status"] = "interrupted"
+            else:
+                fields |= {"status": "failed", "failure": failure, "error": message}
+                was_lost = isinstance(error, RuntimeDied)
+                with suppress(TaskError, OSError):  # what it did write helps to see why it failed
+                    fields["outputs"] = workspace.outputs(attempt.outputs)
+        for name in ("prompt", "usage", "sessions", "skills_loaded", "sources", "checks"):
+            fields[name] = getattr(attempt, name)
+        seconds = round(time.time() - started - attempt.timeouts.waited, 3)
+        unit.record(unit.new_result(text=attempt.answer.text, data=attempt.answer.data, seconds=seconds, **fields))
+        await checks.score(attempt)
+    return was_lost
+
+
+async def _work(attempt: Attempt) -> None:
+    """Execute the task, and have the answer revised until its checks pass."""
+    unit, timeout = attempt.unit, attempt.unit.task.time_limit(attempt.unit)
+    try:
+        async with attempt.resources, attempt.timeouts.after(timeout):
+            attempt.outputs = [await workspace_path(output, unit.variables) for output in unit.task.outputs]
+            answer: Answer = await unit.task.execute(attempt)
+            check_depth(answer.data)
+            attempt.answer, revisions = answer, answer.revisions
+            while found := await checks.failed_checks(attempt):
+                if not revisions or not answer.revise:
+                    raise TaskError("; ".join(found))
+                revisions -= 1
+                listed = "\n".join(f"- {problem}" for problem in found)
+                attempt.answer = await answer.revise(
+                    f"This is not done yet:\n{listed}\nFix it, then answer again in full."
+                )
+    except TimeoutError:
+        if attempt.timeouts.is_outage(timeout):
+            lost = f"{attempt.timeouts.lost:.0f} s went to the provider's errors and rate limits"
+            raise Outage(f"timed out after {timeout:g} s, of which {lost}. Resume later.") from None
+        if attempt.own_check:
+            raise CheckError(f"timed out after {timeout:g} s, in the check '{attempt.own_check}'.") from None
+        raise TaskError(f"timed out after {timeout:g} s. Raise the task's timeout if it needs longer.") from None
+
+
+async def _export(unit: Unit, *, is_kept: bool) -> None:
+    """Copy the result's outputs into the run's folder."""
+    result, target, blobs = unit.result, unit.run.folder.artifacts / unit.id, unit.run.services.blobs
+    # The user may have edited what is kept, and an interrupted attempt has nothing to put in its place.
+    if not is_kept and result.status != "interrupted" and target.exists():
+        shutil.rmtree(target)
+    if missing := {name: entry for name, entry in result.outputs.items() if not os.path.lexists(target / name)}:
+        await withhold_secrets(unit.run.folder, {f"outputs/{unit.id}/{n}": [blobs.path(e)] for n, e in missing.items()})
+        await asyncio.to_thread(blobs.materialize, missing, target)

@@ -1,0 +1,86 @@
+"""Work that stops together, and why."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from runner.engine.budget import Meter
+from runner.spec.run import Limits, Settings
+from runner.store.records import Status, Usage
+from runner.workspaces.lock import ReadWriteLock
+
+
+@dataclass(frozen=True)
+class Stop:
+    status: Status
+    reason: str
+
+
+INTERRUPTED = Stop("interrupted", "it was interrupted")
+
+
+class Scope:
+    """Work that stops together: by a signal, at the end of its budget, or when its account is refused."""
+
+    def __init__(self, meter: Meter | None = None) -> None:
+        self.meter = meter = meter or Meter(Limits(), "", Usage(), 0)
+        self.stopped = Stop("failed", meter.exhausted) if meter.exhausted else None
+        self.in_flight: set[asyncio.Task[object]] = set()
+
+    def stop(self, why: Stop, spare: asyncio.Task[object] | None = None) -> None:
+        if self.stopped is None or why is INTERRUPTED:
+            self.stopped = why
+        for task in self.in_flight - {spare}:
+            if not task.cancelling():
+                task.cancel()
+
+    def charge(self, usage: Usage, payer: asyncio.Task[object] | None) -> None:
+        """The payer may use the reply that it has paid for. It is refused its next model call."""
+        self.meter.spent.add(usage)
+        if reason := self.meter.exhausted:
+            self.stop(Stop("failed", reason), spare=payer)
+
+    def run_out_of_time(self) -> None:
+        self.stop(Stop("failed", self.meter.out_of_time))
+
+
+class Batch(Scope):
+    """The runs of one command. They share a concurrency limit, a budget and their results."""
+
+    def __init__(self, settings: Settings, spent: Usage | None = None, seconds: float = 0) -> None:
+        super().__init__(Meter(settings.budget.sweep, "budget.sweep", spent or Usage(), seconds))
+        self.slots = asyncio.Semaphore(settings.concurrency)
+        # The model calls that wait for room in a budget. Each says whether it has stopped waiting.
+        self.waiting_calls: list[Callable[[], bool]] = []
+        # By `Model.account`: the work that needs that model.
+        self.accounts: dict[str, Scope] = defaultdict(Scope)
+        # The cache keys that this batch has produced. Their results are on disk.
+        self.produced: set[str] = set()
+        self.workspace_locks: defaultdict[Path, ReadWriteLock] = defaultdict(ReadWriteLock)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        left = self.meter.seconds_left
+        timer = None if left is None else asyncio.get_running_loop().call_later(left, self.run_out_of_time)
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+
+    @property
+    def refusal(self) -> Stop | None:
+        return next((scope.stopped for scope in self.accounts.values() if scope.stopped), None)
+
+    def refuse(self, account: str, reason: str, spare: asyncio.Task[object] | None = None) -> None:
+        """Stop all work that needs this account."""
+        self.accounts[account].stop(Stop("failed", reason), spare)
+
+    def lock(self, key: str) -> asyncio.Lock:
+        """Identical tasks take turns, so that the second finds the first one's result."""
+        return self._locks.setdefault(key, asyncio.Lock())

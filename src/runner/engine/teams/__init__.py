@@ -1,1 +1,0 @@
-"""Runs the members of a team. The rules are in `runner.team`."""

@@ -1,0 +1,1 @@
+"""The Ray executor. It begins in `executor.py`."""

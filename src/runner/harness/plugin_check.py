@@ -1,0 +1,63 @@
+"""Checks patch rows against the runtime's own schema. The runtime ignores most mistakes in them."""
+
+import json
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UserError, unknown
+from runner.harness.plugin_rows import Rows
+
+Schema = dict[str, Any]
+
+
+def check_rows(rows: Rows, patch: Path, environment: Mapping[str, str]) -> None:
+    from deepseek_harness_runtime import resolve_bundled_launch_args
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+
+    command = [*resolve_bundled_launch_args(), "--profile", "sdk", "--patch", str(patch), "--dump-config-schema"]
+    dumped = subprocess.run(command, env=environment, cwd=patch.parent, capture_output=True, timeout=120)
+    if not dumped.stdout:
+        raise UserError(f"the runtime cannot load these rows: {dumped.stderr.decode(errors='replace')[-600:]}")
+    schema = json.loads(dumped.stdout)
+    entries = schema["x-cordis"]["entries"]
+    known = {entry["id"]: entry for entry in entries}
+    for row in (each for patch_row in rows for each in patch_row.get("insert", [patch_row])):
+        where = f"rows.{row['id']}"
+        if row["id"] not in known:
+            raise UserError(f"{where}: {unknown('row', row['id'], known)} A new row needs a `name`.")
+        if sum(entry["id"] == row["id"] for entry in entries) > 1:
+            raise UserError(f"{where}: the stock profile has this row. Remove `name` to patch it, or use another id.")
+        reference = known[row["id"]].get("configRef")
+        if "config" not in row or not reference:
+            continue
+        own = schema["$defs"][reference.rpartition("/")[2]]
+        if problem := next(_unknown_keys(row["config"], own, f"{where}.config"), None):
+            raise UserError(problem)
+        if error := best_match(Draft202012Validator({**own, "$defs": schema["$defs"]}).iter_errors(row["config"])):
+            key = ".".join(map(str, [where, "config", *error.absolute_path]))
+            raise UserError(f"{key}: {error.message[:300]}.")
+
+
+def _forms(schema: Schema) -> Iterator[Schema]:
+    yield schema
+    for option in (*schema.get("anyOf", []), *schema.get("allOf", [])):
+        yield from _forms(option)
+
+
+def _unknown_keys(value: Any, schema: Schema, where: str) -> Iterator[str]:
+    """The runtime's schema lets unknown keys through, as the runtime does."""
+    forms = list(_forms(schema))
+    if isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _unknown_keys(each, {"anyOf": [f["items"] for f in forms if "items" in f]}, f"{where}.{index}")
+    if not isinstance(value, dict) or "__jsExpr" in value:
+        return
+    declared = {key: sub for form in forms for key, sub in form.get("properties", {}).items()}
+    others = next((f["additionalProperties"] for f in forms if isinstance(f.get("additionalProperties"), dict)), None)
+    for key, each in value.items():
+        if declared and key not in declared and others is None:
+            yield f"{where}: {unknown('key', key, declared)}"
+        yield from _unknown_keys(each, declared.get(key) or others or {}, f"{where}.{key}")

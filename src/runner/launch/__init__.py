@@ -1,0 +1,1 @@
+"""Starts and resumes runs. Every way into the product goes through `Runner`."""

@@ -1,0 +1,124 @@
+"""Jobs that continue, repeat or replay a past run."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from runner.config.build import Builder, check_priced
+from runner.config.compose import merge
+from runner.config.layout import option_file
+from runner.config.overrides import Override
+from runner.errors import UserError, error_context
+from runner.graph.definition import flattened, run_definition
+from runner.redaction import MASK
+from runner.spec.agent import Model, Price
+from runner.spec.base import validate
+from runner.spec.run import Job, RunSpec, Settings
+from runner.store.blobs import hashes
+
+REPLAY_MODEL = Model(provider="demo", id="replay", price=Price(input=0, output=0))
+
+
+def resumed(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> Job:
+    """Build the run as the project now defines it. Work that this changes is done again."""
+    if past.rerun_of or past.replay_of or past.inline:
+        return Job(_frozen(builder, past, overrides), None)
+    lost = [each for each in past.overrides if past.lost_secrets and MASK in each]
+    if {Override.parse(each).key for each in lost} - {Override.parse(each).key for each in overrides}:
+        past.require_secrets()
+    job = builder.job([*(each for each in past.overrides if each not in lost), *overrides])
+    if job.spec.agents and past.agents and job.spec.scripted != past.scripted:
+        raise UserError("scripted and live results never mix, so a resume cannot switch between them. Start a new run.")
+    place = {"arm": past.arm, "repeat": past.repeat, "sample": past.sample, "history": past.history}
+    return Job(job.spec.model_copy(update=place), job.config)
+
+
+def rerun(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]) -> RunSpec:
+    spec = _frozen(builder, past, ["cache=never" if past.settings.cache == "never" else "cache=sweep", *overrides])
+    return spec.model_copy(update={"rerun_of": run_id, "session": None})
+
+
+def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]) -> RunSpec:
+    if past.in_place is not None:
+        raise UserError(f"run {run_id} worked in place, so there is no fresh workspace to replay it in.")
+    spec = _frozen(builder, past, ["cache=never", "budget=null", "mlflow.enabled=false", "executor=local", *overrides])
+    agents = {}
+    for name, agent in spec.agents.items():
+        # The window decides when a conversation is compacted.
+        model = REPLAY_MODEL.model_copy(update={"context_window": agent.model.context_window})
+        agents[name] = type(agent)(**{**dict(agent), "model": model})
+    # The logs have the replies of the last attempt only.
+    tasks = {name: task.model_copy(update={"retries": 0}) for name, task in spec.pipeline.tasks.items()}
+    pipeline = spec.pipeline.model_copy(update={"tasks": tasks})
+    return spec.model_copy(
+        update={"agents": agents, "pipeline": pipeline, "replay_of": run_id, "rerun_of": None, "session": None}
+    )
+
+
+def _frozen(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> RunSpec:
+    """Apply overrides to a stored spec. Only settings can change. Functions come from the project as it is now."""
+    past.require_secrets()
+    settings = past.settings.plain()
+    for override in map(Override.parse, overrides):
+        steps = override.key.split(".")
+        steps += ["kind"] if steps == ["executor"] else []  # the group's options are named after their kind
+        if steps[0] not in Settings.model_fields:
+            raise UserError(
+                f"{override}: this run's config is frozen. Only {', '.join(Settings.model_fields)} can change."
+            )
+        change: Any = override.value
+        for step in reversed(steps):
+            change = {step: change}
+        settings = {key: value for key, value in merge(settings, change).items() if value is not None}
+    _restore_files(builder, past)
+    with error_context("call"):
+        code = {target: builder.code.fingerprint(target) for target in past.code}
+    spec = past.model_copy(update={"settings": validate(Settings, settings, ""), "code": code})
+    check_priced(spec)
+    return spec
+
+
+def _restore_files(builder: Builder, past: RunSpec) -> None:
+    """Files that this project's store lacks, as on another machine, must be at their paths and unchanged."""
+    blobs = builder.snapshots.blobs
+    for source in past.sources:
+        if not blobs.intact(hashes(source.files)):
+            with error_context("an input of this run is not stored here"):
+                now = builder.snapshots.take(source.path, git=source is past.workspace).files
+                if not blobs.intact(hashes(source.files)):
+                    name = next(name for name, entry in source.files.items() if now.get(name) != entry)
+                    path = f"{source.path}/{name}".rstrip("/")
+                    raise UserError(f"{path} differs from the file that the run used. Put that version there.")
+    if not all(blobs.intact(hashes(files)) for files in past.agent_files):
+        raise UserError("this run's skill or plugin files are missing from outputs/.store. Start a new run.")
+
+
+def _as_built_now(builder: Builder, past: RunSpec) -> RunSpec:
+    return builder.job([each for each in past.overrides if not (past.lost_secrets and MASK in each)]).spec
+
+
+def as_shipped_now(builder: Builder, past: RunSpec) -> RunSpec:
+    """Bring a shipped pipeline in a stored spec up to date, so that an upgrade of dsh-runner alone repeats no work."""
+    if past.inline or past.rerun_of or past.replay_of or option_file(builder.project.root, f"pipeline/{past.name}"):
+        return past
+    with suppress(UserError):
+        now = _as_built_now(builder, past)
+        merged = {key: getattr(now, key) | getattr(past, key) for key in ("inputs", "agent_ids", "agents", "sandboxes")}
+        return past.model_copy(update={"pipeline": now.pipeline, "code": now.code, "script": now.script, **merged})
+    return past
+
+
+def differences(builder: Builder, past: RunSpec) -> list[str]:
+    """List how the same command would be set up differently today."""
+    if past.inline:
+        return []
+    try:
+        before, after = (flattened(run_definition(spec)) for spec in (past, _as_built_now(builder, past)))
+    except UserError as error:
+        return [f"the same command no longer works: {error}"]
+    return [
+        f"{'.'.join(filter(None, ['tasks' * bool(task), task, key]))} "
+        + ("is new" if (task, key) not in before else "has changed" if (task, key) in after else "is gone")
+        for task, key in {**before, **after}
+        if before.get((task, key)) != after.get((task, key))
+    ]

@@ -1,0 +1,60 @@
+"""Runs a sweep's rounds of jobs, then compares them and records how it ended."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from importlib import import_module
+
+from runner.comparison.objective import job_value
+from runner.comparison.sweep_files import write_comparison
+from runner.engine.scope import Batch, Stop
+from runner.errors import TaskError, UserError
+from runner.executors.base import JobSet
+from runner.launch.folders import add_jobs
+from runner.launch.study import Study
+from runner.spec.run import Job
+from runner.store.records import Status
+
+# The first of these that any of its runs has is a sweep's status.
+WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
+PRELOAD_AFTER_SECONDS = 0.4
+
+
+async def run_sweep(
+    job_set: JobSet, batch: Batch, study: Study | None, run_jobs: Callable[[JobSet], Awaitable[None]]
+) -> None:
+    top, loop = job_set.top, asyncio.get_running_loop()
+    # The comparison needs SciPy, and once the runs are under way they mostly wait.
+    loop.call_later(PRELOAD_AFTER_SECONDS, lambda: loop.run_in_executor(None, import_module, "scipy.special"))
+    top.append("started", jobs=len(job_set.jobs))
+    await run_jobs(job_set)
+    while study and (jobs := await _next_round(study, job_set, batch)):
+        job_set = add_jobs(top, jobs, len(top.state.record.runs or ()))
+        top.append("grown", runs=[folder.id for folder, _ in job_set.jobs])
+        await run_jobs(job_set)
+    await asyncio.to_thread(write_comparison, top)
+    runs = top.records()
+    counts = Counter(run.status for run in runs)
+    status = next((status for status in WORST_FIRST if counts[status]), "interrupted")
+    error = f"{counts['failed']} of {len(runs)} runs failed" if counts["failed"] else None
+    if (stop := batch.stopped or batch.refusal) and (counts["succeeded"] < len(runs) or study):
+        status, error = stop.status, stop.reason
+    top.append("finished", status=status, error=error, **top.totals(top.state.record, runs))
+
+
+async def _next_round(study: Study, ended: JobSet, batch: Batch) -> Sequence[Job]:
+    """Tell a study how its last round went, and take the next one."""
+    if batch.stopped or batch.refusal:
+        return []
+    values: list[object] = []
+    for trial in study.trials:
+        try:
+            values.append(job_value([folder for folder, job in ended.jobs if job.spec.arm == trial]))
+        except TaskError as error:
+            values.append(error)
+    study.tell(values, ended.top.path)
+    try:
+        return await asyncio.to_thread(study.ask)
+    except UserError as error:
+        batch.stop(Stop("failed", str(error)))
+        return []

@@ -1,0 +1,89 @@
+"""One day of a project: what the user said, what the final answers were, and which documents are new."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+
+from runner.project_dir import ProjectDir
+from runner.spec.base import digest
+from runner.spec.run import RunSpec
+from runner.store.folder import RunFolder
+from runner.store.index import matching
+from runner.times import day_span, zone_of
+
+COLLECT = "runner.projects.calls:collect_day"
+# What one model call is given. Texts share the room evenly, and a short one leaves its share to the rest.
+ROOM_CHARS = 60_000
+MAX_TEXT_CHARS = 6_000
+MAX_ENTRIES = 300
+
+
+@dataclass(frozen=True)
+class Entry:
+    # The same each time that the day is read.
+    id: str
+    time: float
+    # Where it is from: a run's id, or a document's path.
+    source: str
+    # `user`, `answer` or `document` -> text.
+    texts: dict[str, str]
+
+
+def is_summary(spec: RunSpec) -> bool:
+    """By what it does, so that a copy of `daily` under another name is one too."""
+    return COLLECT in spec.code
+
+
+def read_day(project: ProjectDir, spec: RunSpec, day: date) -> list[Entry]:
+    """In order of time. `spec` is the summary's own, which names the project."""
+    span = day_span(day, zone_of(spec.settings.project))
+    wanted = {"project": spec.choices.get("project"), "runs": None, **({} if spec.scripted else {"scripted": False})}
+    runs = filter(None, map(_exchange, matching(project, wanted, span)))
+    return sorted([*runs, *_documents(project, spec, span)], key=lambda entry: (entry.time, entry.source))
+
+
+def _exchange(folder: RunFolder) -> Entry | None:
+    spec, record = folder.spec(), folder.read()
+    if is_summary(spec) or spec.replay_of:
+        return None
+    # The message as typed, without the passages and files that were put before it.
+    said = str(spec.inputs.get("message", "")) if spec.inline and not spec.rerun_of else ""
+    answer = record.result if record.status == "succeeded" else ""
+    texts = {name: _cut(text, MAX_TEXT_CHARS) for name, text in (("user", said), ("answer", answer)) if text.strip()}
+    source = f"{record.pipeline} {record.id}"
+    return Entry(digest([record.id, texts]), record.created, source, texts) if texts else None
+
+
+def _documents(project: ProjectDir, spec: RunSpec, span: tuple[float, float]) -> Iterator[Entry]:
+    if not spec.settings.project or not spec.settings.project.knowledge:
+        return
+    from runner.knowledge.base import Base
+
+    since, until = (datetime.fromtimestamp(each, zone_of(spec.settings.project)) for each in span)
+    seen = set()
+    for name in spec.settings.project.knowledge:
+        for document in Base(project, name, spec.knowledge[name]).documents(since, until):
+            if document.path not in seen:  # two bases may share a folder
+                seen.add(document.path)
+                texts = {"document": _cut(document.text, MAX_TEXT_CHARS)}
+                yield Entry(digest([document.path, document.text]), document.changed, document.path, texts)
+
+
+def fit_to_budget(entries: list[Entry]) -> list[Entry]:
+    """As many as fit. Documents give way to conversations, and early entries to late ones."""
+    kept = sorted(entries, key=lambda entry: ("document" not in entry.texts, entry.time))[-MAX_ENTRIES:]
+    lengths = sorted(len(text) for entry in kept for text in entry.texts.values())
+    room, share = ROOM_CHARS, MAX_TEXT_CHARS
+    for index, length in enumerate(lengths):
+        if length > (share := room // (len(lengths) - index)):
+            break
+        room -= length
+    short = [replace(entry, texts={name: _cut(text, share) for name, text in entry.texts.items()}) for entry in kept]
+    return sorted(short, key=lambda entry: (entry.time, entry.source))
+
+
+def _cut(text: str, length: int) -> str:
+    """The middle goes, since next steps tend to stand at the end."""
+    mark = " […] "
+    tail = (length - len(mark)) // 3
+    return text if len(text) <= length else text[: length - len(mark) - tail] + mark + text[-tail:]

@@ -1,0 +1,1 @@
+"""Runs pipelines and prompts by the clock."""

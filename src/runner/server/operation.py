@@ -1,0 +1,78 @@
+"""A turn or a pipeline in progress. It goes on whether or not a client is listening."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from runner.server.schemas import Usage
+from runner.store.folder import RunFolder
+from runner.store.journal import Event
+from runner.store.records import task_of
+
+Progress = tuple[str, dict[str, Any]]
+# A listener that falls this far behind misses progress, but never the end.
+MAX_UNREAD = 1000
+
+
+class Operation:
+    def __init__(self, session: str | None, perform: Callable[["Operation"], Awaitable[object]]) -> None:
+        """`session` is None for a pipeline."""
+        self.session = session
+        self.folder: RunFolder | None = None
+        # Set once it has a folder, or has ended without one.
+        self.begun = asyncio.Event()
+        self._listeners: set[asyncio.Queue[Progress | None]] = set()
+        self.task = asyncio.ensure_future(perform(self))
+        self.task.add_done_callback(self._end)
+
+    def begin(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.begun.set()
+
+    def _end(self, _: object) -> None:
+        self.begun.set()
+        for queue in self._listeners:
+            queue.put_nowait(None)
+
+    def cancel(self) -> None:
+        if not self.task.cancelling():  # a second time would cut its winding up short
+            self.task.cancel()
+
+    async def ended(self) -> None:
+        """Raises what it raised, unless it was cancelled."""
+        await asyncio.wait([self.task])
+        if not self.task.cancelled():
+            self.task.result()
+
+    def on_event(self, folder: RunFolder, event: Event) -> None:
+        if self._listeners and (progress := _progress(folder, event)):
+            for queue in self._listeners:
+                if queue.qsize() < MAX_UNREAD:
+                    queue.put_nowait(progress)
+
+    async def progress(self) -> AsyncIterator[Progress]:
+        """From `started` until it ends."""
+        queue: asyncio.Queue[Progress | None] = asyncio.Queue()
+        self._listeners.add(queue)
+        is_over = self.task.done()
+        try:
+            await self.begun.wait()
+            if self.folder:
+                yield "started", {"runId": self.folder.id}
+            while not is_over and (progress := await queue.get()):
+                yield progress
+        finally:
+            self._listeners.discard(queue)
+
+
+def _progress(folder: RunFolder, event: Event) -> Progress | None:
+    match event["type"]:
+        case "attempt":
+            return "task", {"task": task_of(event["unit"]), "status": "running"}
+        case "task":
+            return "task", {"task": event["task"], "status": event["status"]}
+        case "tool" if event["tool"]:
+            return "tool", {"task": event["task"], "tool": event["tool"]}
+        case "spent":
+            return "usage", Usage.of(folder.state.record).model_dump()
+    return None

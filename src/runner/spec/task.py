@@ -1,0 +1,187 @@
+"""What all tasks and all checks have. Each kind of task and form of check adds its own keys in its own module."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, PlainSerializer, model_validator
+
+from runner.errors import unknown
+from runner.scoring import FORMS
+from runner.spec.agent import AgentRef
+from runner.spec.attachment import Attachment
+from runner.spec.base import Duration, Names, Spec, as_list
+from runner.spec.fields import Expression, Name, WorkspacePath
+from runner.tasks import KINDS
+
+SCHEDULING_KEYS = {"description", "needs", "when", "for_each", "max_failures", "timeout", "retries", "cache"}
+# A number or a file's name, written where an expression belongs.
+_NO_LIST = re.compile(r"[\d.]+|(?!inputs\.|tasks\.)[\w./-]+\.(csv|tsv|jsonl?)")
+
+
+@dataclass(frozen=True)
+class Uses:
+    """What a task or a check needs. Config looks these up, and the engine checks and fingerprints them."""
+
+    agent: AgentRef | None = None
+    team: str | None = None
+    judge: str | None = None
+    # Commands run in the sandbox of the task's agent, or else in the named one, or else in the run's.
+    commands: bool = False
+    sandbox: str | None = None
+    function: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    # The task whose conversation the agent continues.
+    session: str | None = None
+    schema: dict[str, Any] | None = None
+    skill: str | None = None
+
+
+class TaskOrCheck(Spec):
+    # Keys of the base class that this kind or form does not take.
+    unsupported_keys: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def uses(self) -> Uses:
+        return Uses()
+
+    @classmethod
+    def known_keys(cls) -> set[str]:
+        return {field.alias or name for name, field in cls.model_fields.items()} - {*cls.unsupported_keys}
+
+
+class Check(TaskOrCheck):
+    """A test of a task's work: a gate under `checks`, a measure under `scores`. Its text values are templates."""
+
+    # Keys that hold a bare expression instead.
+    expression_keys: ClassVar[tuple[str, ...]] = ()
+
+    file: WorkspacePath | None = None
+
+    @property
+    def needs_workspace(self) -> bool:
+        uses = self.uses
+        return bool(self.file or uses.commands or uses.function or uses.judge)
+
+    async def evaluate(self, work: Any) -> Any:
+        """Take an `engine.checks.Work`, and return a `Verdict`. Raise TaskError if the check cannot be carried out."""
+        raise NotImplementedError
+
+
+def classes_of(package: str, table: Mapping[str, tuple[str, ...]], keys: Iterable[str]) -> list[Any]:
+    """Import the classes that a table names for these keys."""
+    return [resolve_name(f"runner.{package}.{table[key][0]}") for key in keys]
+
+
+def _parse(written: Any, package: str, table: Mapping[str, tuple[str, ...]], noun: str) -> Any:
+    """Validate a task or a check as the class that its one marking key names."""
+    if not isinstance(written, Mapping):
+        return TaskOrCheck.model_validate(written)
+    given = {key: value for key, value in written.items() if value is not None}
+    marks = [key for key in table if key in given]
+    if noun == "check" and len(marks) > 1 and "file" in marks:  # it only says what the other form looks at
+        marks.remove("file")
+    if len(marks) == 1 and written.keys() <= (chosen := classes_of(package, table, marks)[0]).known_keys():
+        return chosen.model_validate(given)
+    known = {key for each in classes_of(package, table, table) for key in each.known_keys()}
+    for key in written.keys() - known:
+        raise ValueError(unknown("key", str(key), known))
+    if len(marks) != 1:
+        raise ValueError(f"a {noun} has exactly one of {', '.join(table)}; this has {' and '.join(marks) or 'none'}.")
+    for key in sorted(given.keys() - chosen.known_keys()):
+        raise ValueError(f"`{key}` does not apply to a `{marks[0]}` {noun}. Remove it.")
+    return chosen.model_validate(given)
+
+
+AnyCheck = Annotated[
+    Check, BeforeValidator(lambda written: _parse(written, "scoring", FORMS, "check")), PlainSerializer(Spec.plain)
+]
+
+
+class ItemFile(Spec):
+    file: str
+
+
+def _tolerance(value: str) -> str:
+    if not re.fullmatch(r"\d+|\d+(\.\d+)?%", value):
+        raise ValueError("write a number of items, or a share such as 10%.")
+    return value
+
+
+class Task(TaskOrCheck):
+    # The kind's own keys that hold templates.
+    template_keys: ClassVar[tuple[str, ...]] = ()
+    # Commands and functions may have side effects, so they must ask for the cache.
+    cached_by_default: ClassVar[bool] = False
+    # Without one, a task also takes no concurrency slot, and `execute` gets the Unit and returns its Result.
+    needs_workspace: ClassVar[bool] = True
+
+    description: str = ""
+    needs: Names = ()
+    when: Expression | None = None
+    for_each: Expression | ItemFile | list[Any] | None = None
+    max_failures: Annotated[str, AfterValidator(_tolerance)] = "0"
+    timeout: Duration = 1800
+    retries: NonNegativeInt = 0
+    outputs: Annotated[tuple[WorkspacePath, ...], BeforeValidator(as_list)] = ()
+    checks: dict[Name, AnyCheck] = {}
+    scores: dict[Name, AnyCheck] = {}
+    cache: bool | None = None
+
+    @model_validator(mode="after")
+    def _check_fan_out(self) -> Self:
+        if isinstance(self.for_each, str) and _NO_LIST.fullmatch(self.for_each):
+            raise ValueError("for_each takes a list, an expression that gives one, or {file: PATH}.")
+        if self.max_failures != "0" and self.for_each is None:
+            raise ValueError("`max_failures` goes with `for_each`.")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind, None) is not None)
+
+    @property
+    def cacheable(self) -> bool:
+        return self.cached_by_default if self.cache is None else self.cache
+
+    @property
+    def all_uses(self) -> list[Uses]:
+        """What the task, its checks and its scores need."""
+        return [each.uses for each in (self, *self.checks.values(), *self.scores.values())]
+
+    def failures_allowed(self, items: int) -> int:
+        if self.max_failures.endswith("%"):
+            return int(items * float(self.max_failures[:-1]) / 100)
+        return int(self.max_failures)
+
+    # A kind overrides the methods below. The engine's types are `Any` here, because this layer lies below it.
+
+    def scheduling_keys(self) -> set[str]:
+        """The keys that say whether and how long the task runs. An edit to one does not repeat finished work."""
+        return SCHEDULING_KEYS
+
+    def with_files_read(self, read: Callable[[str], str]) -> Self:
+        """Return the task with the text of the project's files in place of their paths."""
+        return self
+
+    async def fingerprint(self, unit: Any) -> list[Any]:
+        """Return whatever decides this Unit's result beside the task's definition, its item and its files."""
+        return []
+
+    def time_limit(self, unit: Any) -> float:
+        return self.timeout
+
+    def has_new_input(self, folder: Any, unit_id: str) -> bool:
+        """Whether a resume must go on with a unit that has succeeded."""
+        return False
+
+    async def execute(self, attempt: Any) -> Any:
+        """Do the work of an `engine.unit.Attempt`, and return an `Answer`. Raise TaskError to fail the attempt."""
+        raise NotImplementedError
+
+
+AnyTask = Annotated[
+    Task, BeforeValidator(lambda written: _parse(written, "tasks", KINDS, "task")), PlainSerializer(Spec.plain)
+]

@@ -1,1 +1,0 @@
-"""Takes jobs, one or many, from specs to tracked results."""

@@ -1,0 +1,73 @@
+"""`prompt`: an agent session."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from runner.engine.unit import Answer, Attempt, Unit
+from runner.errors import TaskError, error_context
+from runner.graph.templates import render
+from runner.spec.agent import AgentRef
+from runner.spec.attachment import Attachment
+from runner.spec.task import Task, Uses
+from runner.tasks.attachments import attached, attached_versions
+from runner.tasks.knowledge import knowledge_tools
+from runner.tasks.persistent_session import earlier_log, task_session
+from runner.tasks.submit_result import Submission
+
+
+def _attachments(value: Any) -> Any:
+    entries = [value] if isinstance(value, str | dict) else value
+    return (
+        [{"file": each} if isinstance(each, str) else each for each in entries] if isinstance(entries, list) else value
+    )
+
+
+class PromptTask(Task, AgentRef):
+    template_keys = ("prompt", "context")
+    cached_by_default = True
+
+    prompt: str | None = Field(None, pattern=r"\S")
+    prompt_file: str | None = None
+    context: Annotated[tuple[Attachment, ...], BeforeValidator(_attachments)] = ()
+    session: str | None = None
+    schema_: dict[str, Any] | None = Field(None, alias="schema")
+    revisions: NonNegativeInt = 0
+    max_steps: PositiveInt = 100
+
+    @property
+    def uses(self) -> Uses:
+        return Uses(agent=self, attachments=self.context, session=self.session, schema=self.schema_)
+
+    def scheduling_keys(self) -> set[str]:
+        return {*super().scheduling_keys(), "max_steps"}
+
+    def with_files_read(self, read: Callable[[str], str]) -> Self:
+        if self.prompt_file is None:
+            return self
+        with error_context("prompt_file"):
+            return self.model_copy(update={"prompt": read(self.prompt_file), "prompt_file": None})
+
+    async def fingerprint(self, unit: Unit) -> list[Any]:
+        return [earlier_log(unit), await attached_versions(unit, self.context)]
+
+    async def execute(self, attempt: Attempt) -> Answer:
+        agent = attempt.run.spec.agent(attempt.unit.name)
+        attempt.prompt = await render(self.prompt or "", attempt.unit.variables)
+        if not attempt.prompt.strip():
+            raise TaskError("the prompt is empty once it is rendered.")
+        first_message = "\n\n".join([*await attached(attempt, self.context), attempt.prompt])
+        attempt.skills_loaded += [agent.skills[name].name for name in agent.preload_skills]
+        submission = None if self.schema_ is None else Submission(self.schema_)
+        tools = [*([submission.tool] if submission else []), *knowledge_tools(attempt)]
+        session = await task_session(attempt, agent, tools)
+
+        async def ask(message: str) -> Answer:
+            if submission:
+                return Answer(*await submission.ask(session, message, self.max_steps), ask, self.revisions)
+            if not (text := (await session.turn(message, self.max_steps)).strip()):
+                raise TaskError("the agent's reply was empty.")
+            return Answer(text, None, ask, self.revisions)
+
+        return await ask(first_message)

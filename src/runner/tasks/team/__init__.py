@@ -1,0 +1,1 @@
+"""The `team` kind of task. It begins in `task.py`."""

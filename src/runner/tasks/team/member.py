@@ -1,0 +1,118 @@
+"""One member at work: its own root session, opened when it is first woken."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from runner.errors import Outage, TaskError
+from runner.graph.schemas import violations
+from runner.harness.session import Session, Tool
+from runner.spec.agent import Persona
+from runner.spec.team import RUNNER
+from runner.store.sessionlog import Entry, text_of
+from runner.store.team_board import Change, TeamMessage, Turn, TurnEnd
+from runner.tasks.sessions import open_session, read_history
+from runner.tasks.team.prompts import team_prompt, turn_heading, turn_prompt
+from runner.tasks.team.state import TeamState
+from runner.tasks.team.tools import TOOLS, Caller, TeamTool
+
+# A log that is cut after one of these holds no message that is still queued.
+_SETTLED = ("user/message", "assistant/message", "tool/result", "step/end", "turn/end")
+
+
+class LimitReached(TaskError):
+    """It ends the team, where another error ends one member's turn."""
+
+
+class Member:
+    def __init__(self, state: TeamState, name: str, admit: Callable[[], None]) -> None:
+        self._state = state
+        self._name = name
+        self._admit = admit
+        self._session: Session | None = None
+
+    async def take_turn(self, max_messages: int | None) -> None:
+        state, name = self._state, self._name
+        session, member = self._session or await self._open(), state.board.members[name]
+        held = [task.id for task in state.board.open_tasks if task.owner == name]
+        count = len(member.mailbox[:max_messages])
+        state.post(Change(turn=Turn(member=name, count=count, log=state.attempt.sessions[name])))
+        try:
+            text = await self._talk(session, turn_prompt(len(member.turns), member.reading or []))
+            change = Change(ended=TurnEnd(member=name, text=text.strip()))
+        except TaskError as error:
+            if state.attempt.unit.stopped or isinstance(error, Outage | LimitReached):
+                raise
+            if name == state.team.leader:
+                raise TaskError(f"the leader, {name}, failed: {error}") from error
+            change = self._failure(str(error), held)
+        await state.checkpoint()
+        state.post(change)
+
+    async def _talk(self, session: Session, prompt: str) -> str:
+        limits, timeouts = self._state.team.limits, self._state.attempt.timeouts
+        try:
+            async with timeouts.after(limits.turn_timeout):
+                return await session.turn(prompt, limits.max_steps)
+        except TimeoutError:
+            kind = Outage if timeouts.is_outage(limits.turn_timeout) else TaskError
+            raise kind(f"its turn timed out after {limits.turn_timeout:g} s (limits.turn_timeout).") from None
+
+    def _failure(self, error: str, held: list[str]) -> Change:
+        """Tasks that it was given during the turn are still to come, so they do not fail."""
+        tasks = [task for task in self._state.board.open_tasks if task.id in held and task.owner == self._name]
+        failed = f" So {', '.join(task.id for task in tasks)} failed." if tasks else ""
+        return Change(
+            ended=TurnEnd(member=self._name, error=error),
+            board_tasks=[task.model_copy(update={"status": "failed", "result": error}) for task in tasks],
+            messages=[
+                TeamMessage(sender=RUNNER, to=self._state.team.leader, text=f"{self._name} stopped: {error}{failed}")
+            ],
+        )
+
+    async def _open(self) -> Session:
+        state, attempt = self._state, self._state.attempt
+        agents = attempt.run.spec.members(attempt.unit.name)
+        agent = agents[self._name]
+        persona = Persona(prompt=f"{agent.persona.prompt.strip()}\n\n{team_prompt(state.team, self._name, agents)}")
+        tools = [
+            Tool(tool.name, tool.description, tool.parameters, partial(self._use, tool))
+            for tool in TOOLS
+            if self._name == state.team.leader or not tool.for_leader
+        ]
+        attempt.skills_loaded += {agent.skills[name].name for name in agent.preload_skills} - {*attempt.skills_loaded}
+        self._session = await open_session(
+            attempt,
+            agent.model_copy(update={"persona": persona}),
+            role=self._name,
+            tools=tools,
+            seed=state.conversations.pop(self._name, None) or read_conversation(state, self._name) or None,
+            admit=self._admit,
+        )
+        return self._session
+
+    async def _use(self, tool: TeamTool, arguments: Any) -> str:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        if problems := violations(tool.parameters, given):
+            raise TaskError("\n".join(problems))
+        await self._state.checkpoint()  # what a message speaks of must be kept before the message is
+        change, reply = tool.act(Caller(self._state.team, self._state.board, self._name), **given)
+        if change:
+            self._state.post(change)
+        return reply
+
+
+def was_delivered(state: TeamState, name: str) -> bool:
+    """Whether the member's log holds the messages of its last turn."""
+    heading = turn_heading(len(state.board.members[name].turns))
+    state.conversations[name] = read_conversation(state, name)
+    said = (entry["data"] for entry in state.conversations[name] if entry["type"] == "user/message")
+    return any(message["source"]["kind"] == "user" and text_of(message).startswith(heading) for message in said)
+
+
+def read_conversation(state: TeamState, name: str) -> list[Entry]:
+    """The member's events so far, those of an unfinished turn included."""
+    if (log := state.board.members[name].log) is None:
+        return []
+    events = read_history(state.attempt.run.folder.project, log, "Use `team reset`.")
+    return events[: max((index + 1 for index, entry in enumerate(events) if entry["type"] in _SETTLED), default=0)]

@@ -1,1 +1,0 @@
-"""The rules of a team. `engine` runs its members."""

@@ -1,0 +1,69 @@
+"""What the scheduler asks of any kind of workspace."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from runner.graph.order import Graph
+from runner.harness.scratch import Scratch
+from runner.project_dir import ProjectDir
+from runner.spec.base import Manifest
+from runner.spec.run import RunSpec
+from runner.store.blobs import Blobs
+from runner.store.folder import RunFolder
+from runner.store.records import Result
+from runner.store.snapshots import mounted_at
+from runner.workspaces.folder import Folder
+from runner.workspaces.lock import ReadWriteLock
+
+
+@dataclass
+class Workspaces(ABC):
+    # Whether a result depends on nothing but what its fingerprint covers.
+    cacheable: ClassVar[bool] = False
+
+    project: ProjectDir
+    blobs: Blobs
+    scratch: Scratch
+    spec: RunSpec
+    graph: Graph
+    # The results that a resume keeps, in the order in which they finished.
+    kept: list[Result]
+    # By folder. All runs of a command share them, since several may work in one place.
+    locks: defaultdict[Path, ReadWriteLock]
+    # The task that began an attempt last, before a resume.
+    last_task: str = ""
+
+    def __post_init__(self) -> None:
+        self.base: Manifest = dict(self.spec.workspace.files) if self.spec.workspace else {}
+        for name, source in self.spec.files.items():
+            self.base |= mounted_at(name, source)
+        self.base.pop(".", None)
+
+    def fingerprint(self, task: str) -> str:
+        """Hash the files that the task starts with. Its needs have finished."""
+        return self.spec.in_place or ""
+
+    def lock(self, *, writes: bool) -> AbstractAsyncContextManager[None]:
+        """Wait until an attempt may use the workspace. It keeps the lock for as long as it has the folder open."""
+        return nullcontext()
+
+    @abstractmethod
+    def open(self, task: str, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
+        """Prepare the folder for one attempt."""
+
+    @abstractmethod
+    def reopen(self, result: Result) -> AbstractAsyncContextManager[Folder] | None:
+        """Prepare a folder as it was when this result was made. Returns None if later work has changed it for good."""
+
+    def accept(self, result: Result) -> None:  # noqa: B027
+        """Note that an attempt has succeeded. It still has the lock."""
+
+    def finished(self, task: str, results: list[Result]) -> None:  # noqa: B027
+        """Note that a task has succeeded or been skipped by its condition, so later tasks may run."""
+
+    async def close(self, folder: RunFolder) -> None:  # noqa: B027
+        """Clean up when the run is over."""

@@ -1,0 +1,106 @@
+"""A folder for each attempt, with the pipeline's files and whatever the task's ancestors left."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from runner.errors import TaskError
+from runner.spec.base import digest
+from runner.store.files import remove_tree
+from runner.store.folder import RunFolder
+from runner.store.records import Result
+from runner.workspaces.base import Workspaces
+from runner.workspaces.folder import Changes, Folder, TrackedFolder, changed
+
+# Path -> the last task that wrote it on each branch -> what that task left there.
+Writes = dict[str, dict[str, str | None]]
+# Files in a workspace.
+MIN_FILES_TO_REUSE = 10
+
+
+class SeparateWorkspaces(Workspaces):
+    cacheable = True
+    reuses_folders = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._base_hash = digest(self.base)
+        self._after: dict[str, Writes] = {}
+        self._readers = Counter(need for needs in self.graph.needs.values() for need in needs)
+        self._inherited: dict[str, tuple[Changes, str]] = {}
+        # Folders that attempts have finished with, and their tasks.
+        self._used: dict[TrackedFolder, str] = {}
+
+    def fingerprint(self, task: str) -> str:
+        if task not in self._inherited:
+            changes: Changes = {}
+            for path, writers in self._before(task).items():
+                if len(set(writers.values())) > 1:
+                    names = " and ".join(f"'{name}'" for name in sorted(writers))
+                    raise TaskError(f"{names} left different versions of {path}. Have each write a file of its own.")
+                changes[path] = next(iter(writers.values()))
+            self._inherited[task] = changes, digest([self._base_hash, changes])
+        return self._inherited[task][1]
+
+    def inherited(self, task: str) -> Changes:
+        """What the task's ancestors left. Its fingerprint has been taken."""
+        return self._inherited[task][0]
+
+    def _before(self, task: str) -> Writes:
+        merged: Writes = {}
+        for need in self.graph.needs[task]:
+            for path, writers in self._after[need].items():
+                both = {**merged[path], **writers} if path in merged else writers
+                merged[path] = both if len(both) == 1 else self._latest(both)
+        return merged
+
+    def _latest(self, writers: dict[str, str | None]) -> dict[str, str | None]:
+        return {name: left for name, left in writers.items() if not any(self.graph.precedes(name, w) for w in writers)}
+
+    def finished(self, task: str, results: list[Result]) -> None:
+        if self._readers[task]:
+            writes = self._after[task] = self._before(task)
+            for result in (result for result in results if result.status == "succeeded"):
+                if result.key is None:
+                    writes |= {path: {task: entry} for path, entry in result.files.items()}
+                else:
+                    writes |= {f"{result.unit}/{path}": {task: entry} for path, entry in result.files.items() if entry}
+        self._inherited.pop(task, None)
+        for need in self.graph.needs[task]:
+            self._readers[need] -= 1
+            if not self._readers[need]:
+                del self._after[need]
+
+    @asynccontextmanager
+    async def open(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
+        folder = TrackedFolder(self.scratch.name("work"), self.blobs)
+        manifest, is_reusable = changed(self.base, self.inherited(task)), False
+        try:
+            if self._used:
+                related = {task, *self.graph.needs[task]}
+                used = max(self._used, key=lambda each: self._used[each] in related)
+                del self._used[used]
+                await asyncio.to_thread(folder.reuse_files, used)
+            await asyncio.to_thread(folder.sync_to, manifest)
+            yield folder
+            is_reusable = self.reuses_folders and len(manifest) >= MIN_FILES_TO_REUSE
+        finally:
+            if is_reusable:
+                self._used[folder] = task
+            else:
+                _discard(folder)
+
+    @asynccontextmanager
+    async def reopen(self, result: Result) -> AsyncIterator[Folder]:
+        async with self.open(result.task, writes=True) as folder:
+            await asyncio.to_thread(folder.restore, result.files)
+            yield folder
+
+    async def close(self, folder: RunFolder) -> None:
+        while self._used:
+            _discard(self._used.popitem()[0])
+
+
+def _discard(folder: Folder) -> None:
+    asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)
