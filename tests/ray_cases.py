@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from ray_support import ADDRESS, RayExecutor
+from ray_support import ADDRESS, Cluster
 from support import prompt_of, statuses, wait_for
 
 from runner.mock_model.messages import Reply
@@ -22,7 +22,7 @@ USAGE = {"input": 90, "output": 10}
 def cluster(tmp_path_factory):
     # Not under tmp_path, which is hidden from the nodes and too long for the name of a socket.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        cluster = RayExecutor(folder, tmp_path_factory.getbasetemp())
+        cluster = Cluster(folder, tmp_path_factory.getbasetemp())
         cluster.worker = cluster.join()
         yield cluster
         for machine in cluster.machines:
@@ -301,7 +301,7 @@ def test_a_run_that_works_in_place_stays_here(project):
 
 
 @pytest.mark.parametrize(
-    ("words", "variables", "complaint"),
+    ("words", "variables", "message"),
     [
         (["model=deepseek-chat"], {}, "DEEPSEEK_API_KEY is not set"),
         (["executor.address=127.0.0.1:9"], {}, "cannot reach a Ray cluster at 127.0.0.1:9"),
@@ -311,8 +311,8 @@ def test_a_run_that_works_in_place_stays_here(project):
         (["executor.files=[tabels]"], {}, "unknown file or folder 'tabels'"),
     ],
 )
-def test_mistakes_are_refused_before_a_run_exists(project, words, variables, failure_text):
+def test_mistakes_are_refused_before_a_run_exists(project, words, variables, message):
     project.pipeline({"say": {"prompt": "Hello"}})
     model = [] if "model=deepseek-chat" in words else ["model=demo"]
-    assert failure_text in project.cli("pipeline=p", "executor=ray", *model, *words, code=2, env=variables).err
+    assert message in project.cli("pipeline=p", "executor=ray", *model, *words, code=2, env=variables).err
     assert not list(project.root.glob("outputs/*/*/run.json"))

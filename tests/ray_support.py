@@ -48,7 +48,7 @@ class Machine:
         self.process.wait()
 
 
-class RayExecutor:
+class Cluster:
     def __init__(self, folder, hidden):
         assert [name for _, name in socket.if_nameindex()] == ["lo"], "run these through tests/test_cluster.py"
         self.folder, self.hidden, self.machines = Path(folder), hidden, []

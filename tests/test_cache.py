@@ -138,7 +138,7 @@ def test_a_damaged_entry_is_a_miss_and_prune_removes_what_is_unused(project):
     project.run()
     (entry,), (blob,) = (list(project.root.glob(f"outputs/.store/{kind}/*/*")) for kind in ("cache", "objects"))
     stored = json.loads(entry.read_text())
-    tampered = json.dumps({**stored, "result": {**stored["result"], "text": "wrong"}})
+    tampered = json.dumps({**stored, "value": {**stored["value"], "text": "wrong"}})
     for path, damage in ((blob, "evil\n"), (entry, "{"), (entry, tampered)):
         path.write_text(damage)
         record = project.run("cache=always")

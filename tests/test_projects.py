@@ -53,7 +53,5 @@ def test_a_project_gives_its_workspace_and_knowledge_and_groups_its_work(project
 
     assert [each["name"] for each in cli(project, "sessions", "list", "project=lab", "--json").json] == ["in"]
     client = project.mlflow()
-    tracked = client.search_runs(
-        [client.get_experiment_by_name("lab").experiment_id], "tags.`runner.project_dir` = 'lab'"
-    )
+    tracked = client.search_runs([client.get_experiment_by_name("lab").experiment_id], "tags.`runner.project` = 'lab'")
     assert {run.data.tags["runner.id"] for run in tracked} == {asked["id"], piped["id"]}

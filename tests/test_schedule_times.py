@@ -91,7 +91,7 @@ def test_ways_to_write_the_same_times(plain, others):
 
 
 @pytest.mark.parametrize(
-    ("when", "complaint"),
+    ("when", "message"),
     [
         ("daily", "daily 21:00"),
         ("21:00", "daily 21:00"),
@@ -109,8 +109,8 @@ def test_ways_to_write_the_same_times(plain, others):
         ("cron 61 * * * *", "bad minute"),
     ],
 )
-def test_a_time_that_makes_no_sense_is_refused(when, failure_text):
-    with pytest.raises(UserError, match=failure_text):
+def test_a_time_that_makes_no_sense_is_refused(when, message):
+    with pytest.raises(UserError, match=message):
         parse_when(when, UTC)
 
 

@@ -212,7 +212,7 @@ def test_one_broken_schedule_stops_no_other(project):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"),
+    ("text", "message"),
     [
         ("when: daily 9:00", "say what to run"),
         ("prompt: Hi", "when: this key is required"),
@@ -223,10 +223,10 @@ def test_one_broken_schedule_stops_no_other(project):
         ("when: daily 9:00\nprompt: On {{ scheduled.dat }}", "Did you mean 'date'"),
     ],
 )
-def test_list_finds_mistakes_before_they_are_due(project, text, failure_text):
+def test_list_finds_mistakes_before_they_are_due(project, text, message):
     project.write("conf/schedule/s.yaml", text)
     err = cli(project, "schedule", "list", code=2).err
-    assert "conf/schedule/s.yaml" in err and failure_text in err
+    assert "conf/schedule/s.yaml" in err and message in err
 
 
 @pytest.mark.slow

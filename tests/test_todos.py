@@ -72,7 +72,7 @@ def test_due_times_as_people_type_them(typed, meant):
 
 
 @pytest.mark.parametrize(
-    ("args", "complaint"),
+    ("args", "message"),
     [
         (["add", " "], "1 to 2,000 characters"),
         (["add", "a", "--due", "3/4/2027"], "cannot read '3/4/2027' as a day"),
@@ -86,9 +86,9 @@ def test_due_times_as_people_type_them(typed, meant):
         (["buy milk"], "todo add TEXT"),
     ],
 )
-def test_a_mistake_changes_nothing(project, args, failure_text):
+def test_a_mistake_changes_nothing(project, args, message):
     before = todo(project, "add", "keep")
-    assert failure_text in cli(project, "todo", *args, code=2).err
+    assert message in cli(project, "todo", *args, code=2).err
     assert todo(project, "list", "--all") == before
 
 

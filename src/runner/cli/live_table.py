@@ -14,7 +14,7 @@ from runner.cli.format import context_use, figures, printable
 from runner.cli.progress import Lines
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
-from runner.store.records import RunRecord, TaskRecord, Usage, task_of
+from runner.store.records import RunRecord, TaskRecord, Usage
 
 STYLES = {"running": "cyan", "succeeded": "green", "failed": "red", "waiting": "yellow", "interrupted": "yellow"}
 # When not all rows fit, these come first.
@@ -51,7 +51,7 @@ class LiveTable(Lines):
             earlier = (result for result in folder.state.results.values() if result.task == event["task"])
             self._items_done[event["task"]] = {result.unit for result in earlier if result.status == "succeeded"}
         elif event["type"] == "attempt":  # a retry, or an item that a resume does not keep
-            self._items_done[task_of(event["unit"])].discard(event["unit"])
+            self._items_done[event["task"]].discard(event["unit"])
         elif event["type"] == "result":
             self._items_done[event["result"]["task"]].add(event["result"]["unit"])
         if self._refresh is None:

@@ -122,7 +122,7 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
         return False
     async with run.workspaces.open(unit.name, writes=unit.may_write) as workspace:
         attempt = Attempt(unit, unit.next_attempt, workspace, asyncio.current_task(), mode == "retry")
-        run.folder.append("attempt", unit=unit.id, number=attempt.number)
+        run.folder.append("attempt", task=unit.name, unit=unit.id, number=attempt.number)
         started = time.time()
         fields: dict[str, Any] = {"status": "succeeded", "attempt": attempt.number, "started": started}
         try:

@@ -116,8 +116,10 @@ def _data(spec: RunSpec, task: Task) -> Definition:
 
 def flattened(definition: Definition) -> dict[tuple[str, str], Any]:
     """List a run's definition by task and dotted key. The task is '' for what belongs to the whole run."""
-    found = {("", key): value for key, value in _leaves({**definition, "tasks": {}, "workspace": {}}, "")}
+    found = {("", key): value for key, value in _leaves({key: definition[key] for key in ("knowledge", "budget")}, "")}
     found["", "workspace"] = sorted(definition["workspace"])
+    for path, files in definition["files"].items():
+        found |= {("", f"file {path}/{name}".rstrip("/")): entry for name, entry in files.items()}
     for name, task in definition["tasks"].items():
         merged = {**task["work"], "scores": task["scores"], **task["order"], **task["settings"], "data": None}
         found |= {(name, key): value for key, value in _leaves(merged, "")}
@@ -127,6 +129,6 @@ def flattened(definition: Definition) -> dict[tuple[str, str], Any]:
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for name, each in value.items():
-            yield from _leaves(each, ("/" if key.startswith("files.") else ".").join(filter(None, [key, name])))
+            yield from _leaves(each, f"{key}.{name}" if key else name)
     elif value is not None:
         yield key, value

@@ -7,7 +7,6 @@ from typing import Any
 from runner.server.schemas import Usage
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
-from runner.store.records import task_of
 
 Progress = tuple[str, dict[str, Any]]
 # A listener that falls this far behind misses progress, but never the end.
@@ -68,7 +67,7 @@ class Operation:
 def _progress(folder: RunFolder, event: Event) -> Progress | None:
     match event["type"]:
         case "attempt":
-            return "task", {"task": task_of(event["unit"]), "status": "running"}
+            return "task", {"task": event["task"], "status": "running"}
         case "task":
             return "task", {"task": event["task"], "status": event["status"]}
         case "tool" if event["tool"]:

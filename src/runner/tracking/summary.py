@@ -44,7 +44,7 @@ def tags(record: RunRecord) -> dict[str, str]:
         "runner.scripted": str(record.scripted).lower(),
         "runner.estimated": str(record.spent.estimated).lower(),
         "runner.withheld": ", ".join(record.withheld)[:MAX_TAG_CHARS] or None,
-        "runner.project_dir": record.project,
+        "runner.project": record.project,
         "runner.session": record.session,
         "runner.error": (record.error or "")[:MAX_TAG_CHARS],
         "mlflow.source.name": "dsh-runner",

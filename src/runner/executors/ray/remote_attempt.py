@@ -48,7 +48,9 @@ class RemoteAttempt:
         if unit.stopped:
             raise asyncio.CancelledError
         if not self._has_result:
-            unit.run.folder.append("attempt", unit=unit.id, number=request.number, node=self._client.name)
+            unit.run.folder.append(
+                "attempt", task=unit.name, unit=unit.id, number=request.number, node=self._client.name
+            )
         self.has_begun, self._started, was_lost = True, time.time(), False
         following = asyncio.create_task(self._follow())
         try:
