@@ -15,6 +15,7 @@ from benchmarks.history import add_past_runs
 from benchmarks.large import input_folder, long_session, many_tasks
 from benchmarks.measure import Invalid, Sample, measure
 from benchmarks.model import Model
+from benchmarks.optimisations import OPTIMISATIONS, Optimisation, copy_without
 
 DELAY = 0.5
 # Three tasks in a row, of two model calls each.
@@ -182,7 +183,30 @@ def _run_module(bench: Bench, name: str) -> None:
         raise Invalid(f"benchmarks/{name}.py failed.")
 
 
+def optimisations(bench: Bench) -> None:
+    """what each piece of code that exists only for speed gains"""
+    workloads: dict[str, Callable[[Runner], Sample]] = {
+        "one run": lambda runner: runner.sweep(1, 0),
+        "sweep": lambda runner: runner.sweep(bench.sizes.middle, DELAY),
+        "folder": lambda runner: runner.timed([*RUNNER, "pipeline=large"], 0, 1, 4),
+    }
+
+    def trial(workload: str, optimisation: Optimisation | None) -> Callable[[], Sample]:
+        runner = bench.runner()
+        runner.variables["PYTHONPATH"] = str(copy_without(optimisation, bench.folder()))
+        if workload == "folder":
+            input_folder(runner, bench.sizes.megabytes)
+        runner.sweep(1, 0)  # compiles the copy
+        return partial(workloads[workload], runner)
+
+    for workload in workloads:
+        pieces = {f"without {name}": each for name, each in OPTIMISATIONS.items() if each.workload == workload}
+        times = bench.in_turn({name: trial(workload, each) for name, each in {workload: None, **pieces}.items()})
+        for name in pieces:
+            print(f"  {name}: {times[name].seconds / times[workload].seconds:.2f}x as long")
+
+
 SECTIONS = {
     each.__name__.replace("_", "-"): each
-    for each in (sweeps, slow_model, scale, history, large, startup, bridge, knowledge)
+    for each in (sweeps, slow_model, scale, history, large, optimisations, startup, bridge, knowledge)
 }

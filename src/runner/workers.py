@@ -16,7 +16,6 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
-from importlib import import_module
 from typing import Any, Generic, TypeVar, cast
 
 from runner.errors import TaskError
@@ -134,20 +133,10 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("it needs an event loop")
 
 
-def preload(*modules: str) -> None:
-    """Have a process with these modules ready, without waiting for it."""
-    _threads.submit(_Job(_load, modules).run)
-
-
 def close() -> None:
     with suppress(queue.Empty):
         while True:
             _idle.get_nowait().end()
-
-
-def _load(*modules: str) -> None:
-    for module in modules:
-        import_module(module)
 
 
 def _limit_memory(extra: int | None) -> None:

@@ -8,7 +8,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +84,6 @@ class _Composition:
     tree: str
     choices: dict[str, str]
     hydra: DictConfig
-    # Whether an option's name, and not only its content, may have decided something.
-    depends_on_names: bool
 
     def can_be_filled(self, groups: Collection[str]) -> bool:
         """Whether these groups' placeholders stand alone, each in its own place and in no other."""
@@ -160,13 +158,19 @@ class Composer:
         first = self._first_options.setdefault(family, plain)
         varied = self._varied.setdefault(family, set())
         varied.update(group for group, name in plain.items() if name != first[group])
-        may_fill = varied and not self._composition(_with_options(checked, first)).depends_on_names
+        may_fill = varied and not (
+            self._composition(_with_options(checked, first)).hydra.searchpath or self._uses_names
+        )
         frame = self._composition(_with_options(checked, dict.fromkeys(varied, PLACEHOLDER))) if may_fill else None
         if frame is None or not frame.can_be_filled(varied):
             frame, varied = self._composition(tuple(checked.values())), set()
         filled = {group: plain[group] for group in varied}
         tree = json.loads(frame.tree) | {group: deepcopy(self.option(group, name)) for group, name in filled.items()}
         return Config(self, tree, frame.choices | filled, overrides, frame.hydra, list(checked.values()))
+
+    @cached_property
+    def _uses_names(self) -> bool:
+        return source.has_computed_defaults(self.project)
 
     def _is_plain_choice(self, override: Override) -> bool:
         if override.prefix or override.key not in AGENT_GROUPS or override.as_text.endswith(layout.SUFFIXES):
@@ -175,12 +179,10 @@ class Composer:
 
     def _composition(self, overrides: tuple[str, ...]) -> _Composition:
         if overrides not in self._composed:
-            with self.project.exported():
-                composed = self._hydra_compose(PRIMARY, list(overrides))
-                depends_on_names = source.ProjectSource.has_computed_defaults or bool(composed.hydra.searchpath)
+            composed = self._hydra_compose(PRIMARY, list(overrides))
             choices = {g: name for g, name in composed.hydra.runtime.choices.items() if name and "hydra/" not in g}
             own = {name: _plain(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
-            self._composed[overrides] = _Composition(json.dumps(own), choices, composed.hydra, depends_on_names)
+            self._composed[overrides] = _Composition(json.dumps(own), choices, composed.hydra)
         return self._composed[overrides]
 
     def _for_hydra(self, override: Override) -> str:

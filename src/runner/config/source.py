@@ -1,7 +1,8 @@
 """Shows a project to Hydra: its own files before the shipped ones, and `pipelines/` as the group `pipeline`."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any, ClassVar
 
@@ -35,6 +36,15 @@ def is_plain(path: Path) -> bool:
     return "defaults" not in content and "@package" not in text[:512]
 
 
+def has_computed_defaults(project: ProjectDir) -> bool:
+    """Whether any config file may work out its `defaults` from the names of other choices."""
+    files = (path for root in project.roots for top in ("conf", "pipelines") for path in (root / top).rglob("*.y*ml"))
+    likely = (path for path in files if path.is_file() and re.search(rb"(?s)defaults.*\$|\0", path.read_bytes()))
+    with suppress(UserError):  # a file that cannot be read may be anything
+        return any("${" in str(load(path)[0].get("defaults")) for path in likely)
+    return True
+
+
 def load(path: Path) -> tuple[dict[str, Any], str]:
     """The file's keys and values, and its text."""
     text = read_text(path)
@@ -62,9 +72,6 @@ def _with_choices(content: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 class ProjectSource(ConfigSource):
-    # Whether a file that Hydra has read since `searching` began works out its `defaults` from other choices.
-    has_computed_defaults: ClassVar[bool] = False
-
     @staticmethod
     def scheme() -> str:
         return "project"
@@ -75,7 +82,6 @@ class ProjectSource(ConfigSource):
         path = option_file(Path(self.path), config_path)
         assert path, "Hydra asks only for what is_config has confirmed"
         content, text = load(path)
-        ProjectSource.has_computed_defaults |= "${" in str(content.get("defaults"))
         header = self._get_header_dict(text[:512])
         if path.relative_to(self.path).with_suffix("").parts[:2] in (("conf", "config"), ("conf", "experiment")):
             content, header = _with_choices(content, path), {**header, "package": header["package"] or "_global_"}
@@ -115,7 +121,6 @@ class ProjectSearchPath(SearchPathPlugin):
 def searching(project: ProjectDir) -> Iterator[None]:
     """While this lasts, a Hydra that is set up looks in the project. Hydra is global, so threads take turns."""
     with project.exported():
-        ProjectSource.has_computed_defaults = False
         Plugins.instance().register(ProjectSource)
         Plugins.instance().register(ProjectSearchPath)
         # The caller may be a Hydra app itself, or one of Hydra's launchers.

@@ -3,12 +3,9 @@
 import asyncio
 from collections.abc import Iterable
 
-from runner import workers
 from runner.engine.indexing import sync_bases
 from runner.engine.services import Services
 from runner.errors import UserError, error_context
-from runner.graph.references import task_templates
-from runner.graph.templates import is_cheap, is_template
 from runner.harness import prewarm
 from runner.harness.access import refuse_project
 from runner.harness.backends import backend
@@ -26,7 +23,6 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
     trials: dict[str, Agent] = {}
     every_run = list(specs)
     specs = list({id(spec.agents): spec for spec in every_run}.values())  # repeats share their agents
-    _preload_worker(specs)
     for spec in specs:
         services.project.add_keys(spec.key_variables)
         for sandbox, has_shell in _sandboxes(spec):
@@ -47,15 +43,6 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
     services.pool.end_unused()
     if trials:
         prewarm.remember(services.project, list(trials.values()))
-
-
-def _preload_worker(specs: list[RunSpec]) -> None:
-    """Start a worker while the runtime starts, so that the first task does not wait for it."""
-    tasks = [task for spec in specs[:1] for task in spec.pipeline.tasks.values()]
-    if any(task.uses.schema for task in tasks):
-        workers.preload("runner.graph.schemas", "jsonschema")
-    elif not all(is_cheap(source) for task in tasks for _, source in task_templates(task) if is_template(source)):
-        workers.preload("runner.graph.templates")
 
 
 def _place(agent_id: str) -> str:

@@ -11,7 +11,6 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -31,24 +30,18 @@ select not exists (select 1 from experiments where artifact_location not like 'f
 Row = dict[str, Any]
 
 
-@lru_cache(4)
-def _connect(database: Path, inode: int) -> sqlite3.Connection:
-    """A new connection reads the whole schema. Another inode is another store."""
-    connection = sqlite3.connect(database, BUSY_SECONDS, isolation_level=None)
-    connection.execute("pragma foreign_keys = on")
-    return connection
-
-
 class Embedded:
-    def __init__(self, database: Path, connection: sqlite3.Connection) -> None:
+    def __init__(self, database: Path) -> None:
         self._artifacts = database.with_name(ARTIFACTS)
-        self._connection = connection
+        self._connection = sqlite3.connect(database, BUSY_SECONDS, isolation_level=None)
+        self._connection.execute("pragma foreign_keys = on")
 
     @classmethod
     def at(cls, database: Path) -> Self | None:
+        """Open the store, if it exists and has the known schema."""
         if not database.is_file():
             return None
-        store = cls(database, _connect(database, database.stat().st_ino))
+        store = cls(database)
         has_version = store._one("select 1 from sqlite_master where name = 'alembic_version'")
         if has_version and store._one("select version_num from alembic_version") == SCHEMA and store._one(IS_KNOWN):
             return store

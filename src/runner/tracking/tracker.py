@@ -1,7 +1,6 @@
 """Uploads beside the run, in a process of its own: MLflow is slow to import, and a server may hang."""
 
 import json
-import os
 import queue
 import subprocess
 import sys
@@ -55,8 +54,6 @@ class Tracker:
                 text=True,
                 process_group=0,  # it must outlive Ctrl-C, to close the run as killed
             )
-            with suppress(OSError):  # the agents come first
-                os.setpriority(os.PRIO_PROCESS, self._worker.pid, os.nice(0) + 5)
             threading.Thread(target=_write, args=[self._worker, self._requests], daemon=True).start()
             threading.Thread(target=self._read, args=[self._worker], daemon=True).start()
 

@@ -1,6 +1,5 @@
 """The upload process: a request per line on stdin, and a reply or a sign of progress per line on stdout."""
 
-import gc
 import json
 import os
 import sys
@@ -13,6 +12,7 @@ from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
 from runner.tracking.relocate import follow_move
 from runner.tracking.target import Target
+from runner.tracking.upload import upload
 
 
 class Backlog:
@@ -50,9 +50,6 @@ def main() -> None:
     os.dup2(2, 1)  # MLflow prints
     backlog = Backlog()
     threading.Thread(target=backlog.fill, daemon=True).start()
-    gc.set_threshold(50_000)  # collecting during MLflow's import finds nothing, and takes a fifth of its time
-    from runner.tracking.upload import upload
-
     project, seen = ProjectDir.open(sys.argv[1]), set()
     while True:
         request = backlog.take()
