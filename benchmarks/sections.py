@@ -15,7 +15,7 @@ from benchmarks.history import add_past_runs
 from benchmarks.large import input_folder, long_session, many_tasks
 from benchmarks.measure import Invalid, Sample, measure
 from benchmarks.model import Model
-from benchmarks.optimisations import OPTIMISATIONS, Optimisation, copy_without
+from benchmarks.optimisations import OPTIMISATIONS, Edit, copy_without
 
 DELAY = 0.5
 # Three tasks in a row, of two model calls each.
@@ -191,17 +191,17 @@ def optimisations(bench: Bench) -> None:
         "folder": lambda runner: runner.timed([*RUNNER, "pipeline=large"], 0, 1, 4),
     }
 
-    def trial(workload: str, optimisation: Optimisation | None) -> Callable[[], Sample]:
+    def trial(workload: str, edits: list[Edit]) -> Callable[[], Sample]:
         runner = bench.runner()
-        runner.variables["PYTHONPATH"] = str(copy_without(optimisation, bench.folder()))
+        runner.variables["PYTHONPATH"] = str(copy_without(edits, bench.folder()))
         if workload == "folder":
             input_folder(runner, bench.sizes.megabytes)
         runner.sweep(1, 0)  # compiles the copy
         return partial(workloads[workload], runner)
 
     for workload in workloads:
-        pieces = {f"without {name}": each for name, each in OPTIMISATIONS.items() if each.workload == workload}
-        times = bench.in_turn({name: trial(workload, each) for name, each in {workload: None, **pieces}.items()})
+        pieces = {f"without {name}": each for name, each in OPTIMISATIONS[workload].items()}
+        times = bench.in_turn({name: trial(workload, each) for name, each in {workload: [], **pieces}.items()})
         for name in pieces:
             print(f"  {name}: {times[name].seconds / times[workload].seconds:.2f}x as long")
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
+from importlib import import_module
 from typing import Any, Generic, TypeVar, cast
 
 from runner.errors import TaskError
@@ -64,7 +65,7 @@ def _take() -> _Worker:
             return worker
         _busy.add(worker := _Worker())
         with suppress(OSError, EOFError):  # the job meets the same fault, and reports it
-            worker.ask(pickle.dumps((_load, ["jinja2"])))
+            worker.ask(pickle.dumps((_import, ["jinja2"])))
         return worker
 
 
@@ -137,6 +138,10 @@ def close() -> None:
     with suppress(queue.Empty):
         while True:
             _idle.get_nowait().end()
+
+
+def _import(module: str) -> None:
+    import_module(module)
 
 
 def _limit_memory(extra: int | None) -> None:

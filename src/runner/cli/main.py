@@ -1,6 +1,7 @@
 """The command line: finds the verb, and turns errors into messages and exit codes."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -35,6 +36,8 @@ FAILED, BAD_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # collecting during imports finds nothing, and takes a tenth of their time
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would read every installed package's metadata
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a container's locale may be ASCII
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -50,6 +53,7 @@ def main() -> None:
         code = FAILED
     except OSError as error:
         code = _report_error(_disk_problem(error), FAILED)
+    gc.freeze()  # spares the interpreter a last collection
     sys.exit(code)
 
 

@@ -83,14 +83,19 @@ class Runtime:
         self._patch.write_text(json.dumps([*base_rows(adapter, self.spill), *provider, *own]), encoding="utf-8")
         self._to_check = own + (provider if agent.model.compat else [])
         self._checked = state / "checked-rows" / digest([deciding_rows(agent, url), runtime_version()])
-        # A plugin may have work to finish at its exit. Otherwise the process is killed, which is quicker.
-        self._exits_cleanly = bool(own)
+        # Node fills this at a clean exit, with new entries each time. So once it is filled, the process is killed.
+        compiled = state / "compiled" / f"{runtime_version()}-{agent.model.provider}"
+        self._exits_cleanly = bool(own) or not any(compiled.glob("*/*"))
         self._client = HarnessClient(
             HarnessConfig(
                 patches=(str(self._patch),),
                 dsh_home=str(home),
                 cwd=str(home),  # the runtime loads a .env from here
-                env={**dict.fromkeys(os.environ.copy(), ""), **self._variables},
+                env={
+                    **dict.fromkeys(os.environ.copy(), ""),
+                    **self._variables,
+                    "NODE_COMPILE_CACHE": "" if own else str(compiled),
+                },
                 shutdown_timeout_seconds=STOP_SECONDS,
             )
         )
