@@ -188,14 +188,11 @@ def optimisations(bench: Bench) -> None:
     workloads: dict[str, Callable[[Runner], Sample]] = {
         "one run": lambda runner: runner.sweep(1, 0),
         "sweep": lambda runner: runner.sweep(bench.sizes.middle, DELAY),
-        "folder": lambda runner: runner.timed([*RUNNER, "pipeline=large"], 0, 1, 4),
     }
 
     def trial(workload: str, edits: list[Edit]) -> Callable[[], Sample]:
         runner = bench.runner()
         runner.variables["PYTHONPATH"] = str(copy_without(edits, bench.folder()))
-        if workload == "folder":
-            input_folder(runner, bench.sizes.megabytes)
         runner.sweep(1, 0)  # compiles the copy
         return partial(workloads[workload], runner)
 

@@ -8,20 +8,16 @@ from contextlib import asynccontextmanager
 from runner.errors import TaskError
 from runner.spec.base import digest
 from runner.store.files import remove_tree
-from runner.store.folder import RunFolder
 from runner.store.records import Result
 from runner.workspaces.base import Workspaces
 from runner.workspaces.folder import Changes, Folder, TrackedFolder, changed
 
 # Path -> the last task that wrote it on each branch -> what that task left there.
 Writes = dict[str, dict[str, str | None]]
-# Files in a workspace.
-MIN_FILES_TO_REUSE = 10
 
 
 class SeparateWorkspaces(Workspaces):
     cacheable = True
-    reuses_folders = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -29,8 +25,6 @@ class SeparateWorkspaces(Workspaces):
         self._after: dict[str, Writes] = {}
         self._readers = Counter(need for needs in self.graph.needs.values() for need in needs)
         self._inherited: dict[str, tuple[Changes, str]] = {}
-        # Folders that attempts have finished with, and their tasks.
-        self._used: dict[TrackedFolder, str] = {}
 
     def fingerprint(self, task: str) -> str:
         if task not in self._inherited:
@@ -75,32 +69,14 @@ class SeparateWorkspaces(Workspaces):
     @asynccontextmanager
     async def open(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
         folder = TrackedFolder(self.scratch.name("work"), self.blobs)
-        manifest, is_reusable = changed(self.base, self.inherited(task)), False
         try:
-            if self._used:
-                related = {task, *self.graph.needs[task]}
-                used = max(self._used, key=lambda each: self._used[each] in related)
-                del self._used[used]
-                await asyncio.to_thread(folder.reuse_files, used)
-            await asyncio.to_thread(folder.sync_to, manifest)
+            await asyncio.to_thread(folder.sync_to, changed(self.base, self.inherited(task)))
             yield folder
-            is_reusable = self.reuses_folders and len(manifest) >= MIN_FILES_TO_REUSE
         finally:
-            if is_reusable:
-                self._used[folder] = task
-            else:
-                _discard(folder)
+            asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)
 
     @asynccontextmanager
     async def reopen(self, result: Result) -> AsyncIterator[Folder]:
         async with self.open(result.task, writes=True) as folder:
             await asyncio.to_thread(folder.restore, result.files)
             yield folder
-
-    async def close(self, folder: RunFolder) -> None:
-        while self._used:
-            _discard(self._used.popitem()[0])
-
-
-def _discard(folder: Folder) -> None:
-    asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)

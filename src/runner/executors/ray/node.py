@@ -133,8 +133,6 @@ class Node:
 class _Given(SeparateWorkspaces):
     """The driver works out what each task inherits."""
 
-    reuses_folders = False  # a node is not told when a run ends
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self.given: dict[str, Changes] = {}
