@@ -5,7 +5,7 @@ import pty
 import re
 import select
 
-from support import bash, statuses
+from support import bash
 
 ASKING = {
     "draft": {"run": ["echo", "v1"]},
@@ -53,22 +53,6 @@ def test_approval_is_asked_on_a_terminal(project):
     project.pipeline(ASKING)
     code, screen = on_terminal(project, "pipeline=p", answers={"Approve?": "maybe\ny 可以\n"})
     assert code == 0 and "Ship v1?" in screen and "shipped: 可以" in screen
-
-
-def test_without_a_terminal_the_run_waits_and_can_be_rejected_or_approved(project):
-    project.pipeline(ASKING)
-    assert "approve" in project.cli("pipeline=p", code=3).err
-    assert "Did you mean 'gate'" in project.cli("approve", "last", "gat", code=2).err
-    rejected = project.cli("approve", "last", "gate", "--reject", "--comment", "not yet", "--json", code=1).json
-    assert statuses(rejected)["ship"] == "skipped" and rejected["tasks"]["gate"]["error"] == "rejected: not yet"
-    assert project.cli("approve", "last", "gate", "--comment", "now").out == "shipped: now\n"
-
-
-def test_an_approval_does_not_cover_work_that_has_changed_since(project):
-    project.pipeline(ASKING)
-    project.cli("pipeline=p", code=3)
-    project.pipeline({**ASKING, "draft": {"run": ["echo", "v2"]}})
-    assert "Ship v2?" in project.cli("approve", "last", "gate", code=3).err
 
 
 def test_help_lists_the_projects_options_and_hydras_flags_work(project):

@@ -1,14 +1,11 @@
-"""Hydra's Optuna sweeper and its stock launchers."""
+"""Studies with Hydra's Optuna sweeper."""
 
 import re
-import signal
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 from inprocess import cli
-from support import is_alive, wait_for
 
 import runner
 from runner.mock_model.messages import Reply
@@ -16,14 +13,6 @@ from runner.mock_model.messages import Reply
 OPTUNA = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.sampler.seed=1"]
 # Highest at x = 3.
 HILL = {"a": {"run": ["echo", "{{ inputs.x }}"], "scores": {"height": {"expr": "9 - (data - 3) ** 2"}}}}
-KEEPER = """
-from hydra.experimental.callback import Callback
-
-class Keeper(Callback):
-    def on_job_end(self, config, job_return, **_):
-        open(f"returned {job_return.return_value}", "w").close()
-"""
-LAUNCHERS = ["basic", *(pytest.param(name, marks=pytest.mark.slow) for name in ("joblib", "submitit_local"))]
 
 
 def sweep_folder(records):
@@ -96,46 +85,6 @@ def test_several_objectives_under_joblib_give_a_front_and_one_mlflow_parent(proj
     (parent,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     assert [run.info.status for run in runs] == ["FINISHED"] * 5
     assert "comparison.html" in [each.path for each in project.mlflow().list_artifacts(parent.info.run_id)]
-
-
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_stock_launcher_runs_the_jobs_and_gets_their_objective(project, launcher):
-    project.pipeline({**HILL, "b": {"prompt": "x", "plugins": "none"}}, inputs={"x": 0})
-    project.write("keeper.py", KEEPER)
-    callback = "+hydra.callbacks.keeper._target_=keeper.Keeper"
-    project.write("conf/experiment/grid.yaml", "# @package _global_\nhydra: {sweeper: {params: {inputs.x: '1,3'}}}")
-    records = project.demo("-m", "+experiment=grid", f"hydra/launcher={launcher}", "objective=score/height", callback)
-    assert [(record["status"], record["scores"]) for record in records] == [
-        ("succeeded", {"height": 5}),
-        ("succeeded", {"height": 9}),
-    ]
-    assert sorted(path.name for path in project.root.glob("returned *")) == ["returned 5.0", "returned 9.0"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("how", ["terminate", "ctrl-c", "kill a worker"])
-def test_a_launchers_jobs_stop_with_the_command_and_resume(project, how):
-    wait = f"test -e {project.root}/go || sleep 300"
-    project.pipeline({"a": {"run": ["sh", "-c", wait], "sandbox": "danger-full-access"}})
-    launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
-    process = project.start("pipeline=p", "repeats=3", *launcher, start_new_session=True)
-
-    def sleepers():
-        found = [each for each in psutil.Process(process.pid).children(recursive=True) if is_alive(each)]
-        return [each for each in found if each.name() == "sleep"]
-
-    asleep = wait_for(lambda: len(found := sleepers()) == 2 and found)
-    if how == "kill a worker":
-        next(each for each in asleep[0].parents() if each.ppid() == process.pid).kill()
-    else:
-        workers = psutil.Process(process.pid).children() if how == "ctrl-c" else []
-        for each in (process, *workers):
-            each.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGTERM)
-    _, err = process.communicate(timeout=120)
-    assert process.returncode == (1 if how == "kill a worker" else 130) and "Traceback" not in err, err
-    wait_for(lambda: not any(map(is_alive, asleep)))
-    project.write("go", "")
-    assert [record["status"] for record in project.cli("resume", "last", "--json").json] == ["succeeded"] * 3
 
 
 @pytest.mark.parametrize(

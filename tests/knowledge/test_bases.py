@@ -274,6 +274,6 @@ def test_a_real_onnx_model_finds_what_keywords_miss(project):
 @pytest.mark.slow
 def test_the_benchmark_runs_and_keyword_recall_holds():
     command = [sys.executable, "-m", "benchmarks.knowledge", "--quick"]
-    out = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True, check=True).stdout
+    out = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True).stdout
     assert "400 passages" in out and "hybrid search:" in out
     assert re.findall(r"same words +(\S+)", out) == ["36/36", "36/36"]

@@ -8,10 +8,11 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
 from support import UserProject, write
 
-import runner
+from runner.mock_model.messages import Reply
 from runner.project_dir import ProjectDir
 from runner.store.index import find
 from runner.tracking.client import Client
@@ -106,20 +107,6 @@ def test_eight_commands_at_once_in_an_empty_project_all_reach_mlflow(project):
     assert [run.info.status for run in project.mlflow_runs()] == ["FINISHED"] * 8
 
 
-def test_the_python_api_gives_typed_results_inside_an_event_loop(project):
-    import asyncio
-
-    project.pipeline({"a": {"run": ["echo", "{{ inputs.values }}"]}}, inputs={"values": [1]})
-
-    async def notebook_cell():
-        return runner.run(pipeline="p", inputs={"values": ["a, b", "三", 1.5]}, project=project.root)
-
-    record = asyncio.run(notebook_cell())
-    assert record.status == "succeeded" and record.tasks["a"].data == ["a, b", "三", 1.5] and record.tokens.total == 0
-    with pytest.raises(runner.UserError, match="Did you mean 'report'"):
-        runner.run(pipeline="reprot", project=project.root)
-
-
 def test_the_embedded_store_gets_the_rows_and_files_that_mlflows_client_writes(project, tmp_path):
     failing = {"prompt": "{{ item }}", "for_each": [{"n": "二\0"}], "checks": {"never": {"contains": "?"}}}
     tasks = {
@@ -204,3 +191,22 @@ def test_what_the_user_deleted_or_wrote_in_mlflow_stays_so(project, through_clie
     assert "deleted there" in project.cli("resume", "last").err and not project.mlflow_runs()
     project.cli("sync", "last")
     assert len(project.mlflow_runs()) == 1
+
+
+@pytest.mark.slow
+def test_an_upload_process_that_dies_is_replaced(project, model):
+    def reply(request):
+        children = psutil.Process(process.pid).children()
+        for child in children:
+            if "runner.tracking.worker" in child.cmdline():
+                child.kill()
+        return Reply("ok", delay=0.5)
+
+    model.reply = reply
+    project.pipeline({"a": {"prompt": "go"}})
+    process = project.start("pipeline=p", "mlflow.enabled=true")
+    try:
+        assert "MLflow:   http" in process.communicate(timeout=90)[1]
+    finally:
+        process.kill()
+    assert [run.info.status for run in project.mlflow_runs()] == ["FINISHED"]

@@ -361,7 +361,7 @@ def test_a_job_that_ends_between_turns_leaves_a_log_that_can_be_continued(projec
 @pytest.mark.slow
 def test_the_benchmark_runs():
     command = [sys.executable, "-m", "benchmarks.bridge", "--quick"]
-    done = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0 and "a warm turn adds" in done.stdout, done.stdout + done.stderr
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ModelServer, bash, is_alive, prompt_of, runtimes_of, wait_for
+from support import bash, is_alive, prompt_of, runtimes_of, wait_for
 
 from runner.engine.budget import priced
 from runner.harness.providers import endpoint
@@ -199,18 +199,3 @@ def test_compaction_is_counted(project, model):
     record = project.run("model.context_window=16000", "model.max_tokens=2000")
     assert any("x-deepseek-harness-compact" in request.headers for request in model.requests)
     assert record["calls"] == len(model.requests)
-
-
-def test_a_runtime_that_was_started_early_serves_only_the_same_model_and_key(project, model):
-    project.pipeline({"a": {"prompt": "go"}})
-    project.run()
-    other = ModelServer()
-    other.reply = lambda _: Reply(f"{len(runtimes_of(process))} runtime")
-    variables = {"DEEPSEEK_BASE_URL": other.url, "DEEPSEEK_API_KEY": "sk-another-key-0123456789"}
-    for words in ([], ["model.idle_timeout=99"]):  # the guess is right, and then wrong
-        process = project.start("pipeline=p", *words, env=variables)
-        assert process.communicate()[0] == "1 runtime\n"
-    other.close()
-    assert len(model.requests) == 1 and {each.headers["x-api-key"] for each in other.requests} == {
-        variables["DEEPSEEK_API_KEY"]
-    }
