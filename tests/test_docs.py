@@ -17,11 +17,13 @@ import pytest
 from support import UserProject
 
 from runner import limits
+from runner.scoring import FORMS
 from runner.spec.agent import AgentChoice, McpServer, Model, Price, Sandbox
 from runner.spec.pipeline import Pipeline
 from runner.spec.run import Mlflow, Settings
 from runner.spec.script import Step
-from runner.spec.task import Check, Task
+from runner.spec.task import Check, Task, classes_of
+from runner.tasks import KINDS
 from runner.yamlfile import parse_yaml
 
 ROOT = Path(__file__).parent.parent
@@ -107,7 +109,10 @@ def test_links_lead_somewhere(page):
     ("page", "kinds"),
     [
         ("config", [Settings, Mlflow]),
-        ("pipelines", [Pipeline, Task, Check]),
+        (
+            "pipelines",
+            [Pipeline, Task, Check, *classes_of("tasks", KINDS, KINDS), *classes_of("scoring", FORMS, FORMS)],
+        ),
         ("agents", [Model, Price, McpServer, AgentChoice]),
         ("sandbox", [Sandbox]),
         ("demo", [Step]),
@@ -119,9 +124,32 @@ def test_every_key_is_in_the_manual(page, kinds):
     assert not {key for key in keys if not re.search(rf"[`.{{]{key}[`.:]|\b{key}: ", text)}
 
 
+LIMIT_ROWS = {
+    "A pipeline, config, prompt, skill or `.env` file": "CONFIG_BYTES",
+    "Values in one YAML file, with aliases expanded": "YAML_NODES",
+    "Nesting in a YAML file": "YAML_DEPTH",
+    "Nesting in a value on the command line": "VALUE_DEPTH",
+    "Tasks in a pipeline": "TASKS",
+    "Items in a fan-out": "ITEMS",
+    "Runs in a sweep": "JOBS",
+    "A data file for `for_each` or `report`, or a file that a check reads": "DATA_BYTES",
+    "Lines in a data file": "DATA_LINES",
+    "A `context` file, or a file that a judge is shown": "CONTEXT_BYTES",
+    "A rendered template": "PROMPT_CHARS",
+    "What a command prints, or a function returns": "OUTPUT_BYTES",
+    "Files in one entry of `files`, or left by one task": "FOLDER_FILES",
+    "Nesting of folders there": "FOLDER_DEPTH",
+    "Nesting in an item, or in a task's data": "DATA_DEPTH",
+    "Processor time for one template, regex or schema check": "WORKER_SECONDS",
+    "Memory for one of those, beyond what its input needs": "WORKER_BYTES",
+    "Size of one entry of `files`, or of a git workspace": "FOLDER_BYTES",
+}
+
+
 def test_the_manual_states_the_limits_that_hold():
-    rows = re.findall(
-        r"\| ([\d,]+) ?(MB|GB|)(?:levels|characters|s)? \|$", (ROOT / "docs/limits.md").read_text("utf-8"), re.MULTILINE
-    )
-    stated = [int(number.replace(",", "")) * {"": 1, "MB": 2**20, "GB": 2**30}[unit] for number, unit in rows]
-    assert sorted(stated) == sorted(value for name, value in vars(limits).items() if name.isupper() and name != "MB")
+    table = (ROOT / "docs/limits.md").read_text("utf-8").partition("|---|---|\n")[2].partition("\n\n")[0]
+    stated = []
+    for row in table.splitlines():
+        what, number, unit = re.fullmatch(r"\| (.+) \| ([\d,]+) ?(\w*) \|", row).groups()
+        stated.append((LIMIT_ROWS[what], int(number.replace(",", "")) * {"MB": 2**20, "GB": 2**30}.get(unit, 1)))
+    assert sorted(stated) == sorted(each for each in vars(limits).items() if each[0].isupper() and each[0] != "MB")

@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from runner.tracking.client import Client
 from runner.tracking.connection import connect
 from runner.tracking.embedded import Embedded
 from runner.tracking.target import Target
+from runner.tracking.tracker import SERVER_TIMEOUT
 from runner.tracking.upload import Upload
 
 TASKS = {
@@ -95,6 +97,34 @@ def test_a_server_that_is_down_or_hung_loses_nothing(project, hung):
     assert (
         run.info.run_id == project.cli("runs", "--json").json[0]["mlflow_run_id"] and len(traces_of(project, run)) == 1
     )
+
+
+@pytest.mark.parametrize("state", ["hung", pytest.param("dead", marks=pytest.mark.slow)])
+def test_a_hung_or_dead_server_delays_a_run_no_longer_than_the_manual_says(project, model, state):
+    manual = (Path(__file__).parents[2] / "docs/runs.md").read_text(encoding="utf-8")
+    promised = int(re.search(r"delays\s+a\s+run\s+by\s+at\s+most\s+(\d+)\s+s", manual)[1])
+    assert promised > SERVER_TIMEOUT
+    connections, answered = [], []
+
+    def reply(_):
+        # The run ends only once MLflow's client is loaded, which takes as long as the machine is slow.
+        connections.append(server.accept()[0])
+        if state == "dead":
+            connections[0].close()
+            server.close()
+        answered.append(time.monotonic())
+        return Reply("ok")
+
+    model.reply = reply
+    project.pipeline({"a": {"prompt": "go"}})
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(120)
+        uri = f"http://127.0.0.1:{server.getsockname()[1]}"
+        done = project.cli("pipeline=p", "mlflow.enabled=true", f"mlflow.uri={uri}")
+        delay = time.monotonic() - answered[0]
+    connections[0].close()
+    assert done.out == "ok\n" and "sync" in done.err
+    assert delay < promised + 3  # for a busy machine to end the run and the process
 
 
 @pytest.mark.slow
