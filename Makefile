@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without bytecode, every process compiles what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-ray lint bench
 
 demo: .venv/ready
 	$(BIN)/python -m runner pipeline=report model=demo
@@ -13,6 +13,9 @@ test: .venv/ready
 
 test-slow: .venv/ready
 	$(BIN)/pytest -q -n auto --dist worksteal -m slow
+
+test-ray: .venv/ready
+	tests/loopback-only.sh $(BIN)/python -m pytest -v -m ray tests/executors
 
 lint: .venv/ready
 	$(BIN)/ruff check .

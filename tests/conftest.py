@@ -17,6 +17,13 @@ for name in HOST_VARIABLES:
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
 
 
+def pytest_collection_modifyitems(config, items):
+    """Ray's tests fail outside their namespace, so they run only when `-m` names them."""
+    if "ray" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("ray")])
+        items[:] = [item for item in items if not item.get_closest_marker("ray")]
+
+
 @pytest.fixture(autouse=True)
 def own_variables():
     """MLflow and `.env` files set variables, which must not reach the next test's commands."""

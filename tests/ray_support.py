@@ -50,7 +50,7 @@ class Machine:
 
 class Cluster:
     def __init__(self, folder, hidden):
-        assert [name for _, name in socket.if_nameindex()] == ["lo"], "run these through tests/test_cluster.py"
+        assert [name for _, name in socket.if_nameindex()] == ["lo"], "start Ray's tests with `make test-ray`"
         self.folder, self.hidden, self.machines = Path(folder), hidden, []
         self.variables = {
             "RAY_AUTH_TOKEN": secrets.token_hex(32),

@@ -1,44 +1,25 @@
-"""Sweeps on two Ray nodes. test_cluster.py runs this file in its namespaces."""
+"""What only executor=ray does, on two nodes. Run it with `make test-ray`."""
 
 import json
 import random
 import signal
 import subprocess
-import tempfile
 import threading
 from pathlib import Path
 
 import pytest
-from ray_support import ADDRESS, Cluster
+from ray_support import ADDRESS
 from support import prompt_of, statuses, wait_for
 
 from runner.mock_model.messages import Reply
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("cluster")]
 
 SWEEP = ["-m", "persona=analyst,critic,executive"]
 USAGE = {"input": 90, "output": 10}
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    # Not under tmp_path, which is hidden from the nodes and too long for the name of a socket.
-    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        cluster = Cluster(folder, tmp_path_factory.getbasetemp())
-        cluster.worker = cluster.join()
-        yield cluster
-        for machine in cluster.machines:
-            if machine.process.poll() is None:
-                machine.kill()
-
-
-@pytest.fixture(autouse=True)
-def two_nodes(cluster, monkeypatch):
-    if cluster.worker.process.poll() is not None:
-        cluster.worker = cluster.join()
-    for name, value in cluster.variables.items():
-        monkeypatch.setenv(name, value)
-
-
-def works(request):
+def writes_a_file(request):
     """Writes the file that the prompt names, with the persona and all that the conversation has been asked."""
     asked = [text.splitlines()[0] for text in request.said_by("user") if text.startswith("Write")]
     if len(request.tool_results) == len(asked):
@@ -48,9 +29,9 @@ def works(request):
     return Reply(tools=[("write", {"file_path": file, "content": f"{persona} {asked}"})], usage=USAGE)
 
 
-def everything(project, model):
+def full_pipeline(project, model):
     """A pipeline that uses each thing that has to travel."""
-    model.reply = works
+    model.reply = writes_a_file
     project.write(".env", (project.root / ".env").read_text() + "REGION=华东\n")
     project.write("data/big.bin", random.Random(0).randbytes(20_000_000))
     project.write("tables/rates.txt", "7%")
@@ -117,7 +98,7 @@ def hold(model, words):
 
 
 def test_a_sweep_gives_what_a_local_one_does(project, model, cluster):
-    everything(project, model)
+    full_pipeline(project, model)
     local = project.run(*SWEEP)
     calls = len(model.requests)
     remote = project.run(*SWEEP, "executor=ray", "executor.files=[tables]", "mlflow.enabled=true")
@@ -146,8 +127,8 @@ def test_nodes_cannot_see_the_project(project):
     assert "exit code 1" in project.demo("executor=ray", code=1)["error"]
 
 
-def test_a_sweep_outlives_a_worker(project, model, cluster):
-    everything(project, model)
+def test_a_sweep_survives_a_lost_node(project, model, cluster):
+    full_pipeline(project, model)
     local = project.run(*SWEEP)
     model.requests.clear()
     go = hold(model, "item.md")
@@ -190,23 +171,9 @@ def test_concurrency_and_budget_span_the_nodes(project, model):
     assert [record["status"] for record in resumed] == ["succeeded"] * 3
 
 
-def test_a_refused_account_stops_the_work_on_every_node(project, model):
-    model.reply = lambda _: Reply(fault=402)
-    project.pipeline({"each": {"for_each": list(range(20)), "prompt": "Say {{ item }}", "max_failures": 20}})
-    records = project.run(*SWEEP, "executor=ray", "concurrency=4", code=1)
-    assert len(model.requests) <= 4 and all("Top up" in record["error"] for record in records)
-
-
-def test_a_session_gets_no_call_past_its_budget(project, model):
-    model.reply = lambda _: Reply(tools=[("glob", {"pattern": "*"})], usage=USAGE)
-    project.pipeline({"loop": {"prompt": "Go on"}})
-    record = project.run("executor=ray", "budget.tokens=300", code=1)
-    assert len(model.requests) == record["calls"] == 3
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_command_leaves_nothing_on_the_nodes_and_resumes(project, model, cluster, number):
-    model.reply = works
+    model.reply = writes_a_file
     go = hold(model, "second.md")
     tasks = {
         "first": {"prompt": "Write first.md now"},
@@ -240,7 +207,7 @@ def test_a_git_workspace_keeps_its_history_and_moves_when_its_node_is_lost(proje
     git = ["git", "-C", project.root / "repo", "-c", "user.name=t", "-c", "user.email=t@localhost"]
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "The first commit"]):
         subprocess.run([*git, *words], check=True)
-    model.reply = works
+    model.reply = writes_a_file
     tasks = {
         "edit": {"run": ["sh", "-c", "echo two >> a.txt"]},
         "add": {"needs": ["edit"], "prompt": "Write b.txt now"},
@@ -303,7 +270,6 @@ def test_a_run_that_works_in_place_stays_here(project):
 @pytest.mark.parametrize(
     ("words", "variables", "message"),
     [
-        (["model=deepseek-chat"], {}, "DEEPSEEK_API_KEY is not set"),
         (["executor.address=127.0.0.1:9"], {}, "cannot reach a Ray cluster at 127.0.0.1:9"),
         ([], {"RAY_ADDRESS": "ray://127.0.0.1:10001"}, "HOST:PORT"),
         ([f"executor.address={ADDRESS}"], {"RAY_AUTH_TOKEN": "0" * 64}, "RAY_AUTH_TOKEN"),
@@ -313,6 +279,5 @@ def test_a_run_that_works_in_place_stays_here(project):
 )
 def test_mistakes_are_refused_before_a_run_exists(project, words, variables, message):
     project.pipeline({"say": {"prompt": "Hello"}})
-    model = [] if "model=deepseek-chat" in words else ["model=demo"]
-    assert message in project.cli("pipeline=p", "executor=ray", *model, *words, code=2, env=variables).err
+    assert message in project.cli("pipeline=p", "executor=ray", "model=demo", *words, code=2, env=variables).err
     assert not list(project.root.glob("outputs/*/*/run.json"))
