@@ -22,7 +22,7 @@ def said(request):
     return [text for text in texts if not text.startswith(("Current runtime context", "<system-reminder>"))]
 
 
-def obey(request):
+def echo_or_run(request):
     """`run: COMMAND` is answered with its output, and most other messages with all that the user has said."""
     last, content = said(request)[-1], request.body["messages"][-1]["content"]
     if isinstance(content, list) and content[-1]["type"] == "tool_result":
@@ -36,19 +36,19 @@ def obey(request):
     return Reply(json.dumps(said(request), ensure_ascii=False), delay=600 if word == "hang" else 0)
 
 
-def obedient_project(root, **config):
+def echo_project(root, **config):
     project, model = UserProject(root), ModelServer()
     project.write("conf/config.yaml", {"mlflow": {"enabled": False}, **config})
     project.write(".env", f"DEEPSEEK_API_KEY={model.key}\nDEEPSEEK_BASE_URL={model.url}\n")
-    model.reply = obey
+    model.reply = echo_or_run
     return project, model
 
 
-def heard(model, message):
+def requests_ending_in(model, message):
     return [request for request in model.requests if said(request)[-1] == message]
 
 
-class Served:
+class Bridge:
     def __init__(self, project, *args, env=None):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = project.start("serve", "--port", 0, *args, env=env, stdout=subprocess.DEVNULL, stderr=self._log)

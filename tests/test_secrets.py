@@ -16,7 +16,7 @@ TOKEN = "tok_9f8e7d6c5b4a3210"
 TYPED = "sk-typed0123456789abcdef"
 
 
-def holding(project, secret):
+def files_containing(project, secret):
     files = (path for path in project.root.rglob("*") if path.is_file() and path.name != ".env")
     return [str(path.relative_to(project.root)) for path in files if secret.encode() in path.read_bytes()]
 
@@ -60,7 +60,7 @@ def test_a_secret_passes_between_tasks_and_over_a_resume_and_is_stored_nowhere(p
     project.run("mlflow.enabled=true", env={"SERVICE_TOKEN": TOKEN}, code=3)
     done = project.cli("approve", "last", "ok", env={"SERVICE_TOKEN": TOKEN})
     assert [prompt_of(request) for request in model.requests] == [f"Open x?t={TOKEN} [redacted]"] * 2
-    assert holding(project, TOKEN) == [] and TOKEN not in done.out + done.err
+    assert files_containing(project, TOKEN) == [] and TOKEN not in done.out + done.err
 
 
 def test_a_secret_that_is_typed_or_in_config_is_stored_nowhere(project):
@@ -75,7 +75,7 @@ def test_a_secret_that_is_typed_or_in_config_is_stored_nowhere(project):
         "n3st3d-v4lu3-0123456": "inputs.options={auth_token:n3st3d-v4lu3-0123456}",
     }
     record = project.run(*typed.values(), "inputs.sort_key=created_at", "mlflow.enabled=true")
-    assert {secret: holding(project, secret) for secret in typed} == {secret: [] for secret in typed}
+    assert {secret: files_containing(project, secret) for secret in typed} == {secret: [] for secret in typed}
     params = project.mlflow_runs()[0].data.params
     assert (params["api_key"], params["inputs.sort_key"], record["result"]) == (
         "[redacted]",
@@ -96,7 +96,7 @@ def test_a_run_never_goes_on_with_the_mask_in_place_of_its_secret(project):
     assert project.run("+api_key=${oc.env:MY_TOKEN}", env={"MY_TOKEN": TYPED})["result"] == "true"
     assert project.cli("rerun", "last", env={"MY_TOKEN": TYPED}).out == "true\n"
     assert "MY_TOKEN" in project.cli("rerun", "last", code=2).err
-    assert set(holding(project, TYPED)) == {"use.py"}
+    assert set(files_containing(project, TYPED)) == {"use.py"}
 
 
 @pytest.mark.slow
@@ -108,8 +108,8 @@ def test_inputs_and_patches_that_hold_a_key_stay_whole_and_out_of_mlflow(project
     project.pipeline({"a": {"run": ["sh", "-c", command]}}, workspace={"git": "repo"})
     done = project.cli("pipeline=p", "mlflow.enabled=true", "mlflow.log_inputs=true")
     assert "changes.patch holds the value of DEEPSEEK_API_KEY" in done.err
-    assert not [name for name in holding(project, model.key) if name.startswith("ml")]
-    assert any(name.startswith("mlartifacts") for name in holding(project, "PLAIN-INPUT"))
+    assert not [name for name in files_containing(project, model.key) if name.startswith("ml")]
+    assert any(name.startswith("mlartifacts") for name in files_containing(project, "PLAIN-INPUT"))
     assert not list(project.root.glob("mlartifacts/**/changes.patch"))
 
 

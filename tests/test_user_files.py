@@ -173,7 +173,7 @@ def test_plain_yaml_values_stay_what_they_look_like():
         ("- a\n", "must hold keys and values"),
     ],
 )
-def test_a_slip_in_yaml_is_named(project, text, words):
+def test_a_mistake_in_yaml_is_named(project, text, words):
     project.write("pipelines/p.yaml", text.encode())
     said = refusal(project)
     assert "pipelines/p.yaml" in said

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from bridge_support import heard, obedient_project, obey, said
+from bridge_support import echo_or_run, echo_project, requests_ending_in, said
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import bash, wait_for, write
@@ -29,9 +29,9 @@ def piped(project, data, *args):
 
 
 @pytest.fixture(scope="module")
-def talked(tmp_path_factory):
+def with_sessions(tmp_path_factory):
     """Three commands in the session 研究, and one with no session id in the project `shop`."""
-    project, model = obedient_project(tmp_path_factory.mktemp("talked"))
+    project, model = echo_project(tmp_path_factory.mktemp("with_sessions"))
     project.write("notes.md", "the project's notes")
     project.write("conf/project/shop.yaml", {"timezone": "UTC"})
     project.write(".dsh/skills/house-style/SKILL.md", "---\ndescription: How we write\n---\nBe brief.")
@@ -49,18 +49,18 @@ def talked(tmp_path_factory):
     model.close()
 
 
-def test_a_second_command_sends_the_history_and_keeps_the_overrides(talked):
-    project, model = talked
+def test_a_second_command_sends_the_history_and_keeps_the_overrides(with_sessions):
+    project, model = with_sessions
     assert project.done[0].out == '["The number is 7431."]\n'
-    request = heard(model, LOOK_AROUND)[0]
+    request = requests_ending_in(model, LOOK_AROUND)[0]
     assert said(request) == ["The number is 7431.", LOOK_AROUND]
     assert request.said_by("assistant") == ['["The number is 7431."]']
     critic = Composer(ProjectDir.open(project.root)).option("persona", "critic")["prompt"].strip()
     assert critic in request.said_by("system")[0]
 
 
-def test_it_writes_in_the_workspace_and_reads_the_project_but_for_secrets_and_records(talked):
-    project, model = talked
+def test_it_writes_in_the_workspace_and_reads_the_project_but_for_secrets_and_records(with_sessions):
+    project, model = with_sessions
     reply = project.done[1].out
     assert (project.root / "workspace/made.txt").read_text() == "made\n"
     assert "the project's notes" in reply
@@ -70,14 +70,14 @@ def test_it_writes_in_the_workspace_and_reads_the_project_but_for_secrets_and_re
     assert "house-style" in json.dumps(model.requests[0].body)
 
 
-def test_a_stricter_sandbox_on_a_later_turn_applies(talked):
-    project, _ = talked
+def test_a_stricter_sandbox_on_a_later_turn_applies(with_sessions):
+    project, _ = with_sessions
     assert "later.txt" in project.done[2].out
     assert not (project.root / "workspace/later.txt").exists()
 
 
-def test_stdin_and_the_sdk_variables(talked):
-    project, model = talked
+def test_stdin_and_the_sdk_variables(with_sessions):
+    project, model = with_sessions
     code, out, err = project.piped
     assert code == 0, err
     assert json.loads(out) == ["Translate\n\n三月的发票\n"]
@@ -87,16 +87,16 @@ def test_stdin_and_the_sdk_variables(talked):
     assert "ask --session-id s-" in err
 
 
-def test_list_groups_and_filters_by_project(talked):
-    project, _ = talked
+def test_list_groups_and_filters_by_project(with_sessions):
+    project, _ = with_sessions
     rows = [line.split() for line in project.cli("sessions").out.splitlines()[1:]]
     assert [rows[0][:3], rows[1][0]] == [["-", "研究", "3"], "shop"]
     [shop] = project.cli("sessions", "list", "project=shop", "--json").json
     assert (shop["title"], shop["turns"]) == ("Translate 三月的发票", 1) and shop["tokens"] > 0
 
 
-def test_show_gives_each_turn_once_with_tools_tokens_and_timing(talked):
-    project, _ = talked
+def test_show_gives_each_turn_once_with_tools_tokens_and_timing(with_sessions):
+    project, _ = with_sessions
     out = project.cli("sessions", "show", "研究").out
     assert out.count("== Turn") == out.count("\nuser:\n") == 3
     assert out.count("tool bash:") == 2 and out.count("\nassistant (deepseek-flash, ") == 5
@@ -105,8 +105,8 @@ def test_show_gives_each_turn_once_with_tools_tokens_and_timing(talked):
     assert [turn["usage"]["calls"] for turn in turns] == [1, 2, 2]
 
 
-def test_search_finds_chinese_and_ignores_case_and_width(talked):
-    project, _ = talked
+def test_search_finds_chinese_and_ignores_case_and_width(with_sessions):
+    project, _ = with_sessions
     hits = project.cli("sessions", "search", "NUMBER", "７４３１", "--json").json
     assert [(hit["session"], hit["turn"], hit["who"]) for hit in hits] == [
         ("研究", 1, "user"),
@@ -115,8 +115,8 @@ def test_search_finds_chinese_and_ignores_case_and_width(talked):
     assert "三月的发票" in project.cli("sessions", "search", "发票", "project=shop").out
 
 
-def test_rm_removes_the_session_and_its_runs_only(talked, project):
-    subprocess.run(["cp", "-r", f"{talked[0].root}/.", project.root], check=True)
+def test_rm_removes_the_session_and_its_runs_only(with_sessions, project):
+    subprocess.run(["cp", "-r", f"{with_sessions[0].root}/.", project.root], check=True)
     assert "Did you mean '研究'" in project.cli("sessions", "rm", "研究", "研究室", code=2).err
     assert "3 run(s)" in project.cli("sessions", "rm", "研究").out
     records = [path for name in ("outputs", "sessions") for path in (project.root / name).rglob("*") if path.is_file()]
@@ -125,8 +125,8 @@ def test_rm_removes_the_session_and_its_runs_only(talked, project):
 
 
 @pytest.fixture(scope="module")
-def composer(talked):
-    return Composer(ProjectDir.open(talked[0].root))
+def composer(with_sessions):
+    return Composer(ProjectDir.open(with_sessions[0].root))
 
 
 def agent_of(composer, *overrides):
@@ -208,7 +208,7 @@ def test_a_follow_up_has_the_tasks_history_and_agent_and_leaves_its_record_alone
         folders = [Path(scripted["dir"]), project.root / "sessions" / scripted["id"]]
         return {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
 
-    before, model.reply = record(), obey
+    before, model.reply = record(), echo_or_run
     report = f"{scripted['dir']}/artifacts/write/report.md"
     reply = project.cli(
         "ask", f"run: cat {report}; echo x > {report}", "--session-id", "last:write", "model=deepseek-chat"
@@ -226,8 +226,8 @@ def test_a_follow_up_has_the_tasks_history_and_agent_and_leaves_its_record_alone
 
 
 @pytest.mark.slow
-def test_commands_take_turns_and_a_conversation_outlives_failed_interrupted_and_killed_ones(project, model):
-    model.reply = obey
+def test_commands_queue_and_a_conversation_survives_failed_interrupted_and_killed_ones(project, model):
+    model.reply = echo_or_run
     project.write("conf/project/shop.yaml", {"timezone": "UTC"})
     project.write("conf/project/lab.yaml", {"timezone": "UTC"})
     session = ["--session-id", "s"]
@@ -236,12 +236,12 @@ def test_commands_take_turns_and_a_conversation_outlives_failed_interrupted_and_
     assert "belongs to the project 'shop'" in project.cli("ask", "x", *session, "project=lab", code=2).err
 
     killed = project.start("ask", "hang: killed", *session)
-    wait_for(lambda: heard(model, "hang: killed"))
+    wait_for(lambda: requests_ending_in(model, "hang: killed"))
     killed.kill()
     killed.communicate()
 
     interrupted = project.start("ask", "hang: interrupted", *session)
-    wait_for(lambda: heard(model, "hang: interrupted"))
+    wait_for(lambda: requests_ending_in(model, "hang: interrupted"))
     waiting = project.start("ask", "run: pwd", *session)
     assert "in the middle of a turn" in project.cli("sessions", "rm", "s", code=2).err
     interrupted.terminate()
@@ -260,5 +260,5 @@ def test_commands_take_turns_and_a_conversation_outlives_failed_interrupted_and_
 
 @pytest.mark.slow
 def test_a_question_takes_its_tasks_limits(project, model):
-    model.reply = obey
+    model.reply = echo_or_run
     assert "within 1 model calls" in project.cli("ask", "run: true", "pipeline.tasks.ask.max_steps=1", code=1).err

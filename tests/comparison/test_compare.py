@@ -59,7 +59,7 @@ def test_a_sweep_ends_with_its_verdict(swept):
     assert swept.cli("compare").out == swept.done.out
 
 
-def test_repeats_take_turns_and_no_arm_always_leads(swept):
+def test_repeats_are_interleaved_and_no_arm_always_leads(swept):
     names = [run["name"] for run in swept.cli("runs", "last", "--json").json]
     assert names == ["analyst #1", "critic #1", "executive #1", "critic #2", "executive #2", "analyst #2"]
 

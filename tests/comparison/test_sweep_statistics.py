@@ -153,7 +153,7 @@ marks = st.lists(st.sampled_from([0, 0.25, 1, 7, -2, "failed", "unscored"]), min
 
 @settings(max_examples=150)
 @given(marks, marks)
-def test_a_verdict_agrees_with_its_interval_and_turns_round_with_the_arms(ours, theirs):
+def test_a_verdict_agrees_with_its_interval_and_reverses_with_the_arms(ours, theirs):
     found, back = against(runs(ours), runs(theirs)), against(runs(theirs), runs(ours))
     if found is None:
         assert {"unscored"} in (set(ours), set(theirs))

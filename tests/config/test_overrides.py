@@ -153,5 +153,5 @@ def test_hydras_own_flags_take_the_same_values(project):
         (["-m", "inputs.count=range(0)"], "no values to sweep over"),
     ],
 )
-def test_a_slip_on_the_command_line_is_named(project, arguments, words):
+def test_a_mistake_on_the_command_line_is_named(project, arguments, words):
     assert words in refusal(declare(project), *arguments)

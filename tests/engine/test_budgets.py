@@ -53,7 +53,7 @@ def test_a_budget_is_overshot_by_one_call_at_most_at_any_concurrency(project, mo
 
 
 @pytest.mark.slow
-def test_a_roomy_budget_lets_calls_run_together_and_its_wait_is_no_timeout(project, model):
+def test_a_large_budget_lets_calls_run_together_and_its_wait_is_no_timeout(project, model):
     together = threading.Barrier(8, timeout=60)
 
     def reply(request):

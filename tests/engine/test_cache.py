@@ -67,7 +67,6 @@ def cached(project, model):
     return calls
 
 
-@pytest.mark.slow
 def test_each_part_of_the_key_makes_a_miss(cached, monkeypatch):
     assert (cached(), cached()) == (1, 0)
     assert {name: cached(edit=edit) for name, edit in CHANGES.items()} == dict.fromkeys(CHANGES, 1)

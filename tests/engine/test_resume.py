@@ -20,7 +20,7 @@ CHAIN = {
 }
 
 
-def behave(model, second):
+def script_replies(model, second):
     """`first` writes a file. `second` gives this reply, and then says ok."""
 
     def reply(request):
@@ -33,9 +33,9 @@ def behave(model, second):
 
 def test_resume_keeps_finished_tasks_and_their_files(project, model):
     project.pipeline(CHAIN)
-    behave(model, Reply(fault=400))
+    script_replies(model, Reply(fault=400))
     failed = project.run("mlflow.enabled=true", code=1)
-    behave(model, Reply("ok"))
+    script_replies(model, Reply("ok"))
     record = project.cli("resume", failed["id"][:9], "--json").json
 
     assert (record["id"], record["result"], record["calls"]) == (failed["id"], "kept", 3) and len(
@@ -62,18 +62,19 @@ def test_resume_reruns_only_failed_items_and_what_a_change_invalidates(project, 
     )
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, *(pytest.param(each, marks=pytest.mark.slow) for each in (signal.SIGTERM, signal.SIGKILL))]
+)
 def test_a_stopped_run_leaves_no_process_and_resumes(project, model, how):
     project.pipeline(CHAIN)
-    behave(model, Reply(tools=[("bash", bash("trap '' TERM; setsid sleep 601 & sleep 602")["args"])]))
+    script_replies(model, Reply(tools=[("bash", bash("trap '' TERM; setsid sleep 601 & sleep 602")["args"])]))
     process = project.start("pipeline=p", "mlflow.enabled=true", start_new_session=True)
 
-    def family():
+    def descendants():
         children = psutil.Process(process.pid).children(recursive=True)
         return children if sum(child.name() == "sleep" for child in children if is_alive(child)) == 2 else None
 
-    children = wait_for(family)
+    children = wait_for(descendants)
     wait_for(lambda: any('run_id":"' in path.read_text() for path in project.root.glob("outputs/*/*/mlflow.json")))
     (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)  # Ctrl-C reaches the whole group
     _, err = process.communicate()
@@ -85,16 +86,16 @@ def test_a_stopped_run_leaves_no_process_and_resumes(project, model, how):
     assert record["status"] == "interrupted" and record["calls"] == 3 and statuses(record)["second"] == "interrupted"
     assert project.mlflow_runs()[0].info.status == "KILLED"
     assert "sleep 602" in (project.root / "sessions" / record["id"] / "second/1.jsonl").read_text()
-    behave(model, Reply("ok"))
+    script_replies(model, Reply("ok"))
     assert project.cli("resume", "last").out == "kept\n" and len(model.asked("first")) == 2
 
 
 @pytest.mark.slow
 def test_two_resumes_cannot_both_proceed(project, model):
     project.pipeline(CHAIN)
-    behave(model, Reply(fault=400))
+    script_replies(model, Reply(fault=400))
     project.run(code=1)
-    behave(model, Reply("ok", delay=600))
+    script_replies(model, Reply("ok", delay=600))
     first = project.start("resume", "last")
     wait_for(lambda: len(model.asked("second")) == 2)
     assert "in progress" in project.cli("resume", "last", code=2).err

@@ -8,10 +8,10 @@ from support import is_alive, wait_for
 
 # Highest at x = 3.
 HILL = {"a": {"run": ["echo", "{{ inputs.x }}"], "scores": {"height": {"expr": "9 - (data - 3) ** 2"}}}}
-KEEPER = """
+CALLBACK = """
 from hydra.experimental.callback import Callback
 
-class Keeper(Callback):
+class Recorder(Callback):
     def on_job_end(self, config, job_return, **_):
         open(f"returned {job_return.return_value}", "w").close()
 """
@@ -21,8 +21,8 @@ LAUNCHERS = ["basic", *(pytest.param(name, marks=pytest.mark.slow) for name in (
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_stock_launcher_runs_the_jobs_and_gets_their_objective(project, launcher):
     project.pipeline({**HILL, "b": {"prompt": "x", "plugins": "none"}}, inputs={"x": 0})
-    project.write("keeper.py", KEEPER)
-    callback = "+hydra.callbacks.keeper._target_=keeper.Keeper"
+    project.write("recorder.py", CALLBACK)
+    callback = "+hydra.callbacks.recorder._target_=recorder.Recorder"
     project.write("conf/experiment/grid.yaml", "# @package _global_\nhydra: {sweeper: {params: {inputs.x: '1,3'}}}")
     records = project.demo("-m", "+experiment=grid", f"hydra/launcher={launcher}", "objective=score/height", callback)
     assert [(record["status"], record["scores"]) for record in records] == [

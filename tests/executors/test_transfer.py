@@ -11,7 +11,7 @@ from runner.executors.ray import transfer
 
 
 @given(st.lists(st.binary(max_size=40), max_size=6), st.integers(1, 16))
-def test_files_arrive_whole_in_parcels_of_bounded_size(contents, size):
+def test_files_arrive_whole_in_chunks_of_bounded_size(contents, size):
     with tempfile.TemporaryDirectory() as folder, patch.object(transfer, "CHUNK_BYTES", size):
         here, there = Path(folder), Path(folder, "there")
         files = {f"文件{number}": content for number, content in enumerate(contents)}

@@ -39,7 +39,7 @@ def test_passages_lose_nothing_and_lie_where_they_say(parts, printed):
 )
 def test_a_long_paragraph_is_cut_between_sentences(sentence):
     cut = list(passages(Section(counted("line"), pieces=[(1, "".join(map(sentence.format, range(300))))])))
-    assert all(each.text.endswith(("。", ".")) for each in cut)
+    assert len(cut) > 1 and all(each.text.endswith(("。", ".")) for each in cut)
     assert all(750 < len(each.text) < 900 for each in cut[:-1])
 
 

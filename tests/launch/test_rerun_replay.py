@@ -33,7 +33,7 @@ def test_rerun_uses_what_was_frozen_and_says_what_differs(project, model):
 
 
 @pytest.mark.slow
-def test_rerun_from_an_mlflow_id_elsewhere_checks_the_inputs(project, model, tmp_path):
+def test_rerun_from_an_mlflow_id_in_another_project_checks_the_inputs(project, model, tmp_path):
     frozen_project(project)
     run_id = project.run("mlflow.enabled=true")["mlflow_run_id"]
     assert not [path for path in project.root.glob("mlartifacts/**/objects/*") if path.read_text() == "OLD INPUT"]

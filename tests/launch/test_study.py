@@ -39,7 +39,7 @@ def test_the_shipped_example_finds_the_best_persona_and_temperature(project, mod
     assert len(records) == 12 and len({record["sweep"] for record in records}) == 1
     assert best["best_value"] == 1 and best["best_params"]["persona"] == "critic"
     assert best["best_params"]["model.temperature"] < 0.75
-    assert all(name.startswith("critic") for name in runner.compare(project=project.root).best)
+    assert {name.startswith("critic") for name in runner.compare(project=project.root).best} == {True}
 
 
 def test_plan_shows_a_studys_graph_and_search_space_and_stores_nothing(project):
@@ -76,7 +76,7 @@ def test_a_failed_trial_has_no_value_and_stops_the_study_unless_that_is_allowed(
 
 
 @pytest.mark.slow
-def test_several_objectives_under_joblib_give_a_front_and_one_mlflow_parent(project):
+def test_several_objectives_under_joblib_give_a_pareto_front_and_one_mlflow_parent(project):
     project.pipeline(HILL, inputs={"x": 0.0})
     space = ["inputs.x=interval(0.0,6.0)", "hydra.sweeper.n_trials=4", "objective=[score/height,time]"]
     records = project.run(*OPTUNA, *space, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "mlflow.enabled=true")

@@ -69,7 +69,7 @@ def test_each_day_or_month_has_one_occurrence_at_the_first_moment_that_the_clock
     for moment, wall in zip(found, wanted, strict=True):
         before, then = (datetime.fromtimestamp(each, zone).replace(tzinfo=None) for each in (moment - 1, moment))
         assert before < wall <= then
-    # A scheduler looks from wherever it last was, which may be inside a repeated hour.
+    # A scheduler polls from wherever it last was, which may be inside a repeated hour.
     for moment, following in zip(found[::7], found[1::7], strict=False):
         assert [next(when.after(moment + later)) for later in (0, 1799, 3599)] == [following] * 3
 
@@ -125,8 +125,8 @@ def test_any_text_is_a_schedule_or_a_plain_error(pieces):
     assert next(when.after(at("2027-01-01")), float("inf")) > at("2027-01-01")
 
 
-class Watched:
-    """A schedule file, and a scheduler's looks at it."""
+class PolledSchedule:
+    """A schedule file, and a scheduler's polls of it."""
 
     def __init__(self, user):
         self.user, self.project = user, ProjectDir.open(user.root)
@@ -137,7 +137,7 @@ class Watched:
         os.utime(path, (at(time), at(time)))
         self.schedule = load_schedule(Composer(self.project), "s")
 
-    def look(self, time):
+    def poll(self, time):
         now = at(time)
         foretold = self.history.upcoming(self.schedule, now)
         claimed = self.history.claim(self.schedule, now)
@@ -150,69 +150,69 @@ class Watched:
 
 
 @pytest.fixture
-def watched(project):
-    return Watched(project)
+def schedule(project):
+    return PolledSchedule(project)
 
 
-def test_a_new_schedule_does_not_run_what_was_due_before_it_was_written(watched):
-    watched.write("daily 09:00", "2027-01-01 15:00")
-    looks = ["2027-01-01 15:01", "2027-01-02 08:59:59", "2027-01-02 09:00", "2027-01-02 09:00", "2027-01-02 09:01"]
-    assert list(map(watched.look, looks)) == [None, None, "2027-01-02 09:00", None, None]
-    assert not watched.missed
+def test_a_new_schedule_does_not_run_what_was_due_before_it_was_written(schedule):
+    schedule.write("daily 09:00", "2027-01-01 15:00")
+    polls = ["2027-01-01 15:01", "2027-01-02 08:59:59", "2027-01-02 09:00", "2027-01-02 09:00", "2027-01-02 09:01"]
+    assert list(map(schedule.poll, polls)) == [None, None, "2027-01-02 09:00", None, None]
+    assert not schedule.missed
 
 
-def test_after_downtime_only_the_latest_runs(watched):
-    watched.write("daily 21:00", "2027-01-01 15:00")
-    assert watched.look("2027-01-04 08:00") == "2027-01-03 21:00"
-    assert watched.missed == ["2027-01-01 21:00", "2027-01-02 21:00"]
+def test_after_downtime_only_the_latest_runs(schedule):
+    schedule.write("daily 21:00", "2027-01-01 15:00")
+    assert schedule.poll("2027-01-04 08:00") == "2027-01-03 21:00"
+    assert schedule.missed == ["2027-01-01 21:00", "2027-01-02 21:00"]
 
 
 @pytest.mark.parametrize("when", ["weekly mon 09:00", "once 2027-01-04 09:00"])
 @pytest.mark.parametrize(("back", "runs"), [("2027-01-05 08:59:59", True), ("2027-01-05 09:00", False)])
-def test_an_occurrence_runs_late_only_if_it_is_under_a_day_old(watched, when, back, runs):
-    watched.write(when, "2027-01-01")
-    assert watched.look(back) == ("2027-01-04 09:00" if runs else None)
-    assert watched.look(back) is None
-    assert watched.missed == ([] if runs else ["2027-01-04 09:00"])
+def test_an_occurrence_runs_late_only_if_it_is_under_a_day_old(schedule, when, back, runs):
+    schedule.write(when, "2027-01-01")
+    assert schedule.poll(back) == ("2027-01-04 09:00" if runs else None)
+    assert schedule.poll(back) is None
+    assert schedule.missed == ([] if runs else ["2027-01-04 09:00"])
 
 
-def test_a_long_downtime_is_counted_and_not_listed(watched):
-    watched.write("cron * * * * *", "2027-01-01")
-    assert watched.look("2027-01-11") == "2027-01-11 00:00"
-    assert len(watched.missed) == MAX_MISSED
-    assert watched.history.latest(None)[-1].note == f"and {10 * 1440 - MAX_MISSED:,} more since 2026-12-31 23:59"
+def test_a_long_downtime_is_counted_and_not_listed(schedule):
+    schedule.write("cron * * * * *", "2027-01-01")
+    assert schedule.poll("2027-01-11") == "2027-01-11 00:00"
+    assert len(schedule.missed) == MAX_MISSED
+    assert schedule.history.latest(None)[-1].note == f"and {10 * 1440 - MAX_MISSED:,} more since 2026-12-31 23:59"
 
 
-def test_looks_through_the_repeated_hour_claim_it_once(watched):
-    watched.write("daily 01:30", "2027-11-07", timezone="America/New_York")
-    looks = (datetime(2027, 11, 7, 4) + timedelta(minutes=10 * step) for step in range(24))
-    assert [found for look in looks if (found := watched.look(look.isoformat()))] == ["2027-11-07 05:30"]
+def test_polls_through_the_repeated_hour_claim_it_once(schedule):
+    schedule.write("daily 01:30", "2027-11-07", timezone="America/New_York")
+    polls = (datetime(2027, 11, 7, 4) + timedelta(minutes=10 * step) for step in range(24))
+    assert [found for poll in polls if (found := schedule.poll(poll.isoformat()))] == ["2027-11-07 05:30"]
 
 
-def test_a_clock_that_is_set_back_repeats_nothing_and_loses_nothing(watched):
-    watched.write("daily 09:00", "2027-01-01")
-    assert watched.look("2027-01-01 09:00") and not watched.look("2027-01-01 08:00")
-    assert not watched.look("2027-01-01 09:00")
-    assert watched.look("2027-06-01 09:00")
-    assert not watched.look("2027-01-01 10:00")
-    assert watched.look("2027-01-02 09:00") == "2027-01-02 09:00" and not watched.missed
+def test_a_clock_that_is_set_back_repeats_nothing_and_loses_nothing(schedule):
+    schedule.write("daily 09:00", "2027-01-01")
+    assert schedule.poll("2027-01-01 09:00") and not schedule.poll("2027-01-01 08:00")
+    assert not schedule.poll("2027-01-01 09:00")
+    assert schedule.poll("2027-06-01 09:00")
+    assert not schedule.poll("2027-01-01 10:00")
+    assert schedule.poll("2027-01-02 09:00") == "2027-01-02 09:00" and not schedule.missed
 
 
-def test_a_pause_or_a_new_time_leaves_nothing_to_catch_up(watched):
-    watched.write("daily 09:00", "2027-01-01", enabled=False)
-    assert not watched.look("2027-01-01 09:00")
-    watched.write("daily 09:00", "2027-01-05 10:00")
-    assert not watched.look("2027-01-05 10:01")
-    watched.write("daily 11:00", "2027-01-05 12:00")
-    assert not watched.look("2027-01-05 12:01") and not watched.missed
-    assert watched.look("2027-01-06 11:00")
+def test_a_pause_or_a_new_time_leaves_nothing_to_catch_up(schedule):
+    schedule.write("daily 09:00", "2027-01-01", enabled=False)
+    assert not schedule.poll("2027-01-01 09:00")
+    schedule.write("daily 09:00", "2027-01-05 10:00")
+    assert not schedule.poll("2027-01-05 10:01")
+    schedule.write("daily 11:00", "2027-01-05 12:00")
+    assert not schedule.poll("2027-01-05 12:01") and not schedule.missed
+    assert schedule.poll("2027-01-06 11:00")
 
 
-def test_an_edit_to_the_prompt_during_downtime_keeps_the_catch_up(watched):
-    watched.write("daily 09:00", "2027-01-01")
-    assert not watched.look("2027-01-01 08:00")
-    watched.write("daily 09:00", "2027-01-01 10:00", description="Edited")
-    assert watched.look("2027-01-01 10:01") == "2027-01-01 09:00"
+def test_an_edit_to_the_prompt_during_downtime_keeps_the_catch_up(schedule):
+    schedule.write("daily 09:00", "2027-01-01")
+    assert not schedule.poll("2027-01-01 08:00")
+    schedule.write("daily 09:00", "2027-01-01 10:00", description="Edited")
+    assert schedule.poll("2027-01-01 10:01") == "2027-01-01 09:00"
 
 
 @pytest.mark.parametrize(

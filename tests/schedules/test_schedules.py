@@ -63,7 +63,7 @@ def history(project, *args):
     return cli(project, "schedule", "history", "--json", *args).json[::-1]
 
 
-def heard(request):
+def conversation_of(request):
     return "\n".join(request.said_by("user", "assistant"))
 
 
@@ -80,7 +80,7 @@ def test_a_late_occurrence_knows_its_date_and_continues_the_conversation(project
     assert tick(project, "2027-01-03 15:30") == ["failed"]
     model.reply = lambda _: Reply("answer again")
     assert tick(project, "2027-01-04 15:30") == ["succeeded"]
-    last = heard(model.requests[-1])
+    last = conversation_of(model.requests[-1])
     assert "answer 1" in last and "2027-01-04" in last and "2027-01-03" not in last
 
     lines = history(project)
@@ -91,7 +91,7 @@ def test_a_late_occurrence_knows_its_date_and_continues_the_conversation(project
         ("2027-01-04T23:30:00+08:00", "succeeded"),
     ]
     assert project.cli("resume", lines[2]["run"], "--json").json["project"] == "east"
-    assert "For 2027-01-03" in heard(model.requests[-1]) and "answer 1" in heard(model.requests[-1])
+    assert "For 2027-01-03" in conversation_of(model.requests[-1]) and "answer 1" in conversation_of(model.requests[-1])
     assert history(project)[2]["status"] == "succeeded"
 
 
@@ -107,8 +107,8 @@ def test_conversations_continue_unless_told_otherwise_and_a_trial_is_no_part_of_
     assert tick(project, "2027-01-01 09:00") == ["succeeded"]
     assert project.cli("schedule", "run", "s", "model.temperature=0.5").out == "answer 2\n"
     assert tick(project, "2027-01-02 09:00") == ["succeeded"]
-    assert "answer 1" not in heard(model.requests[1]) and "answer 2" not in heard(model.requests[2])
-    assert ("answer 1" in heard(model.requests[2])) == (conversation == "continue")
+    assert "answer 1" not in conversation_of(model.requests[1]) and "answer 2" not in conversation_of(model.requests[2])
+    assert ("answer 1" in conversation_of(model.requests[2])) == (conversation == "continue")
     assert "temperature" not in model.requests[2].body
     shutil.rmtree(project.root / "outputs")
     assert tick(project, "2027-01-03 09:00") == ["succeeded"]
@@ -123,7 +123,7 @@ def test_a_prompt_is_told_its_day_and_follows_edits_to_its_overrides(project, mo
     schedule(project, "weekly fri 18:00", prompt="Again?")
     assert tick(project, "2027-01-08 18:00") == ["succeeded"]
     assert [request.body.get("temperature") for request in model.requests] == [0.5, None]
-    assert "Week to 2027-01-01?" in heard(model.requests[1])
+    assert "Week to 2027-01-01?" in conversation_of(model.requests[1])
 
 
 def test_two_schedulers_run_each_occurrence_once_and_never_overlap(project, model):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import requests
-from bridge_support import Served, events, heard, obedient_project, obey, problem, said
+from bridge_support import Bridge, echo_or_run, echo_project, events, problem, requests_ending_in, said
 from support import is_alive, runtimes_of, wait_for
 
 from runner.mock_model.messages import Reply
@@ -34,7 +34,7 @@ SERVE = {
 
 @pytest.fixture(scope="module")
 def setting(tmp_path_factory):
-    project, model = obedient_project(tmp_path_factory.mktemp("bridge"), serve=SERVE)
+    project, model = echo_project(tmp_path_factory.mktemp("bridge"), serve=SERVE)
     project.pipeline(
         {
             "say": {"prompt": "{{ inputs.text }}"},
@@ -53,7 +53,7 @@ def setting(tmp_path_factory):
         },
     }
     project.write("pipelines/paths.yaml", paths)
-    with Served(project, "plugins=persistent") as served:
+    with Bridge(project, "plugins=persistent") as served:
         yield served, project, model
     model.close()
 
@@ -158,7 +158,7 @@ def test_a_failed_turn_says_why_and_is_left_out_of_the_conversation(bridge):
     assert json.loads(bridge.say("two", "failing")) == ["one", "two"]
 
 
-def test_progress_streams_and_the_shell_lasts(bridge):
+def test_progress_streams_and_the_shell_keeps_its_state(bridge):
     seen = list(bridge.stream("run: export KEPT=yes", "shell"))
     assert [name for name, _ in seen] == ["started", "task", "usage", "tool", "usage", "task", "done"]
     assert seen[3][1]["tool"] == "bash" and seen[0][1]["runId"] == seen[-1][1]["runId"]
@@ -169,16 +169,16 @@ def test_progress_streams_and_the_shell_lasts(bridge):
 def test_turns_wait_in_order_within_limits_while_other_sessions_go_on(setting):
     bridge, _, model = setting
     streams = [bridge.stream(message, "busy") for message in ("hang: busy", "second", "third")]
-    wait_for(lambda: heard(model, "hang: busy"))
+    wait_for(lambda: requests_ending_in(model, "hang: busy"))
     refused = bridge.send("fourth", "busy")
     assert "max_session_turns" in problem(refused, 429) and refused.headers["retry-after"]
     assert bridge.say("meanwhile")
     with ThreadPoolExecutor() as pool:
         other = pool.submit(bridge.send, "hang: other", "other")
-        wait_for(lambda: heard(model, "hang: other"))
+        wait_for(lambda: requests_ending_in(model, "hang: other"))
         assert "max_turns" in problem(bridge.send("fifth"), 429)
         assert cancel(bridge, "other") and "cancelled" in problem(other.result(), 409)
-    assert not heard(model, "second")
+    assert not requests_ending_in(model, "second")
     assert cancel(bridge, "busy")
     first, _, third = (list(stream)[-1][1] for stream in streams)
     assert first["finishReason"] == "cancelled"
@@ -189,8 +189,8 @@ def test_turns_wait_in_order_within_limits_while_other_sessions_go_on(setting):
 def test_cancelling_ends_the_command_and_hanging_up_does_not(setting):
     bridge, _, _ = setting
     bridge.stream("run: sleep 567", "sleeper").close()
-    family = psutil.Process(bridge.process.pid)
-    [sleep] = wait_for(lambda: [each for each in family.children(recursive=True) if is_sleep(each)])
+    server = psutil.Process(bridge.process.pid)
+    [sleep] = wait_for(lambda: [each for each in server.children(recursive=True) if is_sleep(each)])
     assert cancel(bridge, "sleeper")
     wait_for(lambda: not is_alive(sleep))
     assert json.loads(bridge.say("awake?", "sleeper")) == ["run: sleep 567", "awake?"]
@@ -241,14 +241,14 @@ def test_a_client_sets_only_inputs_that_are_words(bridge):
 
 @pytest.mark.slow
 def test_a_conversation_survives_a_restart_and_a_token_guards_it(project, model):
-    model.reply = obey
-    with Served(project) as bridge:
+    model.reply = echo_or_run
+    with Bridge(project) as bridge:
         bridge.say("The number is 7431.", "s")
         bridge.say("warm", "s")
         stream = bridge.stream("hang: stopped", "s")
-        wait_for(lambda: heard(model, "hang: stopped"))
+        wait_for(lambda: requests_ending_in(model, "hang: stopped"))
     assert "stopping" in list(stream)[-1][1]["error"]
-    with Served(project, "serve.idle_timeout=0.1", "plugins=persistent", env={"DSH_BRIDGE_TOKEN": TOKEN}) as bridge:
+    with Bridge(project, "serve.idle_timeout=0.1", "plugins=persistent", env={"DSH_BRIDGE_TOKEN": TOKEN}) as bridge:
         assert bridge.get("/health").ok
         for header in (None, TOKEN, f"Bearer {TOKEN}x", "Bearer é"):
             problem(bridge.send("x", "s", headers={"authorization": header}), 401)
@@ -275,8 +275,8 @@ def test_it_does_not_start_unsafely_or_with_bad_config(project, model):
 
 @pytest.mark.slow
 def test_a_conversation_survives_a_dead_runtime_a_command_between_turns_and_a_kill(project, model):
-    model.reply = obey
-    with Served(project) as bridge:
+    model.reply = echo_or_run
+    with Bridge(project) as bridge:
         bridge.say("one", "s")
         for runtime in runtimes_of(bridge.process):
             runtime.kill()
@@ -300,7 +300,7 @@ def test_fifty_clients_get_their_own_replies_and_every_turn_is_in_mlflow(project
             runs[answer["runId"]] = (answer["sessionId"], messages[-1], answer["usage"]["output"], "FINISHED")
         return runs
 
-    with Served(project, "mlflow.enabled=true") as bridge, ThreadPoolExecutor(50) as pool:
+    with Bridge(project, "mlflow.enabled=true") as bridge, ThreadPoolExecutor(50) as pool:
         answered = {run: facts for runs in pool.map(client, range(50)) for run, facts in runs.items()}
     assert len(answered) == len(model.requests) == 500
     tracked = project.mlflow_runs()
@@ -314,7 +314,7 @@ def test_fifty_clients_get_their_own_replies_and_every_turn_is_in_mlflow(project
 @pytest.mark.slow
 def test_schemathesis_finds_no_500(project, model):
     project.pipeline({"say": {"prompt": "Say {{ inputs }}"}}, inputs={"text": "", "count": 1, "list": [], "map": {}})
-    with Served(project, "serve.pipelines=[p]") as bridge:
+    with Bridge(project, "serve.pipelines=[p]") as bridge:
         # Real names half of the time, so that it gets past the look-ups.
         project.write(
             "schemathesis.toml",
@@ -344,10 +344,10 @@ def test_a_job_that_ends_between_turns_leaves_a_log_that_can_be_continued(projec
         "command": "until [ -e go ]; do sleep 0.1; done; touch ended",
         "run_in_background": True,
     }
-    model.reply = lambda request: Reply(tools=[("bash", job)]) if len(model.requests) == 1 else obey(request)
+    model.reply = lambda request: Reply(tools=[("bash", job)]) if len(model.requests) == 1 else echo_or_run(request)
     rows = {"jobs": {}, "tool-jobs": {}, "tool-bash": {"config": {"enableRunInBackground": True}}}
     project.write("conf/plugins/jobs.yaml", {"rows": rows})
-    with Served(project, "plugins=jobs") as bridge:
+    with Bridge(project, "plugins=jobs") as bridge:
         assert "background" in bridge.say("one", "s")
         project.write("workspace/go", "")
         wait_for((project.root / "workspace/ended").exists)
@@ -367,11 +367,11 @@ def test_the_benchmark_runs():
 
 @pytest.mark.slow
 def test_a_projects_turns_give_their_sources_and_read_files_made_since_the_start(project, model):
-    model.reply = obey
+    model.reply = echo_or_run
     project.write("documents/退款.md", "# 退款\n\n退款在七天内到账。\n")
     project.write("conf/knowledge/help.yaml", {"sources": ["documents/*.md"]})
     project.write("conf/project/shop.yaml", {"knowledge": ["help"]})
-    with Served(project, "project=shop") as bridge:
+    with Bridge(project, "project=shop") as bridge:
         [source] = bridge.send("退款几天到账？", "s").json()["sources"]
         assert "documents/退款.md" in source
         assert "no such file" in problem(bridge.send("Read @file:.env"), 400)

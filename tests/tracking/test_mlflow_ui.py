@@ -13,7 +13,7 @@ from support import UserProject, wait_for
 pytestmark = pytest.mark.slow
 
 PERSONAS = ["analyst", "critic", "executive"]
-PATIENCE_MS = 120_000
+TIMEOUT_MS = 120_000
 # The browser can reach no other host, whatever it or the page asks for.
 OFFLINE = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
@@ -45,7 +45,7 @@ def links(tmp_path_factory):
 def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     assert chromium, "These tests need Chromium. On Debian: apt-get install chromium"
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=[OFFLINE, "--no-proxy-server"])
 
@@ -55,7 +55,7 @@ def visit(browser, links):
     page = browser.new_page(viewport={"width": 2400, "height": 1400})
 
     def go(title):
-        page.goto(links[title], timeout=PATIENCE_MS)
+        page.goto(links[title], timeout=TIMEOUT_MS)
         return page
 
     yield go

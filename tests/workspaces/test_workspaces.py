@@ -107,7 +107,7 @@ def test_a_path_workspace_works_in_place(project):
     assert artifact(project.run("cache=always"), "a/n.txt") == (project.root / "notes/n.txt").read_text() == "1\n2\n2\n"
 
 
-def test_a_resumed_git_run_never_changes_the_ground_under_what_it_keeps(project):
+def test_a_resumed_git_run_never_changes_what_a_kept_task_built_on(project):
     project.write("repo/log", "")
     project.write("flaky.py", "import os\ndef f(workspace, n):\n    assert n == 1 or os.getenv('FINE')\n    return n")
     tasks = {
