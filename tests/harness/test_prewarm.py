@@ -1,6 +1,7 @@
 """The runtime that starts while the config is being composed."""
 
 import json
+import os
 
 import pytest
 from support import ModelServer, runtimes_of
@@ -32,7 +33,8 @@ def runtimes(project):
     def run(server, *overrides, **variables):
         (early := project.root / "early.json").unlink(missing_ok=True)
         server.reply = lambda _: Reply(json.dumps([each.pid for each in runtimes_of(process)]))
-        process = project.start("pipeline=p", *overrides, env={"PYTHONPATH": str(hook.parent), **variables})
+        path = os.pathsep.join([str(hook.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
+        process = project.start("pipeline=p", *overrides, env={"PYTHONPATH": path, **variables})
         out, err = process.communicate(timeout=120)
         assert process.returncode == 0, err
         return json.loads(early.read_text()), json.loads(out)
