@@ -32,6 +32,13 @@ def test_a_stock_launcher_runs_the_jobs_and_gets_their_objective(project, launch
     assert sorted(path.name for path in project.root.glob("returned *")) == ["returned 5.0", "returned 9.0"]
 
 
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_tasks_command_can_be_interrupted_though_the_launcher_ignores_ctrl_c(project, launcher):
+    script = "import os, time\ntry: os.kill(os.getpid(), 2); time.sleep(5)\nexcept KeyboardInterrupt: print('got it')"
+    project.pipeline({"a": {"run": ["python", "-c", script], "sandbox": "danger-full-access"}})
+    assert [record["result"] for record in project.run("repeats=2", f"hydra/launcher={launcher}")] == ["got it"] * 2
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["terminate", "ctrl-c", "kill a worker"])
 def test_a_launchers_jobs_stop_with_the_command_and_resume(project, how):

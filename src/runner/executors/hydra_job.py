@@ -1,7 +1,8 @@
 """One run in a process of a Hydra launcher, and the file by which its command can stop it."""
 
 import asyncio
-from contextlib import suppress
+import signal
+import threading
 from pathlib import Path
 
 from runner.comparison.objective import job_value
@@ -25,8 +26,8 @@ PERMIT = ".permit-"
 def run_job(root: Path, permit: Path, resuming: bool, run_id: str) -> object:
     """Execute one Hydra job, and return the run's objective."""
     folder = RunFolder(ProjectDir.open(root), permit.parent.with_name(run_id))
-    # Ctrl-C reaches this process too. Raised, it would make the launcher kill the jobs that are shutting down.
-    with suppress(KeyboardInterrupt), folder.lock():
+    _ignore_ctrl_c()
+    with folder.lock():
         if permit.exists():
             # A job that Slurm has put back in the queue finds its own journal.
             asyncio.run(
@@ -38,6 +39,16 @@ def run_job(root: Path, permit: Path, resuming: bool, run_id: str) -> object:
                 )
             )
     return job_value([folder])
+
+
+def _ignore_ctrl_c() -> None:
+    """Ctrl-C reaches this process too, but the command stops its jobs, by removing their permit.
+
+    A task's own processes must still get SIGINT. They would inherit SIG_IGN, or the mask that the launcher was given.
+    """
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 async def _run(job_set: JobSet, permit: Path) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -82,6 +83,8 @@ class HydraExecutor(Executor):
         first = int(run_ids[0].rpartition(".")[2])
 
         def work() -> None:
+            # The launcher's processes inherit this thread's mask. On Ctrl-C, each would print a traceback and die.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             for job in launcher.launch([[*groups, f"++run={quote(run_id)}"] for run_id in run_ids], first):
                 # A TaskError only says that the run has no objective.
                 if job.status == JobStatus.FAILED and not isinstance(job._return_value, TaskError):
