@@ -157,7 +157,7 @@ def test_two_sweeps_of_one_config_gate_a_change_in_the_code(project):
         sweeps.append(runner.run_many(pipeline="p", repeats=4, project=project.root)[0].sweep)
     done = project.cli("compare", *sweeps, "--gate", "--html", "out/page.html", code=1)
     assert f"{sweeps[1]}: ok is worse than in {sweeps[0]}" in done.err
-    assert "files.mark.txt" in (project.root / "out/page.html").read_text()
+    assert "file mark.txt" in (project.root / "out/page.html").read_text()
     assert "too few runs" in project.cli("compare", *(f"{sweep}.0" for sweep in sweeps), "--gate", code=1).err
 
 

@@ -42,6 +42,7 @@ def hydras_own(project, arguments):
 @example(([], {}), {}, CRITICS[0], ["+model/price=ours"])
 @example((["model/cold"], {}), {}, CRITICS[0], [])
 @example(([{"optional extra": "${model}"}], {}), {}, CRITICS[0], [])
+@pytest.mark.slow
 def test_each_arm_is_what_hydra_composes(tmp_path_factory, config, experiment, critic, typed):
     project = UserProject(tmp_path_factory.mktemp("tree"))
     for name, text in (OPTIONS | {"conf/persona/critic.yaml": critic}).items():

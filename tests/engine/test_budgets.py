@@ -71,6 +71,7 @@ def test_a_large_budget_lets_calls_run_together_and_its_wait_is_no_timeout(proje
     assert max(result["seconds"] for result in results) < 3
 
 
+@pytest.mark.slow
 def test_a_call_that_a_timeout_cuts_counts_what_the_server_reported(project, model):
     model.reply = lambda request: Reply("never", fault="stall", usage={"input": 50000})
     project.pipeline({"a": {"for_each": "range(4) | list", "prompt": "go", "timeout": 3, "max_failures": 4}})

@@ -16,6 +16,7 @@ TASK = {
     "prompt": "Say {{ inputs.word }}",
     "skills": ["mine"],
     "context": ["brief.txt"],
+    "checks": {"gate": {"call": "gates:gate"}},
     "scores": {"s": {"call": "marks:mark"}},
 }
 
@@ -41,7 +42,7 @@ CHANGES = {
     "checks": lambda p: pipeline(p, checks={"c": {"contains": "o"}}),
     "workspace file": lambda p: p.write("data/f.txt", "2"),
     "attached file": lambda p: p.write("brief.txt", "2"),
-    "imported code": lambda p: p.write("weights.py", "WEIGHT = 0.5"),
+    "a check's imported code": lambda p: p.write("levels.py", "LEVEL = 2"),
 }
 
 
@@ -51,6 +52,8 @@ def cached(project, model):
     model.reply = lambda r: Reply("ok", [("submit_result", {})] if "submit_result" in r.tools else [])
     files = {".dsh/skills/mine/SKILL.md": SKILL, "data/f.txt": "1", "brief.txt": "1", "weights.py": "WEIGHT = 1"}
     files["marks.py"] = "from weights import WEIGHT\ndef mark(workspace):\n    return WEIGHT\n"
+    files["gates.py"] = "from levels import LEVEL\ndef gate(workspace):\n    return LEVEL\n"
+    files["levels.py"] = "LEVEL = 1"
 
     def calls(*overrides, edit=lambda project: None):
         shutil.rmtree(project.root / ".dsh", ignore_errors=True)
@@ -77,6 +80,11 @@ def test_each_part_of_the_key_makes_a_miss(cached, monkeypatch):
     monkeypatch.setattr(fingerprint, "runtime_version", lambda: "9.9")
     assert cached() == 1
     other.close()
+
+
+def test_a_change_to_a_scores_imported_code_keeps_the_work_and_scores_it_again(project, cached):
+    assert (cached(), cached(edit=lambda p: p.write("weights.py", "WEIGHT = 0.5"))) == (1, 0)
+    assert sorted(record["scores"]["s"] for record in project.cli("runs", "--json").json) == [0.5, 1]
 
 
 def test_a_sweep_runs_identical_tasks_once_even_in_flight(project, model):

@@ -160,6 +160,7 @@ def test_a_timeout_is_the_agents_unless_the_provider_took_the_time(project, mode
     assert (tasks["down"]["failure"], tasks["slow"]["failure"]) == ("outage", "agent")
 
 
+@pytest.mark.slow
 def test_a_budget_stop_and_a_broken_check_are_unscored(project):
     broken = {"expr": "1 / (item if 'CRITIC' in text else 1)"}
     script = {"a": [{"text": "ok {{ persona | upper }}"}]}

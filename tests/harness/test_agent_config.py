@@ -110,6 +110,7 @@ def test_proxy_variables_reach_the_runtime(project):
     assert proxy.requests[0].headers["host"] == "model.invalid"
 
 
+@pytest.mark.slow
 def test_plugin_sets_give_their_tools(project, model):
     files = {"read", "write", "edit", "glob", "grep", "skill"}
     expected = {
@@ -133,6 +134,7 @@ def test_plugin_sets_give_their_tools(project, model):
     assert {prompt_of(request): set(request.tools) for request in model.requests} == expected
 
 
+@pytest.mark.slow
 def test_the_persistent_shell_keeps_its_state(project):
     steps = [
         {"tool": "bash", "args": {"command": command}}

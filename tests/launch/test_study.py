@@ -60,6 +60,7 @@ def test_the_direction_follows_the_objective(project, extra, pick):
     assert best_of(records)["best_value"] == pytest.approx(pick(record["scores"]["height"] for record in records))
 
 
+@pytest.mark.slow
 def test_one_budget_holds_over_all_rounds(project):
     project.pipeline({"a": {"prompt": "x", "plugins": "none"}}, {"a": [{"text": "ok", "usage": {"input": 100}}]})
     space = ["model.temperature=interval(0.0,1.0)", "hydra.sweeper.n_jobs=1", "objective=tokens"]

@@ -294,6 +294,7 @@ def test_a_mistake_in_a_team_is_found_before_any_call(project, team, override, w
     assert words in project.cli("pipeline=p", override, code=2).err and not team.model.requests
 
 
+@pytest.mark.slow
 def test_a_task_cannot_go_back_to_a_member_who_has_left(project, team):
     team.define()
     team.script(boss=[assign("ann"), Reply("Handed out.")], ann=[finish("t1")])
@@ -304,6 +305,7 @@ def test_a_task_cannot_go_back_to_a_member_who_has_left(project, team):
     assert "ann has left" in team.requests("boss")[-1].tool_results[-1]
 
 
+@pytest.mark.slow
 def test_a_retry_keeps_what_the_user_said_and_a_fresh_start_is_announced(project, team):
     team.define(task={"retries": 1})
     project.run()
@@ -378,6 +380,7 @@ def test_a_team_goes_on_when_its_runtime_dies(project, team):
     )
 
 
+@pytest.mark.slow
 def test_a_team_that_fails_in_a_git_workspace_leaves_its_work_as_a_patch(project, team):
     project.write("repo/a.txt", "start\n")
     team.define({"boss": {}})
