@@ -10,7 +10,7 @@ import psutil
 import pytest
 from support import ModelServer, bash, is_alive, prompt_of, runtimes_of, wait_for
 
-from runner.engine.budget import priced
+from runner.engine.budget import price_call
 from runner.harness.providers import endpoint
 from runner.mock_model.messages import Reply
 from runner.spec.agent import Model, Price
@@ -36,7 +36,7 @@ def test_deepseek_chat_sends_flash_with_thinking_off_and_counts_exactly(project,
 )
 def test_off_peak_hours_cost_less(moment, factor):
     price = Price(input=2, output=0, off_peak={"factor": 0.5, "weekday_peak_hours_utc": [[1, 4]]})
-    usage = priced(Tokens(input=10**6), price, datetime.fromisoformat(moment).replace(tzinfo=UTC))
+    usage = price_call(Tokens(input=10**6), price, datetime.fromisoformat(moment).replace(tzinfo=UTC))
     assert (usage.cost_usd, usage.list_usd) == (2 * factor, 2)
 
 

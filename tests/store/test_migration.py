@@ -105,7 +105,7 @@ def test_a_persona_that_was_edited_since_is_noticed(project, model, ids):
 @pytest.mark.slow
 @pytest.mark.parametrize("run", ["cloned", "in-place"])
 def test_a_shared_workspace_goes_on_from_its_approval(project, model, ids, run):
-    assert project.cli("approve", ids[run], "ok").out == "written\n" and not model.requests
+    assert project.cli("approve", ids[run], "ok", "--json").json["result"] == "written" and not model.requests
 
 
 @pytest.mark.slow

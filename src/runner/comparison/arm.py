@@ -39,7 +39,7 @@ class Run:
         return self.record.results
 
     def attempts_at(self, result: Result) -> list[Result]:
-        """The result, and the agent's own failed tries at the same work, but not what a stop, outage or edit undid."""
+        """List the result and the agent's own failed tries at it, but not what a stop, outage or edit undid."""
         earlier = self._failed.get(result.unit, []) if result.attempt > 1 else []
         same = [each for each in earlier if each.fingerprint == result.fingerprint and each.attempt < result.attempt]
         return [result, *(each for each in same if each.is_agents_failure)]
@@ -98,6 +98,6 @@ class Arm:
         return [SCORE + name for task in self.spec.pipeline.tasks.values() for name in task.scores]
 
     def has_single_answer(self, tasks: Sequence[str]) -> bool:
-        """Whether a model does one of these tasks once per run. Its luck then falls on all items alike."""
+        """Whether a model does one of these tasks once per run. Its one answer then affects all items alike."""
         specs = [self.spec.pipeline.tasks[name] for name in tasks]
         return any((task.uses.agent or task.uses.team) and task.for_each is None for task in specs)

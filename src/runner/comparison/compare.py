@@ -36,15 +36,15 @@ def compare(arms: Sequence[Arm], baseline: str | None = None, lower_is_better: S
             )
             for number, (arm, sample) in enumerate(zip(found.arms, samples, strict=True)):
                 arm.measures[measure] = estimate(sample, scale)
-                if number != base and (gap := difference(sample, samples[base], scale, len(family) * (len(arms) - 1))):
-                    arm.differences[measure] = gap
+                if number != base and (diff := difference(sample, samples[base], scale, len(family) * (len(arms) - 1))):
+                    arm.differences[measure] = diff
     for arm in found.rivals:
         arm.verdict = _overall(arm)
     return found
 
 
 def _baseline(arms: Sequence[Arm], wanted: str | None) -> int:
-    """By its name, its swept values as typed, or one of its runs."""
+    """Find the baseline by its name, its swept values as typed, or one of its runs."""
     for number, arm in enumerate(arms):
         if wanted in (None, arm.name):
             return number
@@ -75,6 +75,6 @@ def _counts(arm: Arm) -> ArmFigures:
 
 
 def _overall(arm: ArmFigures) -> Finding:
-    """Better on one score and worse on another is a trade-off, which is the user's to weigh."""
+    """Combine an arm's verdicts. Better on one score and worse on another is for the user to weigh."""
     found = {each.verdict for each in arm.differences.values()} & {"better", "worse"}
     return "inconclusive" if len(found) != 1 else "better" if "better" in found else "worse"

@@ -13,7 +13,7 @@ RENAMED = {"value": "difference", "low": "difference_low", "high": "difference_h
 
 
 def as_csv(comparison: Comparison) -> str:
-    """A row for each measure of each arm."""
+    """Write a row for each measure of each arm."""
     out = io.StringIO()
     writer = csv.writer(out)
     writer.writerow(
@@ -22,8 +22,8 @@ def as_csv(comparison: Comparison) -> str:
     for arm in comparison.arms:
         counts = [arm.name, len(arm.runs), len(arm.failed), len(arm.unfinished), arm.billed_usd]
         for measure, found in arm.measures.items():
-            gap = [getattr(arm.differences.get(measure), key, None) for key in Difference.model_fields]
-            writer.writerow(map(_no_formula, [*counts, measure, *dict(found).values(), comparison.baseline, *gap]))
+            diff = [getattr(arm.differences.get(measure), key, None) for key in Difference.model_fields]
+            writer.writerow(map(_no_formula, [*counts, measure, *dict(found).values(), comparison.baseline, *diff]))
     # Excel reads other text as UTF-8 only after a byte order mark.
     return out.getvalue() if out.getvalue().isascii() else f"\ufeff{out.getvalue()}"
 

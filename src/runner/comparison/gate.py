@@ -6,7 +6,7 @@ from runner.errors import UserError
 
 
 def regressions(comparison: Comparison, tolerance: float | None) -> list[str]:
-    """With no tolerance, the losses that are shown. With one, also the larger losses that are not ruled out."""
+    """List the losses that are shown, and with a tolerance also the larger ones that are not ruled out."""
     if not comparison.rivals:
         raise UserError("--gate needs a baseline and another arm. Name two sweeps or runs: compare OLD NEW --gate")
     if not comparison.judged:
@@ -20,16 +20,16 @@ def regressions(comparison: Comparison, tolerance: float | None) -> list[str]:
 
 
 def _problem(comparison: Comparison, arm: ArmFigures, measure: str, tolerance: float | None) -> str | None:
-    gap = arm.differences.get(measure)
-    if gap is None:
+    diff = arm.differences.get(measure)
+    if diff is None:
         is_new = arm.measures[measure].mean is not None and not comparison.base.measures[measure].n
         return None if is_new else "has no value to compare"
-    if gap.low is None or gap.high is None:
+    if diff.low is None or diff.high is None:
         # A gate that could not have failed must not pass.
         return "has too few runs for a verdict. Use repeats, or a dataset"
     if tolerance is not None:
-        loss = gap.high if measure in comparison.lower_is_better else -gap.low
+        loss = diff.high if measure in comparison.lower_is_better else -diff.low
         return f"may be worse by {loss:.3g}, which is over the tolerance" if loss > tolerance else None
-    if gap.verdict == "worse":
-        return f"is worse than in {comparison.baseline}, by {signed(gap.value)}"
-    return "is unscored so often that it may be worse" if gap.may_be_worse else None
+    if diff.verdict == "worse":
+        return f"is worse than in {comparison.baseline}, by {signed(diff.value)}"
+    return "is unscored so often that it may be worse" if diff.may_be_worse else None

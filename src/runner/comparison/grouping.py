@@ -13,7 +13,7 @@ from runner.store.folder import RunFolder
 
 
 def arms_of(chosen: Sequence[RunFolder]) -> list[Arm]:
-    """A sweep brings its own arms. Single runs with the same config are repeats, unless all have the same."""
+    """Group runs into arms. A sweep has its own. Single runs of one config are repeats, unless all are alike."""
     groups: dict[object, Arm] = {}
     for top in chosen:
         for folder in top.runs():

@@ -11,7 +11,7 @@ from runner.store.folder import RunFolder
 
 
 def job_value(repeats: Sequence[RunFolder]) -> float | list[float] | None:
-    """As Hydra's sweepers take it: a number, or a list for several objectives."""
+    """Return the objective as Hydra's sweepers take it: a number, or a list of them."""
     arm = Arm("", [Run(folder, folder.read()) for folder in repeats])
     if not arm.spec.settings.objective:
         return None
@@ -20,7 +20,7 @@ def job_value(repeats: Sequence[RunFolder]) -> float | list[float] | None:
 
 
 def _values(arm: Arm) -> list[float]:
-    """Raises TaskError when there is none. A run that failed early would otherwise look cheap and quick."""
+    """Measure the objective. Raises TaskError if a run failed, since that would look cheap and quick."""
     settings, values = arm.spec.settings, []
     for run in arm.runs:
         if run.outcome != "succeeded":
@@ -36,7 +36,7 @@ def _values(arm: Arm) -> list[float]:
 
 
 def best_arms(arms: Sequence[Arm]) -> list[str]:
-    """Those that no other arm beats. With several objectives, that is the Pareto front."""
+    """Return those that no other arm beats. With several objectives, that is the Pareto front."""
     settings, losses = arms[0].spec.settings, {}
     signs = [1 if settings.minimises(measure) else -1 for measure in settings.objective]
     for arm in (arm for arm in arms if signs and arm.spec.settings.objective == settings.objective):

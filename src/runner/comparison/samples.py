@@ -37,9 +37,9 @@ class Sample:
         return sum(row.count(kind) for row in self.rows)
 
     def filled(self, failed: float, unscored: float | None) -> Filled:
-        """With no stand-in, what is unscored is left out."""
-        stand_in = {"failed": failed, "unscored": unscored}
-        rows = [[stand_in[value] if isinstance(value, str) else value for value in row] for row in self.rows]
+        """Put numbers in place of failed and unscored values. With None, the unscored ones are left out."""
+        substitute = {"failed": failed, "unscored": unscored}
+        rows = [[substitute[value] if isinstance(value, str) else value for value in row] for row in self.rows]
         runs = [fmean(known) for row in rows if (known := [value for value in row if value is not None])]
         columns = zip(*rows, strict=True) if self.by_item else ()
         return Filled(runs, [[value for value in column if value is not None] for column in columns])
@@ -108,7 +108,7 @@ def _scores(arms: Sequence[Arm], name: str) -> list[Sample]:
 
 
 def _run_scores(arm: Arm, run: Run, tasks: list[str], name: str) -> tuple[dict[Place, Value], list[Value]]:
-    """The scores, and what stands for those that the run never got to."""
+    """Return the scores, and what stands for those that the run never got to."""
     seen: dict[Place, Value] = {}
     lacks: list[Value] = []
     records = run.record.tasks
@@ -131,13 +131,13 @@ def _run_scores(arm: Arm, run: Run, tasks: list[str], name: str) -> tuple[dict[P
 
 
 def _merged(values: list[Value]) -> Value:
-    """Several tasks may give one item the same score."""
+    """Combine the values that several tasks gave one item for the same score."""
     numbers = [value for value in values if not isinstance(value, str)]
     return fmean(numbers) if len(numbers) == len(values) else "failed" if "failed" in values else "unscored"
 
 
 def _common_items(runs: list[tuple[set[tuple[str, str]], object]]) -> list[tuple[str, str]]:
-    """The dataset, if every run went through the same one or was cut short in it."""
+    """Return the dataset, if every run went through the same one or was cut short in it."""
     items = set[tuple[str, str]]().union(*(seen for seen, _ in runs))
     is_dataset = len(items) > 1 and NO_ITEM not in items and all(lacks or seen == items for seen, lacks in runs)
     return sorted(items) if is_dataset else []
@@ -173,7 +173,7 @@ def _shares(run: Run, measure: str) -> dict[tuple[str, str], float]:
 
 
 def _seconds(run: Run, arm: Arm) -> float:
-    """The longest chain of work. The clock would also count the queue behind other runs, and miss cache hits."""
+    """Measure the longest chain of work. The clock would count the queue behind other runs, and miss cache hits."""
     ends: dict[str, float] = {}
     for name, needs in arm.graph.needs.items():
         results = run.record.tasks[name].results if name in run.record.tasks else []

@@ -1,7 +1,7 @@
 """Means and differences with their intervals.
 
-These are t intervals. Where values tie, as pass/fail and graded scores do, a few of them can agree by luck and leave a
-t-test far too sure. An interval is then widened until it is no surer than the exact permutation test.
+These are t intervals. Where values tie, as pass/fail and graded scores do, a few of them can agree by chance and leave
+a t-test far too sure. An interval is then widened until it is no surer than the exact permutation test.
 """
 
 import math
@@ -42,12 +42,12 @@ class Difference:
         return _t(self.df, alpha) * self.safe_error
 
     def error_needed(self, alpha: float) -> float:
-        """The standard error at which a true difference of this size is usually found."""
+        """Return the standard error at which a true difference of this size is usually found."""
         return abs(self.value) / float(special.ndtri(1 - alpha / 2) + special.ndtri(POWER))
 
 
 def mean_interval(values: Values, *, is_share: bool) -> tuple[float, float] | None:
-    """`is_share`: every value lies from 0 to 1."""
+    """Return the 95% interval of a mean. `is_share` says that every value lies from 0 to 1."""
     n, mean = len(values), fmean(values)
     if n < 2:
         return None
@@ -63,7 +63,7 @@ def mean_interval(values: Values, *, is_share: bool) -> tuple[float, float] | No
 
 
 def unseen_share(n: int, alpha: float) -> float:
-    """How much of a population may differ although n draws from it all agreed."""
+    """Return how much of a population may differ although n draws from it all agreed."""
     return float(1 - (alpha / 2) ** (1 / n))
 
 
@@ -79,7 +79,7 @@ def paired(values: Values, baseline: Values) -> Difference:
 
 
 def unpaired(values: Values, baseline: Values) -> Difference:
-    """Welch's test."""
+    """Estimate a difference by Welch's test."""
     n, m, mean = len(values), len(baseline), _tidy(fmean(values) - fmean(baseline))
     if min(n, m) < 2:
         return Difference(mean)
@@ -89,7 +89,7 @@ def unpaired(values: Values, baseline: Values) -> Difference:
     pooled = Counter(map(_tidy, (*values, *baseline)))
     has_ties = len(pooled) < n + m
     if has_ties or 2 * min(n, m) <= max(n, m):
-        # A small arm may show no spread by luck, so it is not trusted to have less than both together.
+        # A small arm may show no spread by chance, so it is not trusted to have less than both together.
         spread = (ours * n * (n - 1) + theirs * m * (m - 1)) / (n + m - 2)
         safe = max(error, math.sqrt(spread * (1 / n + 1 / m)))
     if has_ties:
@@ -97,34 +97,34 @@ def unpaired(values: Values, baseline: Values) -> Difference:
     return Difference(mean, error, safe, df)
 
 
-def repeats_needed(gap: Difference, repeats: float, alpha: float) -> int | None:
-    """For each arm of an unpaired test. With no spread to go by, the fewest that any pass/fail verdict takes."""
+def repeats_needed(diff: Difference, repeats: float, alpha: float) -> int | None:
+    """Estimate the repeats that each arm of an unpaired test needs. With no spread known, the fewest possible."""
     fewest = next(n for n in count(2) if 2 / math.comb(2 * n, n) < alpha)
-    if math.isinf(gap.error):
+    if math.isinf(diff.error):
         return fewest
-    if not gap.value:
+    if not diff.value:
         return None
-    return _roughly(max(fewest, repeats + 1, 1 + repeats * (gap.error / gap.error_needed(alpha)) ** 2))
+    return _roughly(max(fewest, repeats + 1, 1 + repeats * (diff.error / diff.error_needed(alpha)) ** 2))
 
 
 def paired_needs(
-    gap: Difference, pairs: Sequence[tuple[Values, Values]], alpha: float
+    diff: Difference, pairs: Sequence[tuple[Values, Values]], alpha: float
 ) -> tuple[int | None, int | None]:
-    """Repeats, or else items: repeats average out a model's luck, but not how items differ from one another."""
+    """Estimate the repeats or else the items needed. Repeats average out chance, but not how items differ."""
     n, fewest = len(pairs), math.floor(math.log2(2 / alpha)) + 1
-    if math.isinf(gap.error):
+    if math.isinf(diff.error):
         return None, fewest
-    luck = [variance(a) / len(a) + variance(b) / len(b) for a, b in pairs if min(len(a), len(b)) > 1]
-    if n >= fewest and luck and fmean(luck):
-        room = n * gap.error_needed(alpha) ** 2 - max(0, n * gap.error**2 - fmean(luck))
+    noise = [variance(a) / len(a) + variance(b) / len(b) for a, b in pairs if min(len(a), len(b)) > 1]
+    if n >= fewest and noise and fmean(noise):
+        room = n * diff.error_needed(alpha) ** 2 - max(0, n * diff.error**2 - fmean(noise))
         repeats = fmean(min(len(a), len(b)) for a, b in pairs)
         if room > 0:
-            return _roughly(max(repeats + 1, repeats * fmean(luck) / room)), None
-    return None, _roughly(max(fewest, n + 1, 2 + n * (gap.safe_error / gap.error_needed(alpha)) ** 2))
+            return _roughly(max(repeats + 1, repeats * fmean(noise) / room)), None
+    return None, _roughly(max(fewest, n + 1, 2 + n * (diff.safe_error / diff.error_needed(alpha)) ** 2))
 
 
 def _roughly(amount: float) -> int:
-    """Rounded up to two digits."""
+    """Round up to two digits."""
     step: int = 10 ** max(0, len(str(int(amount))) - 2)
     return math.ceil(amount / step) * step
 
@@ -135,7 +135,7 @@ def variance(values: Values) -> float:
 
 
 def _tidy(value: float) -> float:
-    """Without the rounding dust that would hide a tie."""
+    """Round off the floating-point error that would hide a tie."""
     return round(value, 12)
 
 
@@ -144,7 +144,7 @@ def _t(df: float, alpha: float) -> float:
 
 
 def _error_for(p: float | None, difference: float, df: float) -> float:
-    """The standard error with which a t-test would give this p. Past a half, p says nothing about the spread."""
+    """Return the standard error at which a t-test gives this p. Past a half, p says nothing about the spread."""
     return 0 if p is None else abs(difference) / _t(df, min(max(p, 1e-100), 0.5))
 
 
@@ -156,7 +156,7 @@ def _sign_flip_p(sizes: Counter[float], total: float) -> float | None:
 
 
 def _shuffle_p(pooled: Counter[float], n: int, excess: float) -> float | None:
-    """`excess` is how far the sum of the arm's n values lies from what is expected of any n."""
+    """Compute the exact p. `excess` is how far the sum of the arm's n values lies from what is expected."""
     if not (ways := _subsets(pooled)):
         return None
     counts, sums, weights = ways
@@ -168,7 +168,7 @@ Array = NDArray[np.float64]
 
 
 def _subsets(values: Counter[float]) -> tuple[Array, Array, Array] | None:
-    """Each way to pick some of these values: how many, their sum, and the log of how often it occurs."""
+    """List each way to pick some of these values: how many, their sum, and the log of how often it occurs."""
     if sum(math.log(copies + 1) for copies in values.values()) > math.log(MAX_ARRANGEMENTS):
         return None
     counts = sums = weights = np.zeros(1)

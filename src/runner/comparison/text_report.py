@@ -13,13 +13,13 @@ UNITS = {"cost": "${}", "time": "{} s"}
 
 
 def label(measure: str) -> str:
-    """A score is called by its name, unless that is taken."""
+    """Name a measure. A score is called by its own name, unless that is taken."""
     name = measure.removeprefix(SCORE)
     return measure if name in (*SPENDING, "success") else name
 
 
 def number(value: float, digits: int = 3) -> str:
-    """Significant digits, with no exponent."""
+    """Format a number to significant digits, with no exponent."""
     if abs(value) < 1e-12:
         return "0"
     text = f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
@@ -81,58 +81,58 @@ def differences_table(comparison: Comparison) -> Table:
     ]
 
 
-def _difference_cell(comparison: Comparison, measure: str, gap: Difference | None) -> str:
-    if gap is None:
+def _difference_cell(comparison: Comparison, measure: str, diff: Difference | None) -> str:
+    if diff is None:
         return "-"
-    says_more = gap.verdict != "inconclusive" and (measure in SPENDING or len(comparison.judged) > 1)
-    return _difference_text(comparison, measure, gap) + (f" {gap.verdict}" if says_more else "")
+    says_more = diff.verdict != "inconclusive" and (measure in SPENDING or len(comparison.judged) > 1)
+    return _difference_text(comparison, measure, diff) + (f" {diff.verdict}" if says_more else "")
 
 
-def _difference_text(comparison: Comparison, measure: str, gap: Difference) -> str:
-    """Spending reads best as a share of the baseline's."""
+def _difference_text(comparison: Comparison, measure: str, diff: Difference) -> str:
+    """Format a difference. One in spending is shown as a share of the baseline's."""
     base = comparison.base.measures[measure].mean if measure in SPENDING else None
     scale, unit = (100 / base, "%") if base else (1, "")
-    text = signed(gap.value * scale, 2) + unit
-    if gap.low is None or gap.high is None or gap.low == gap.high:
+    text = signed(diff.value * scale, 2) + unit
+    if diff.low is None or diff.high is None or diff.low == diff.high:
         return text
     if measure in SPENDING:
-        return f"{text} ±{number((gap.high - gap.low) / 2 * scale, 2)}"
-    return f"{text} [{signed(gap.low, 2)}, {signed(gap.high, 2)}]"
+        return f"{text} ±{number((diff.high - diff.low) / 2 * scale, 2)}"
+    return f"{text} [{signed(diff.low, 2)}, {signed(diff.high, 2)}]"
 
 
 def _needs(comparison: Comparison, arm: ArmFigures) -> str:
-    """The least that would settle one of the scores."""
-    gaps = [arm.differences[measure] for measure in comparison.judged if measure in arm.differences]
-    if arm.verdict != "inconclusive" or not gaps:
+    """Say the least that would decide one of the scores."""
+    diffs = [arm.differences[measure] for measure in comparison.judged if measure in arm.differences]
+    if arm.verdict != "inconclusive" or not diffs:
         return ""
-    if any(gap.verdict != "inconclusive" for gap in gaps):
+    if any(diff.verdict != "inconclusive" for diff in diffs):
         return " (a trade-off)"
     if arm.unfinished or comparison.base.unfinished:
         return " (unfinished: resume it)"
-    if not (open_gaps := [gap for gap in gaps if gap.repeats_needed or gap.items_needed]):
-        return " (no difference seen)" if not any(gap.value for gap in gaps) else " (too many unscored)"
-    gap = min(open_gaps, key=lambda gap: (gap.low is None, gap.items_needed or 0, gap.repeats_needed or 0))
-    counts = {"repeats": gap.repeats_needed, "items": gap.items_needed}
+    if not (open_diffs := [diff for diff in diffs if diff.repeats_needed or diff.items_needed]):
+        return " (no difference seen)" if not any(diff.value for diff in diffs) else " (too many unscored)"
+    diff = min(open_diffs, key=lambda diff: (diff.low is None, diff.items_needed or 0, diff.repeats_needed or 0))
+    counts = {"repeats": diff.repeats_needed, "items": diff.items_needed}
     wanted = " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    return f" (needs {'at least' if gap.low is None else 'about'} {wanted})"
+    return f" (needs {'at least' if diff.low is None else 'about'} {wanted})"
 
 
 def verdicts(comparison: Comparison) -> list[str]:
     lines, undecided = [], []
     for arm in comparison.rivals:
-        shown = {measure: gap for measure, gap in arm.differences.items() if gap.verdict != "inconclusive"}
+        shown = {measure: diff for measure, diff in arm.differences.items() if diff.verdict != "inconclusive"}
         scores = [
-            f"{gap.verdict} on {label(measure)} ({signed(gap.value, 2)})"
-            for measure, gap in shown.items()
+            f"{diff.verdict} on {label(measure)} ({signed(diff.value, 2)})"
+            for measure, diff in shown.items()
             if measure not in SPENDING
         ]
-        spending = [_spends(comparison, measure, shown[measure]) for measure in SPENDING if measure in shown]
+        spending = [_spending_text(comparison, measure, shown[measure]) for measure in SPENDING if measure in shown]
         if scores or spending:
-            findings = [*([f"is {_listed(scores)}"] if scores else []), *spending]
-            lines.append(f"Against {comparison.baseline}, {arm.name} {_listed(findings)}.")
+            findings = [*([f"is {_join_names(scores)}"] if scores else []), *spending]
+            lines.append(f"Against {comparison.baseline}, {arm.name} {_join_names(findings)}.")
         undecided += [] if scores else [arm.name]
     if undecided and comparison.judged:
-        lines.append(f"Inconclusive: the scores do not tell {_listed(undecided, 'or')} from {comparison.baseline}.")
+        lines.append(f"Inconclusive: the scores do not tell {_join_names(undecided, 'or')} from {comparison.baseline}.")
     elif undecided:
         lines.append("The pipeline has no scores, so no arm is better or worse than another.")
     if comparison.best and comparison.rivals:
@@ -140,24 +140,26 @@ def verdicts(comparison: Comparison) -> list[str]:
             [label(each) for each in comparison.objective],
             len(comparison.objective) < 2 <= len(comparison.best),
         )
-        lines.append(f"{'Tied for best' if is_tie else 'Best'} by mean {_listed(goals)}: {_listed(comparison.best)}.")
+        lines.append(
+            f"{'Tied for best' if is_tie else 'Best'} by mean {_join_names(goals)}: {_join_names(comparison.best)}."
+        )
     return lines
 
 
-def _spends(comparison: Comparison, measure: str, gap: Difference) -> str:
+def _spending_text(comparison: Comparison, measure: str, diff: Difference) -> str:
     base = comparison.base.measures[measure].mean
-    size = f"{number(abs(100 * gap.value / base), 2)}%" if base else amount(measure, abs(gap.value))
-    more, fewer = ("more", "more") if gap.value > 0 else ("less", "fewer")
+    size = f"{number(abs(100 * diff.value / base), 2)}%" if base else amount(measure, abs(diff.value))
+    more, fewer = ("more", "more") if diff.value > 0 else ("less", "fewer")
     forms = {"cost": f"costs {size} {more}", "tokens": f"uses {size} {fewer} tokens"}
     return forms.get(measure, f"takes {size} {more} time")
 
 
 def caveats(comparison: Comparison) -> list[str]:
-    """What the means do not show."""
+    """List what the means do not show."""
     lines = []
     for arm in comparison.arms:
-        found = [f"failed runs: {_listed(arm.failed)}"] if arm.failed else []
-        found += [f"unfinished runs: {_listed(arm.unfinished)}"] if arm.unfinished else []
+        found = [f"failed runs: {_join_names(arm.failed)}"] if arm.failed else []
+        found += [f"unfinished runs: {_join_names(arm.unfinished)}"] if arm.unfinished else []
         found += [f"copies from the cache, counted once: {arm.duplicates}"] if arm.duplicates else []
         found += ["tokens and cost are partly estimated"] if arm.estimated else []
         for measure in (each for each in comparison.judged if each.startswith(SCORE)):
@@ -169,15 +171,15 @@ def caveats(comparison: Comparison) -> list[str]:
 
 
 def method(comparison: Comparison) -> str:
-    gaps = [gap for arm in comparison.rivals for gap in arm.differences.values() if gap.low is not None]
+    diffs = [diff for arm in comparison.rivals for diff in arm.differences.values() if diff.low is not None]
     items = max((each.items or 0 for arm in comparison.arms for each in arm.measures.values()), default=0)
     has_intervals = any(each.low is not None for arm in comparison.arms for each in arm.measures.values())
     parts = ["Means per run, with 95% intervals." if has_intervals else "Add repeats=N for intervals."]
-    parts += [f"Differences are paired over {items:,} items."] if any(gap.paired for gap in gaps) else []
-    parts += ["Their intervals allow for the number of comparisons."] if gaps else []
+    parts += [f"Differences are paired over {items:,} items."] if any(diff.paired for diff in diffs) else []
+    parts += ["Their intervals allow for the number of comparisons."] if diffs else []
     return " ".join([*parts, "Cost is at list prices."])
 
 
-def _listed(names: Sequence[str], joint: str = "and") -> str:
+def _join_names(names: Sequence[str], joint: str = "and") -> str:
     shown = [*names[:MAX_NAMED], f"{len(names) - MAX_NAMED} more"] if len(names) > MAX_NAMED + 1 else names
     return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

@@ -28,12 +28,12 @@ def estimate(sample: Sample, scale: Scale) -> Estimate:
 
 
 def difference(ours: Sample, theirs: Sample, scale: Scale, comparisons: int) -> Difference | None:
-    """`comparisons` share the chance of a false verdict equally (Bonferroni)."""
+    """Compare two samples. All `comparisons` share the chance of a false verdict equally (Bonferroni)."""
     alpha = stats.ALPHA / comparisons
     seen = _Test.of(ours, theirs, scale, None, None)
     if seen is None:
         return None
-    found = Difference(value=seen.gaps[0].value, confidence=1 - alpha, paired=seen.pairs is not None)
+    found = Difference(value=seen.diffs[0].value, confidence=1 - alpha, paired=seen.pairs is not None)
     # A verdict must stand whatever the missing scores were.
     against = in_favour = seen
     if ours.count("unscored") or theirs.count("unscored"):
@@ -43,8 +43,8 @@ def difference(ours: Sample, theirs: Sample, scale: Scale, comparisons: int) -> 
     if all(test.is_bounded for test in tests):
         ends = [end for test in tests for end in test.interval(scale, alpha)]
         found.low, found.high = min(ends), max(ends)
-        gaps = [gap for test in tests for gap in test.gaps]
-        found.p = max(gap.p for gap in gaps) if len({gap.value > 0 for gap in gaps}) == 1 else 1
+        diffs = [diff for test in tests for diff in test.diffs]
+        found.p = max(diff.p for diff in diffs) if len({diff.value > 0 for diff in diffs}) == 1 else 1
         found.p_adjusted = min(1, found.p * comparisons)
         found.verdict = _verdict(found.low, found.high, scale)
     found.may_be_worse = against.is_bounded and _verdict(*against.interval(scale, alpha), scale) == "worse"
@@ -63,7 +63,7 @@ def _verdict(low: float, high: float, scale: Scale) -> Finding:
 
 @dataclass(frozen=True)
 class _Test:
-    """A difference across items, across runs, or both when a run's luck falls on all of its items."""
+    """A difference across items, across runs, or both when a run's items are correlated."""
 
     across_items: stats.Difference | None
     across_runs: stats.Difference | None
@@ -85,15 +85,15 @@ class _Test:
         return cls(by_items or None, by_runs, pairs, (len(a.runs), len(b.runs)))
 
     @property
-    def gaps(self) -> list[stats.Difference]:
-        return [gap for gap in (self.across_items, self.across_runs) if gap]
+    def diffs(self) -> list[stats.Difference]:
+        return [diff for diff in (self.across_items, self.across_runs) if diff]
 
     @property
     def is_bounded(self) -> bool:
-        return all(math.isfinite(gap.safe_error) for gap in self.gaps)
+        return all(math.isfinite(diff.safe_error) for diff in self.diffs)
 
     def interval(self, scale: Scale, alpha: float) -> tuple[float, float]:
-        ends = [gap.value + side * gap.margin(alpha) for gap in self.gaps for side in (-1, 1)]
+        ends = [diff.value + side * diff.margin(alpha) for diff in self.diffs for side in (-1, 1)]
         if not scale.is_share:
             return min(ends), max(ends)
         if not any(ends):  # a few equal scores do not show that the arms are equal
@@ -102,11 +102,11 @@ class _Test:
         return max(min(ends), -1), min(max(ends), 1)
 
     def needs(self, alpha: float) -> tuple[int | None, int | None]:
-        """Repeats and items. Neither, when there is no difference to confirm or only missing scores are in the way."""
+        """Estimate the repeats and items needed, if there is a difference that more data could confirm."""
         repeats = items = None
-        if (gap := self.across_runs) and gap.p >= alpha:
-            repeats = stats.repeats_needed(gap, harmonic_mean(self.repeats), alpha)
-        if (gap := self.across_items) and self.pairs and gap.value and gap.p >= alpha:
-            more, items = stats.paired_needs(gap, self.pairs, alpha)
+        if (diff := self.across_runs) and diff.p >= alpha:
+            repeats = stats.repeats_needed(diff, harmonic_mean(self.repeats), alpha)
+        if (diff := self.across_items) and self.pairs and diff.value and diff.p >= alpha:
+            more, items = stats.paired_needs(diff, self.pairs, alpha)
             repeats = max(filter(None, (repeats, more)), default=None)
         return repeats, items

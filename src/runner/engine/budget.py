@@ -15,8 +15,8 @@ CALLS_PER_SAMPLE = 3
 MARGIN = 2
 
 
-def priced(tokens: Tokens, price: Price | None, now: datetime | None = None, *, estimated: bool = False) -> Usage:
-    """One call. Cache buckets without a price of their own cost as input does."""
+def price_call(tokens: Tokens, price: Price | None, now: datetime | None = None, *, estimated: bool = False) -> Usage:
+    """Price one call. Cache buckets without a price of their own cost as input does."""
     if price is None:
         return Usage(tokens=tokens, cost_usd=None, list_usd=None, calls=1, estimated=estimated)
     full = (
@@ -99,7 +99,7 @@ class Meter:
         return self._reached("time", self.limits.time or 0)
 
     def has_room(self, call: Reservation) -> bool:
-        """A call may always go alone, so a budget is overshot by about one call."""
+        """Whether the call fits. One may always go alone, so a budget is overshot by about one call."""
         if not self._streamed or not self.limits_calls:
             return True
         self._count(call, 1)

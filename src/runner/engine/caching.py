@@ -13,7 +13,7 @@ from runner.store.records import MAIN_ROLE, Origin, Result, Usage, Verdict
 
 
 def work_key(unit: Unit) -> str:
-    """Another server is another model. A resume, though, keeps its results when DEEPSEEK_BASE_URL changes."""
+    """Make the work's cache key. Unlike the fingerprint it covers the server, since another is another model."""
     return digest([unit.fingerprint, _endpoints(unit, unit.task, *unit.task.checks.values())])
 
 

@@ -34,7 +34,7 @@ class RunClock:
 
     @contextmanager
     def running(self, seconds: float | None, on_time: Callable[[], None]) -> Iterator[None]:
-        """`on_time` is called once `seconds` have counted."""
+        """Count time while this lasts, and call `on_time` once `seconds` have counted."""
         self._alarm, self._since = None if seconds is None else (seconds, on_time), time.monotonic()
         self._change("working", 0)
         try:

@@ -69,10 +69,10 @@ class RunContext:
             self.workspaces.finished(name, task.results)
             attempts = [(result.key, result.attempt) for result in task.results if result.status == "succeeded"]
             self.lineage[name] = digest([attempts, [self.lineage[need] for need in self.graph.needs[name]]])
-            self.finished[name] = _seen_by_templates(task, self.folder.project.redact)
+            self.finished[name] = _template_view(task, self.folder.project.redact)
 
 
-def _seen_by_templates(task: TaskRecord, redact: Redactor) -> dict[str, Any]:
+def _template_view(task: TaskRecord, redact: Redactor) -> dict[str, Any]:
     if any(result.redacted for result in task.results):
         task = task.model_copy(update={"results": [result.unmasked(redact) for result in task.results]})
         task.gather()

@@ -7,7 +7,7 @@ from typing import Any
 from runner.engine.run_unit import RunAttempt, get_or_run
 from runner.engine.unit import Unit
 from runner.errors import Failure, TaskError
-from runner.graph.items import keyed
+from runner.graph.items import key_items
 from runner.graph.templates import check_depth, evaluate, render, render_data
 from runner.limits import ITEMS
 from runner.spec.task import ItemFile
@@ -31,7 +31,7 @@ class TaskOutcome:
 
     @classmethod
     def of(cls, results: list[Result], not_started: int = 0) -> "TaskOutcome":
-        """For a task that the agent has not failed. Work that is missing or unjudged is left for a resume."""
+        """Sum up a task that the agent has not failed. Work that is missing or unscored is left for a resume."""
         verdicts = [verdict for result in results for verdict in result.scores.values()]
         causes = [(result.failure, result.error) for result in results if result.is_inconclusive]
         undone = not_started + sum(result.status != "succeeded" for result in results)
@@ -53,7 +53,7 @@ class TaskOutcome:
 
 
 async def fan_out(whole: Unit, run_attempt: RunAttempt) -> TaskOutcome:
-    units = [Unit(whole.run, whole.name, key, item) for key, item in keyed(await _items(whole)).items()]
+    units = [Unit(whole.run, whole.name, key, item) for key, item in key_items(await _items(whole)).items()]
     allowed = whole.task.failures_allowed(len(units))
     whole.run.folder.announce({"type": "items", "task": whole.name, "count": len(units)})
     results: dict[str, Result] = {}

@@ -8,7 +8,7 @@ from runner.harness.runtime import runtime_version
 from runner.spec.base import digest
 
 
-async def fingerprinted(unit: Unit) -> Unit:
+async def with_fingerprints(unit: Unit) -> Unit:
     """Return the unit with its fingerprint and the hash of each of its scorers. Its needs have finished."""
     run = unit.run
     if unit.name not in run.task_hashes:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from runner.engine.budget import Meter, priced
+from runner.engine.budget import Meter, price_call
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
 from runner.spec.run import RunSpec
@@ -55,7 +55,7 @@ async def sync_bases(project: ProjectDir, specs: Sequence[RunSpec], spent: Usage
 def report_spending(base: "Base", note: Callable[[Usage], None]) -> None:
     """Tell `note` what each of the base's paid calls costs."""
     price = base.spec.embedding.price if base.spec.embedding else None
-    base.on_spent = lambda tokens, estimated: note(priced(Tokens(input=tokens), price, estimated=estimated))
+    base.on_spent = lambda tokens, estimated: note(price_call(Tokens(input=tokens), price, estimated=estimated))
 
 
 async def in_thread(base: "Base", work: Callable[["Base"], T]) -> T:

@@ -20,7 +20,7 @@ OPEN_SECONDS = 180
 
 
 async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
-    trials: dict[str, Agent] = {}
+    untried: dict[str, Agent] = {}
     every_run = list(specs)
     specs = list({id(spec.agents): spec for spec in every_run}.values())  # repeats share their agents
     for spec in specs:
@@ -29,23 +29,23 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
             _check_sandbox(services, spec, sandbox, has_shell=has_shell)
         for agent_id in {name: agent_id for agent_id, name in reversed(spec.agent_ids.items())}.values():
             agent = spec.agent(agent_id)
-            with error_context(_place(agent_id)):
+            with error_context(_describe_agent(agent_id)):
                 api_key(agent.model, agent.names["model"], services.project.environ)
             parts = agent.plain(exclude={"names", "persona", "skills", "preload_skills"})
-            if digest(parts) not in services.tried:
-                trials.setdefault(digest(parts), agent)
+            if digest(parts) not in services.checked:
+                untried.setdefault(digest(parts), agent)
     await sync_bases(services.project, every_run, services.indexing)
-    outcomes = await asyncio.gather(*(try_agent(services, agent) for agent in trials.values()), return_exceptions=True)
+    outcomes = await asyncio.gather(*(try_agent(services, agent) for agent in untried.values()), return_exceptions=True)
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
             raise outcome
-    services.tried.update(trials)
+    services.checked.update(untried)
     services.pool.end_unused()
-    if trials:
-        prewarm.remember(services.project, list(trials.values()))
+    if untried:
+        prewarm.remember(services.project, list(untried.values()))
 
 
-def _place(agent_id: str) -> str:
+def _describe_agent(agent_id: str) -> str:
     return (
         f"the judge (agents.{agent_id.partition(':')[2]}.model=NAME picks its model)"
         if ":" in agent_id
@@ -64,9 +64,9 @@ def _sandboxes(spec: RunSpec) -> set[tuple[Sandbox, bool]]:
 def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_shell: bool) -> None:
     if not sandbox.confined:
         return
-    if (name := digest(sandbox.plain())) not in services.tried:
+    if (name := digest(sandbox.plain())) not in services.checked:
         services.pool.confinement(sandbox, services.scratch.root)
-        services.tried.add(name)
+        services.checked.add(name)
     if has_shell:
         backend(sandbox.backend)
     if spec.in_place is not None:
@@ -76,7 +76,9 @@ def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_s
 async def try_agent(services: Services, agent: Agent) -> list[str]:
     """Open a session and close it. Returns the tools that it really has."""
     services.project.add_keys(agent.key_variables)
-    session = Session(services.pool, services.connected(agent), services.scratch.folder("trial"), IdleObserver())
+    session = Session(
+        services.pool, services.with_model_address(agent), services.scratch.folder("trial"), IdleObserver()
+    )
     with error_context(f"plugins={agent.names['plugins']}, model={agent.names['model']}"):
         try:
             await asyncio.wait_for(session.open(), OPEN_SECONDS)

@@ -17,7 +17,7 @@ class Reservations(Protocol):
         """Stop all work but the payer's if the calls in flight have used up a budget."""
 
     def release(self, call: Reservation, usage: Usage | None) -> None:
-        """`usage` is what the call cost, if it was answered. It has been charged."""
+        """Free the call's room. `usage` is what it cost if it was answered, and has been charged."""
 
 
 class LocalReservations:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import pairwise, takewhile
 
 from runner.engine.context import RunContext
-from runner.engine.fingerprint import fingerprinted
+from runner.engine.fingerprint import with_fingerprints
 from runner.engine.unit import Unit
 from runner.errors import TaskError, UserError
 from runner.graph.definition import task_definition, workspace_definition
@@ -60,7 +60,9 @@ async def rehash(run: RunContext) -> None:
         confirmed = {result.unit for result in task.results}
         for result in (each for each in by_task[name] if each.unit in confirmed or each.started >= since):
             with suppress(TaskError, UserError):  # the resume will say what is wrong
-                unit = await fingerprinted(Unit(run, name, result.key, result.unmasked(run.folder.project.redact).item))
+                unit = await with_fingerprints(
+                    Unit(run, name, result.key, result.unmasked(run.folder.project.redact).item)
+                )
                 fingerprints[result.fingerprint], scorers[name] = unit.fingerprint, unit.scorers
         run.finish(name)
     run.folder.append("upgraded", format=FORMAT, fingerprints=fingerprints, scorers=scorers)

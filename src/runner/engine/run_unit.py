@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from runner.engine import caching, checks
-from runner.engine.fingerprint import fingerprinted
+from runner.engine.fingerprint import with_fingerprints
 from runner.engine.unit import PENDING, Answer, Attempt, Unit, workspace_path
 from runner.errors import CheckError, Outage, TaskError, classify_error
 from runner.graph.templates import check_depth
@@ -31,7 +31,7 @@ async def get_or_run(unit: Unit, run_attempt: RunAttempt) -> Result | None:
     run, is_kept = unit.run, False
     before = run.folder.state.results.get(unit.id)
     try:
-        unit = await fingerprinted(unit)
+        unit = await with_fingerprints(unit)
         is_kept = unit.id in run.kept and run.kept[unit.id].fingerprint == unit.fingerprint
         if is_kept and unit.result.status == "succeeded":
             _reset_changed_scores(unit)

@@ -39,7 +39,7 @@ class Scope:
                 task.cancel()
 
     def charge(self, usage: Usage, payer: asyncio.Task[object] | None) -> None:
-        """The payer may use the reply that it has paid for. It is refused its next model call."""
+        """Add spending, and stop if that uses up the budget. The payer keeps its reply, but gets no further call."""
         self.meter.spent.add(usage)
         if reason := self.meter.exhausted:
             self.stop(Stop("failed", reason), spare=payer)
@@ -82,5 +82,5 @@ class Batch(Scope):
         self.accounts[account].stop(Stop("failed", reason), spare)
 
     def lock(self, key: str) -> asyncio.Lock:
-        """Identical tasks take turns, so that the second finds the first one's result."""
+        """Return the lock of a cache key. Identical tasks take turns, so the second finds the first one's result."""
         return self._locks.setdefault(key, asyncio.Lock())

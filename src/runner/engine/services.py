@@ -30,7 +30,7 @@ class Services:
         self.cache = Cache(project, self.blobs)
         self.idle_sessions = IdleSessions()
         # The agents and sandboxes that have passed the preflight.
-        self.tried: set[str] = set()
+        self.checked: set[str] = set()
         # What indexing has cost since the last run was charged for it.
         self.indexing = Usage()
         # Session id -> who answers its model calls, in a scripted or replayed run.
@@ -49,8 +49,8 @@ class Services:
             return responder(request)
         raise TaskError("no script is bound to this session")
 
-    def connected(self, agent: Agent) -> Agent:
-        """The agent, with the scripted model's address filled in."""
+    def with_model_address(self, agent: Agent) -> Agent:
+        """Return the agent, with the scripted model's address filled in."""
         if agent.model.provider != "demo":
             return agent
         model = agent.model.model_copy(update={"base_url": self._mock_server.url, "api_key_env": None})

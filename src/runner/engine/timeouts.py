@@ -20,7 +20,7 @@ class Timeouts:
 
     @asynccontextmanager
     async def after(self, seconds: float) -> AsyncIterator[None]:
-        """As `asyncio.timeout`."""
+        """Limit time as `asyncio.timeout` does, but not while `paused`."""
         async with asyncio.timeout(None if self._pauses else seconds) as limit:
             self._limits[limit] = seconds
             try:

@@ -27,7 +27,7 @@ class Unit:
     name: str
     key: str | None = None
     item: Any = None
-    # The hash of all that decides its result, and by name that of each score. `fingerprinted` fills them in.
+    # The hash of all that decides its result, and by name that of each score. `with_fingerprints` fills them in.
     fingerprint: str = ""
     scorers: Mapping[str, str] = field(default_factory=dict)
 

@@ -9,8 +9,8 @@ from runner.spec.base import digest
 _USABLE = re.compile(r"\w[\w-]{0,39}")
 
 
-def keyed(items: list[Any]) -> dict[str, Any]:
-    """Key -> item, in order. A key comes from its item, so it survives a change of order."""
+def key_items(items: list[Any]) -> dict[str, Any]:
+    """Give each item a key, in order. A key comes from its item, so it survives a change of order."""
     found: dict[str, Any] = {}
     taken: set[str] = set()  # in lower case, because keys become folder names
     copies: Counter[str] = Counter()

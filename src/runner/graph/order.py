@@ -19,7 +19,7 @@ class Graph:
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Graph":
-        """Raises ValueError, starting with the key, when the tasks do not form a graph."""
+        """Order the tasks. Raises ValueError, starting with the key, when they do not form a graph."""
         needs = {}
         for name, task in pipeline.tasks.items():
             try:

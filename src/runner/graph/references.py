@@ -14,7 +14,7 @@ CHECK_VARIABLES = ("text", "data")
 
 
 def templates_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    """Every string in `value`, with its dotted key."""
+    """Return every string in `value`, with its dotted key."""
     if isinstance(value, str):
         yield key, value
     elif isinstance(value, Mapping):
@@ -42,7 +42,7 @@ def _pop_expressions(written: dict[str, Any], keys: Iterable[str], prefix: str) 
 
 
 def check_task_references(pipeline: Pipeline, task: Task) -> set[str]:
-    """The tasks that `task` refers to. Raises ValueError, starting with the key, on a bad reference."""
+    """Return the tasks that `task` refers to. Raises ValueError, starting with the key, on a bad reference."""
     needed = set()
     for key, source in task_templates(task):
         known = ["inputs", "tasks"]

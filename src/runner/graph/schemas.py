@@ -9,7 +9,7 @@ Schema = dict[str, Any]
 
 
 def check_schema(schema: Schema) -> None:
-    """Raises ValueError unless data can be checked against `schema` without the network."""
+    """Raise ValueError unless data can be checked against `schema` without the network."""
     from jsonschema import Draft202012Validator, SchemaError, validators
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -40,7 +40,7 @@ def is_object(schema: Schema) -> bool:
 
 
 def as_parameters(schema: Schema) -> Schema:
-    """A tool's arguments are an object, so any other value travels under `result`."""
+    """Turn a schema into a tool's parameters. Those are an object, so any other value goes under `result`."""
     if is_object(schema):
         return {"type": "object", **schema}
     definitions: Schema = {key: schema[key] for key in ("$defs", "definitions") if key in schema}

@@ -57,7 +57,7 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 def _data(value: Any) -> Any:
-    """The value as JSON data. A missing key or a method that was not called is an error."""
+    """Return the value as JSON data. A missing key or a method that was not called is an error."""
     if isinstance(value, Undefined):
         str(value)
     if callable(value):
@@ -160,7 +160,7 @@ def _evaluate(source: str, variables: Variables) -> Any:
 
 
 def check_depth(data: T) -> T:
-    """Raises TaskError for data that is nested too deeply to be stored."""
+    """Raise TaskError for data that is nested too deeply to be stored."""
     level: list[Any] = [data]
     for _ in range(DATA_DEPTH + 1):
         if not (nested := [each for each in level if isinstance(each, dict | list)]):
@@ -179,7 +179,7 @@ def is_cheap(source: str) -> bool:
 
 
 def _read_by(source: str, variables: Variables) -> Variables:
-    """Only what the template reads, since it is copied for each item of a fan-out."""
+    """Select the variables that a template reads, since they are copied for each item of a fan-out."""
     return dict(_pruned(variables, references(source)))
 
 
@@ -194,7 +194,7 @@ def _pruned(value: Any, paths: Collection[Reference]) -> Any:
 
 @lru_cache(maxsize=8192)
 def references(source: str) -> frozenset[Reference]:
-    """What a template reads. Raises ValueError when it is not valid."""
+    """Return what a template reads. Raises ValueError when it is not valid."""
     if not is_template(source):
         return frozenset()
     try:

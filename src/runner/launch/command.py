@@ -32,7 +32,7 @@ class Command:
 
     @classmethod
     def resumed(cls, builder: Builder, jobs: Sequence[Job], *, sweep: bool) -> "Command":
-        """A sweep goes back to its Hydra launcher. A study asks for no further trials."""
+        """Make the command for a resume. A sweep goes back to its launcher, and a study asks for no more trials."""
         is_composed = sweep and jobs[0].config is not None
         return cls(
             jobs, sweep, _for_launcher(builder.composer.compose(jobs[0].spec.overrides), jobs) if is_composed else None

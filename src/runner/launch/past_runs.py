@@ -79,7 +79,7 @@ def _frozen(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> RunSpe
 
 
 def _restore_files(builder: Builder, past: RunSpec) -> None:
-    """Files that this project's store lacks, as on another machine, must be at their paths and unchanged."""
+    """Store the run's files if this project lacks them. They must then be at their paths, unchanged."""
     blobs = builder.snapshots.blobs
     for source in past.sources:
         if not blobs.intact(hashes(source.files)):

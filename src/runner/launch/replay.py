@@ -12,7 +12,7 @@ _SCRATCH = re.compile(r"/[^\s\"'<>]*dsh-runner-\w+(/[a-z]+-\d{6})?")
 
 
 def divergences(recorded: RunFolder, replay: RunFolder) -> list[str]:
-    """For each unit whose outcome is not the same, in the order of the tasks: what differs, and where it began."""
+    """Say, for each unit whose outcome is not the same, what differs and where that began."""
     before, after = _results(recorded), _results(replay)
     found = []
     for unit in dict.fromkeys([*before, *after]):

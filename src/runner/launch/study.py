@@ -63,7 +63,7 @@ class Study:
         return self._told.get()
 
     def ask(self) -> list[Job]:
-        """The next round's jobs, or none when the sweeper is done. Raises UserError when it gives up."""
+        """Return the next round's jobs, or none when the sweeper is done. Raises UserError when it gives up."""
         if not (trials := self._asked.get()) and (error := self._sweeping.exception()):
             raise UserError(f"{KEY} stopped: {self._cause(error)}")
         chosen = [[Override.parse(each) for each in trial] for trial in trials]
@@ -79,7 +79,7 @@ class Study:
         return f"{type(error).__name__}: {error}"
 
     def tell(self, values: Sequence[object], folder: Path) -> None:
-        """A value or a TaskError for each trial. The sweeper leaves its own summary in `folder`."""
+        """Give the sweeper a value or a TaskError for each trial. It leaves its own summary in `folder`."""
         self._master.hydra.sweep.dir = escape(str(folder))
         returns = []
         for trial, value in zip(self.trials, values, strict=True):
@@ -90,7 +90,7 @@ class Study:
 
 
 def _space(override: Override, builder: Builder) -> tuple[str, list[Override]]:
-    """The override in Hydra's strict grammar, and the values that are worth checking."""
+    """Return the override in Hydra's strict grammar, and the values that are worth checking."""
     parsed = override.sweep_function
     if parsed and (parsed.is_interval_sweep() or parsed.is_range_sweep()):
         value: Any = parsed.value()

@@ -169,7 +169,7 @@ class Skill(Spec):
 
 
 def harness_name(name: str) -> str:
-    """The harness drops any skill whose name is not kebab-case, so `my_report` goes in as `my-report`."""
+    """Turn a skill's name into kebab-case, without which the harness drops the skill."""
     words = re.findall(r"[a-z0-9]+", name.lower())
     return "-".join(words if words and name.isascii() else [*(words or ["skill"]), digest(name)[:6]])
 

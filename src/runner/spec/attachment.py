@@ -28,5 +28,5 @@ class Attachment(Spec):
 
 
 def passages_each(bases: int) -> int:
-    """When one question goes to several bases."""
+    """Return how many passages each base gives when one question goes to several."""
     return max(3, min(PASSAGES, 2 * PASSAGES // bases))

@@ -68,7 +68,7 @@ def validate(kind: type[SpecT], data: Any, source: str, prefix: str = "") -> Spe
 
 
 def digest(value: Any) -> str:
-    """A content hash of JSON data."""
+    """Hash JSON data."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 

@@ -137,7 +137,7 @@ class RunSpec(Spec):
         return {agent_id: self.agent(agent_id) for agent_id in ids}
 
     def require_secrets(self) -> None:
-        """Raises UserError if the run would be given the mask in place of a secret."""
+        """Raise UserError if the run would be given the mask in place of a secret."""
         if self.lost_secrets and MASK in json.dumps(self.plain(exclude={"overrides", "arm"})):
             raise UserError(
                 f"this run uses the secret {', '.join(self.lost_secrets)}, which is never stored. Set that variable. "

@@ -10,14 +10,14 @@ from runner.spec.named_project import ZoneName
 
 
 def _one_line(value: Any) -> Any:
-    """`{weekly: [mon, "09:00"]}` says the same as `weekly mon 09:00`."""
+    """Turn `{weekly: [mon, "09:00"]}` into `weekly mon 09:00`."""
     if isinstance(value, dict):
         value = [part for pair in value.items() for part in pair]
     return " ".join(str(_one_line(part)) for part in value) if isinstance(value, list) else value
 
 
 def _arguments(value: Any) -> Any:
-    """A list or one line as on the command line, or keys and values as in conf/config.yaml."""
+    """Take a list or one line as on the command line, or keys and values as in conf/config.yaml."""
     if isinstance(value, str):
         return shlex.split(value)
     return [value] if isinstance(value, dict) else value or []

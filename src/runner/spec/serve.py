@@ -13,7 +13,7 @@ _HOST = r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])"
 
 
 def _origin(written: str) -> str:
-    """As a browser sends it: in lower case, with no path and no default port."""
+    """Write an origin as a browser sends it: in lower case, with no path and no default port."""
     origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", written.strip().lower().rstrip("/"))
     if origin != "null" and not re.fullmatch(rf"[a-z][a-z0-9+.-]*://{_HOST}(:\d+)?", origin):
         raise ValueError(f"'{written}' is not an origin. Name each one in full, such as http://localhost:3000.")

@@ -159,7 +159,7 @@ class Task(TaskOrCheck):
     # A kind overrides the methods below. The engine's types are `Any` here, because this layer lies below it.
 
     def scheduling_keys(self) -> set[str]:
-        """The keys that say whether and how long the task runs. An edit to one does not repeat finished work."""
+        """Return the keys that say whether and how long the task runs. An edit to one does not repeat finished work."""
         return SCHEDULING_KEYS
 
     def with_files_read(self, read: Callable[[str], str]) -> Self:

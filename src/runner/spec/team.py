@@ -11,7 +11,7 @@ from runner.spec.base import Duration, Spec
 from runner.spec.fields import Name
 
 MAX_MEMBERS = 50
-# These name the other writers of mail and the other owners of session logs.
+# These name the other senders of messages and the other owners of session logs.
 USER, RUNNER = "user", "runner"
 _RESERVED = re.compile(rf"{USER}|{RUNNER}|agent|judge\d+|(.*-)?sub\d+")
 

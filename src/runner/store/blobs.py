@@ -24,7 +24,7 @@ def hash_file(path: Path) -> str:
 
 
 def hashes(manifest: Manifest) -> Iterator[str]:
-    """The contents that a manifest names."""
+    """Return the contents that a manifest names."""
     for entry in manifest.values():
         if entry != EMPTY_FOLDER and not entry.startswith(LINK):
             yield entry.removesuffix(PROGRAM)

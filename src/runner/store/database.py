@@ -27,7 +27,7 @@ TABLES = (
 
 @contextmanager
 def transaction(project: ProjectDir) -> Iterator[sqlite3.Connection]:
-    """All or nothing, and one at a time across processes."""
+    """Open the database for one transaction, which excludes other processes."""
     path = project.sessions / "projects.db"
     path.parent.mkdir(exist_ok=True)
     try:

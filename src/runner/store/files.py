@@ -15,7 +15,7 @@ from typing import Any
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that takes the place of `path` once it is whole."""
+    """Yield a temporary path that takes the place of `path` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -35,7 +35,7 @@ def json_line(value: Any) -> str:
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
-    """The whole lines of a JSONL file. A killed writer may have left half of a last one."""
+    """Return the whole lines of a JSONL file. A killed writer may have left half of a last one."""
     import jsonlines
 
     return list(jsonlines.Reader(path.read_bytes().split(b"\n")[:-1]))
@@ -72,7 +72,7 @@ def is_locked(path: Path) -> bool:
 
 
 def remove_tree(path: Path) -> None:
-    """As much of it as can be removed, however deep it is."""
+    """Remove as much of a folder as can be removed, however deep it is."""
     try:
         shutil.rmtree(path, ignore_errors=True)
     except RecursionError:
@@ -81,7 +81,7 @@ def remove_tree(path: Path) -> None:
 
 @contextmanager
 def pinned(path: Path | str) -> Iterator[tuple[int, Path]]:
-    """A descriptor for whatever the path leads to at this moment, and where that really is. It needs Linux."""
+    """Yield a descriptor for what the path leads to at this moment, and where that really is. It needs Linux."""
     descriptor = os.open(path, os.O_PATH)
     try:
         yield descriptor, Path(os.readlink(f"/proc/self/fd/{descriptor}"))

@@ -58,7 +58,7 @@ class RunFolder:
         write_atomically(self.path / name, self.project.redact(text))
 
     def spec(self, *, to_run: bool = False) -> RunSpec:
-        """With `to_run`, the secrets that were masked in it are put back, so it must not be shown."""
+        """Read the spec. With `to_run`, its masked secrets are put back, so it must not be shown."""
         return read_spec(self.path / "spec.json", self.project if to_run else None)
 
     def events(self) -> list[Event]:
@@ -150,7 +150,7 @@ class RunFolder:
         return state.record
 
     def totals(self, record: RunRecord, runs: list[RunRecord] | None = None) -> dict[str, Any]:
-        """For the event that ends a sweep: what its runs have spent."""
+        """Add up what a sweep's runs have spent, for the event that ends it."""
         if record.runs is None:
             return {}
         runs = runs or [self.child(run_id).read() for run_id in record.runs]
@@ -175,7 +175,7 @@ class RunFolder:
         return RunFolder(self.project, self.path.with_name(run_id))
 
     def runs(self) -> list["RunFolder"]:
-        """A sweep's runs, or this one."""
+        """Return a sweep's runs, or this one."""
         ids = self.read().runs
         return [self] if ids is None else [self.child(run_id) for run_id in ids]
 

@@ -15,7 +15,7 @@ from runner.store.folder import RunFolder
 
 
 def new_folder(project: ProjectDir) -> RunFolder:
-    """An id starts with the time of day, so that names sort in the order of starting."""
+    """Create a run's folder. Its id starts with the time of day, so that names sort in the order of starting."""
     now = datetime.now()
     run_id = f"{now:%H%M%S}-{now.microsecond // 1000:03x}{secrets.token_hex(3)}"
     path = project.outputs / f"{now:%Y-%m-%d}" / run_id
@@ -30,14 +30,14 @@ def new_job_folder(sweep: RunFolder, number: int) -> RunFolder:
 
 
 def newest_first(project: ProjectDir, prefix: str = "", *, jobs: bool = False) -> Iterator[RunFolder]:
-    """Runs and sweeps. With `jobs`, the runs inside sweeps too."""
+    """List runs and sweeps, and with `jobs` also the runs inside sweeps."""
     return (RunFolder(project, Path(path)) for path in _paths(_days(project), prefix, jobs=jobs))
 
 
 def matching(
     project: ProjectDir, wanted: Mapping[str, Any], span: tuple[float, float] | None = None
 ) -> Iterator[RunFolder]:
-    """The runs and sweeps that were created with these values, such as a `project`, and within this span of time.
+    """List the runs and sweeps that were created with these values, such as a `project`, in this span of time.
 
     Only the first line of each journal is read, since a run.json may be megabytes.
     """
@@ -62,7 +62,7 @@ def _days(project: ProjectDir) -> list[Path]:
 
 
 def _paths(days: list[Path], prefix: str = "", *, jobs: bool = False) -> Iterator[str]:
-    """As text: over thousands of runs, making Path objects costs more than reading the files."""
+    """List run folders as text. Over thousands of runs, Path objects cost more than reading the files."""
     for day in days:
         for name in sorted(os.listdir(day), reverse=True):
             if name.startswith(prefix) and (jobs or "." not in name) and _is_run(f"{day}/{name}"):
@@ -74,7 +74,7 @@ def _is_run(path: str) -> bool:
 
 
 def find(project: ProjectDir, wanted: str) -> RunFolder:
-    """The run with this id, or whose id starts so, or the `last` one."""
+    """Return the run with this id, or whose id starts so, or the `last` one."""
     if wanted == "last":
         if latest := next(newest_first(project), None):
             return latest

@@ -49,7 +49,7 @@ class State:
         record.tasks = {name: _pending_again(record.tasks.get(name)) for name in event.get("tasks", [])}
 
     def _on_grown(self, event: Event) -> None:
-        """A tuner adds runs to its sweep round by round."""
+        """Add the runs of a study's next round."""
         self.record.runs = [*(self.record.runs or []), *event["runs"]]
 
     def _on_upgraded(self, event: Event) -> None:
@@ -138,7 +138,7 @@ class State:
 
 
 def _pending_again(task: TaskRecord | None) -> TaskRecord:
-    """What a task has spent still counts after a resume."""
+    """Reset a task for a resume, but keep what it has spent."""
     again = TaskRecord(members=task.members if task else {})
     again.add(task or Usage())
     return again

@@ -1,4 +1,4 @@
-"""Lasting sessions. Each is a name and a list of turns, and each turn is a run."""
+"""Persistent sessions. Each is a name and a list of turns, and each turn is a run."""
 
 import json
 import re
@@ -36,12 +36,12 @@ class NamedSession(Record):
     turns: list[str] = []
 
     def folders(self, project: ProjectDir) -> list[RunFolder]:
-        """Its turns, but for any whose folder has been deleted."""
+        """List its turns, but for any whose folder has been deleted."""
         folders = (RunFolder(project, project.outputs / turn) for turn in self.turns)
         return [folder for folder in folders if folder.journal.exists()]
 
     def history(self, project: ProjectDir) -> str | None:
-        """The log that holds the conversation so far. A failed turn is no part of it, so it can be asked again."""
+        """Return the log of the conversation so far. A failed turn is no part of it, so it can be asked again."""
         for turn in reversed(self.turns):
             folder = RunFolder(project, project.outputs / turn)
             if not folder.journal.exists():
@@ -52,7 +52,7 @@ class NamedSession(Record):
         return self.origin_log
 
     def save(self, project: ProjectDir) -> None:
-        """An override that holds a secret is not remembered."""
+        """Store the session, without the overrides that hold a secret."""
         stored = self.model_copy(
             update={"overrides": [each for each in self.overrides if project.redact(each) == each]}
         )
@@ -60,7 +60,7 @@ class NamedSession(Record):
 
 
 def session_file(project: ProjectDir, name: str) -> Path:
-    """By hash, so that a name is never a path."""
+    """Name a session's file by a hash, so that a name is never a path."""
     return project.sessions / "named" / f"{digest(check_name(name))[:32]}.json"
 
 
@@ -72,12 +72,12 @@ def check_name(name: str) -> str:
 
 
 def new_name() -> str:
-    """Hard to guess, because whoever knows a session's id can continue it."""
+    """Make an id that is hard to guess, because whoever knows it can continue the session."""
     return f"s-{secrets.token_hex(8)}"
 
 
 def session_lock(project: ProjectDir, name: str) -> AbstractContextManager[None]:
-    """Held for a turn. Entering it raises BlockingIOError while another has it."""
+    """Return the lock for a turn. Entering it raises BlockingIOError while another has it."""
     path = session_file(project, name).with_suffix(".lock")
     path.parent.mkdir(parents=True, exist_ok=True)
     return locked(path, timeout=0)

@@ -31,7 +31,7 @@ class Tokens(Record):
 
     @classmethod
     def reported(cls, usage: dict[str, int]) -> "Tokens":
-        """From the harness's own form."""
+        """Read the harness's own form."""
         return cls(
             input=usage.get("inputTokens", 0),
             cache_read=usage.get("cacheReadTokens", 0),
@@ -45,7 +45,7 @@ class Tokens(Record):
 
 
 def estimated_tokens(size: int) -> int:
-    """For this many bytes of text. English has about four to a token, and so has Chinese, at three to a character."""
+    """Estimate the tokens in this many bytes. English has about four to a token, and so has Chinese."""
     return -(-size // 4)
 
 
@@ -184,7 +184,7 @@ def score_role(name: str) -> str:
 
 
 def owner_of(role: str) -> str:
-    """The role that a subagent works for, or else the role itself."""
+    """Return the role that a subagent works for, or else the role itself."""
     return re.sub(r"(^|-)sub\d+$", "", role) or MAIN_ROLE
 
 
@@ -244,7 +244,7 @@ class RunRecord(Usage):
     status: Status = "pending"
     error: str | None = None
     scripted: bool = False
-    # The named project and the lasting session that it belongs to.
+    # The named project and the persistent session that it belongs to.
     project: str | None = None
     session: str | None = None
     sweep: str | None = None

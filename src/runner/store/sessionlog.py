@@ -27,7 +27,7 @@ def _line(entry: Entry, redact: Redactor) -> str:
 
 
 def read_entries(path: Path, restore: Redactor | None = None) -> list[Entry]:
-    """A log's header and events. With `restore`, they are as the agent saw them, but for keys."""
+    """Return a log's header and events. With `restore`, they are as the agent saw them, but for keys."""
     entries = read_lines(path)
     # A second try, as after the runtime died, may be logged below the first.
     start = max((index for index, entry in enumerate(entries) if entry["type"] == "session"), default=0)
@@ -99,7 +99,7 @@ class Conversation:
 
 
 def fenced(text: str) -> str:
-    """An indented block, so that a model's Markdown or HTML stays text."""
+    """Indent text as a block, so that a model's Markdown or HTML stays text."""
     return "\n".join(f"    {line}" for line in text.splitlines() or [""])
 
 

@@ -28,7 +28,7 @@ class Snapshots:
         self._taken: dict[tuple[str, bool], Source] = {}
 
     def take(self, written: str, *, git: bool = False) -> Source:
-        """With `git`, take what git tracks or would add."""
+        """Store a file or folder. With `git`, take what git tracks or would add."""
         if (written, git) not in self._taken:
             path = self.project.locate(written)
             try:
@@ -41,7 +41,7 @@ class Snapshots:
         return self._taken[written, git]
 
     def names(self, folder: str) -> list[str]:
-        """The files that `take` would take from a folder."""
+        """Return the files that `take` would take from a folder."""
         self.check(folder, path := self.project.locate(folder))
         root = path.resolve()
         return [name for name, file in _bounded(root, self._walk(root, root, ())).items() if file.is_file()]
@@ -76,7 +76,7 @@ class Snapshots:
         return private or path.name in IGNORED_NAMES or is_dotenv(path.name)
 
     def _walk(self, folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
-        """Follows links, as a user who links a data set in expects."""
+        """List a folder's files. Links are followed, as a user who links a data set in expects."""
         if len(above) > FOLDER_DEPTH:
             raise UserError(f"{root} has folders nested deeper than the limit of {FOLDER_DEPTH} levels.")
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -125,7 +125,7 @@ def is_environment(folder: Path) -> bool:
 
 
 def mounted_at(name: str, source: Source) -> Manifest:
-    """The source's files as they lie under `name` in a workspace."""
+    """Return the source's files as they lie under `name` in a workspace."""
     return {os.path.normpath(os.path.join(name, inner)): entry for inner, entry in source.files.items()}
 
 

@@ -1,4 +1,4 @@
-"""A team's tasks, mail and conversations, as its journal events tell them."""
+"""A team's tasks, messages and conversations, as its journal events tell them."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -31,7 +31,7 @@ class TeamMessage(_Stored):
     sender: str
     to: str
     text: str
-    # Quiet mail goes along with the next that wakes its reader.
+    # One that does not wake its reader goes along with the next that does.
     wakes: bool = True
     # The inbox file that it came from, if the user wrote it.
     note: str | None = None
@@ -65,7 +65,7 @@ class Change(_Stored):
     clear: Literal["conversations", "all"] | None = None
     dissolved: bool = False
     roster: Roster | None = None
-    # Members whose last turn never reached their log, so that its mail is still to be delivered.
+    # Members whose last turn never reached their log, so that its messages are still to be delivered.
     undelivered: list[str] = []
     board_tasks: list[BoardTask] = []
     messages: list[TeamMessage] = []
@@ -81,7 +81,7 @@ class MemberState:
     """One member's part of the board."""
 
     mailbox: list[TeamMessage] = field(default_factory=list)
-    # The mail of a turn that has not ended.
+    # The messages of a turn that has not ended.
     reading: list[TeamMessage] | None = None
     # How many messages each of its turns was given.
     turns: list[int] = field(default_factory=list)

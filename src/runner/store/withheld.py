@@ -8,7 +8,7 @@ from runner.store.folder import RunFolder
 
 
 async def withhold_secrets(folder: RunFolder, files: Mapping[str, Sequence[Path]]) -> None:
-    """`files` maps a name in MLflow to the contents that it would show."""
+    """Journal which files hold a secret. `files` maps a name in MLflow to the contents that it would show."""
 
     def search() -> dict[str, str | None]:
         secret_in = folder.project.redact.secret_in

@@ -20,7 +20,7 @@ class ApprovalTask(Task):
     approve: str
 
     async def fingerprint(self, unit: Unit) -> list[Any]:
-        """In a shared workspace, an answer lapses when the work before it is done again."""
+        """Make an answer lapse when work before it in a shared workspace is done again."""
         return [unit.run.lineage[need] for need in unit.run.graph.needs[unit.name] if unit.run.spec.workspace]
 
     async def execute(self, unit: Unit) -> Result:

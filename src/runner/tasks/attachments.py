@@ -16,14 +16,14 @@ from runner.spec.attachment import Attachment
 from runner.spec.base import digest
 from runner.spec.run import RunSpec, Source
 from runner.store.snapshots import SINGLE_FILE
-from runner.tasks.knowledge import retrieved
+from runner.tasks.knowledge import retrieve
 
 
-async def attached(attempt: Attempt, context: Sequence[Attachment]) -> list[str]:
+async def load_attachments(attempt: Attempt, context: Sequence[Attachment]) -> list[str]:
     """Return the text of each attachment."""
 
     async def load() -> list[str]:
-        return [await _shown(attempt, each) for each in context]
+        return [await _attachment_text(attempt, each) for each in context]
 
     if all(each.file for each in context):
         return await load()
@@ -49,11 +49,11 @@ def _frozen(spec: RunSpec, path: str) -> Source | None:
     return spec.data.get(path) or spec.context_files.get(os.path.normpath(path))
 
 
-async def _shown(attempt: Attempt, attachment: Attachment) -> str:
+async def _attachment_text(attempt: Attempt, attachment: Attachment) -> str:
     variables = attempt.unit.variables
     if attachment.knowledge:
         query = attempt.prompt if attachment.query is None else await render(attachment.query, variables)
-        return await retrieved(attempt, attachment.knowledge, query, attachment.passages)
+        return await retrieve(attempt, attachment.knowledge, query, attachment.passages)
     if attachment.session:
         name = await render(attachment.session, variables)
         return in_tags("session", name, await asyncio.to_thread(session_text, attempt.run.services.project, name))

@@ -18,7 +18,7 @@ CAUTION = (
 )
 
 
-async def retrieved(attempt: Attempt, name: str, query: str, count: int) -> str:
+async def retrieve(attempt: Attempt, name: str, query: str, count: int) -> str:
     """Search a base, and format its best passages for the model. Their places become the attempt's sources."""
     base = bases_of(attempt.run.services.project, attempt.run.spec, attempt.unit.name)[name]
     if stop := attempt.unit.stopped:
@@ -54,7 +54,7 @@ def knowledge_tools(attempt: Attempt) -> list[Tool]:
             raise TaskError(unknown("base", name, bases))
         # An Outage from here fails the task: the model must not go on as though nothing had been found.
         names = [name] if name else list(bases)
-        return "\n\n".join([await retrieved(attempt, each, query, passages_each(len(names))) for each in names])
+        return "\n\n".join([await retrieve(attempt, each, query, passages_each(len(names))) for each in names])
 
     listed = "".join(f"\n- {name}: {base.spec.description}".rstrip(": ") for name, base in bases.items())
     parameters = {

@@ -39,7 +39,9 @@ async def task_session(attempt: Attempt, agent: Agent, tools: Sequence[Tool]) ->
 
     recorder, idle_sessions = Recorder(attempt, agent, MAIN_ROLE), run.services.idle_sessions
     idle = idle_sessions.take(name, condition(log))
-    session = idle or Session(run.services.pool, run.services.connected(agent), attempt.workspace.path, recorder, tools)
+    session = idle or Session(
+        run.services.pool, run.services.with_model_address(agent), attempt.workspace.path, recorder, tools
+    )
 
     async def leave(failure: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         if failure:
@@ -59,7 +61,7 @@ async def task_session(attempt: Attempt, agent: Agent, tools: Sequence[Tool]) ->
 
 
 def _copy_log(attempt: Attempt, session: Session, recorder: Recorder, last_log: Path) -> None:
-    """Every turn's log holds the whole conversation, as a fork's does. Copying it unread keeps a long one quick."""
+    """Begin this turn's log with the conversation so far. Copying it unread keeps a long one quick."""
     assert isinstance(session.observer, _BetweenTurns)
     with last_log.open("rb") as earlier:
         recorder.log(session.id, [{**json.loads(earlier.readline()), "createdAt": int(time.time() * 1000)}])

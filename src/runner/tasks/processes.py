@@ -95,7 +95,7 @@ async def _spawn(attempt: Attempt, argv: Sequence[str], variables: dict[str, str
 
 
 async def run_command(attempt: Attempt, argv: Sequence[str]) -> Exit:
-    """Confined as the task's agent is."""
+    """Run a command, confined as the task's agent is."""
     sandbox, pool = attempt.run.spec.sandbox(attempt.unit.name), attempt.run.services.pool
     if not sandbox.confined:
         variables = {**command_variables(pool.project, sandbox), "HOME": str(Path.home())}
@@ -108,7 +108,7 @@ async def run_command(attempt: Attempt, argv: Sequence[str]) -> Exit:
 
 
 async def call_function(attempt: Attempt, target: str, arguments: Any, offered: dict[str, Any] | None = None) -> Any:
-    """The project's own code, unconfined. Of `offered` it gets what its signature names."""
+    """Call the project's own code, unconfined. Of `offered` it gets what its signature names."""
     roots = [str(root) for root in attempt.run.services.project.roots]
     request = json.dumps({"target": target, "roots": roots, "arguments": arguments, "offered": offered or {}})
     about_run = {

@@ -11,7 +11,7 @@ from runner.graph.templates import render
 from runner.spec.agent import AgentRef
 from runner.spec.attachment import Attachment
 from runner.spec.task import Task, Uses
-from runner.tasks.attachments import attached, attached_versions
+from runner.tasks.attachments import attached_versions, load_attachments
 from runner.tasks.knowledge import knowledge_tools
 from runner.tasks.persistent_session import earlier_log, task_session
 from runner.tasks.submit_result import Submission
@@ -57,7 +57,7 @@ class PromptTask(Task, AgentRef):
         attempt.prompt = await render(self.prompt or "", attempt.unit.variables)
         if not attempt.prompt.strip():
             raise TaskError("the prompt is empty once it is rendered.")
-        first_message = "\n\n".join([*await attached(attempt, self.context), attempt.prompt])
+        first_message = "\n\n".join([*await load_attachments(attempt, self.context), attempt.prompt])
         attempt.skills_loaded += [agent.skills[name].name for name in agent.preload_skills]
         submission = None if self.schema_ is None else Submission(self.schema_)
         tools = [*([submission.tool] if submission else []), *knowledge_tools(attempt)]

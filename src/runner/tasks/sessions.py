@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from runner.engine.budget import Reservation, priced
+from runner.engine.budget import Reservation, price_call
 from runner.engine.unit import Attempt
 from runner.errors import AccountRefused, TaskError
 from runner.harness.providers import max_output
@@ -27,10 +27,10 @@ async def open_session(
     seed: list[Entry] | None = None,
     admit: Callable[[], None] | None = None,
 ) -> Session:
-    """A session in the attempt's workspace, closed with its resources. `admit` may refuse a model call."""
+    """Open a session that closes with the attempt's resources. `admit` may refuse a model call."""
     services = attempt.run.services
     recorder = Recorder(attempt, agent, role, admit)
-    session = Session(services.pool, services.connected(agent), attempt.workspace.path, recorder, tools)
+    session = Session(services.pool, services.with_model_address(agent), attempt.workspace.path, recorder, tools)
     attempt.resources.callback(recorder.close)
     attempt.resources.push_async_callback(session.close)
     await session.open(seed)
@@ -115,7 +115,7 @@ class Recorder:
         self._check_stopped()
         if self.wants_progress:
             least, most = (Tokens(input=input_tokens, output=output) for output in (0, max_output(self._agent.model)))
-            reservation = Reservation(call, self._agent.model.account, self._priced(least), self._priced(most))
+            reservation = Reservation(call, self._agent.model.account, self._price(least), self._price(most))
             with self._attempt.timeouts.paused(), self._run.clock.blocked():
                 await self._run.reservations.reserve(reservation)
             self._reserved[call] = reservation
@@ -154,15 +154,15 @@ class Recorder:
         kind = "subagent" if role != self._role else "judge"
         return Scripted(steps_for(run.spec.script, unit.name, kind), variables)
 
-    def _priced(self, tokens: Tokens, *, estimated: bool = False) -> Usage:
-        return priced(tokens, self._agent.model.known_price, estimated=estimated)
+    def _price(self, tokens: Tokens, *, estimated: bool = False) -> Usage:
+        return price_call(tokens, self._agent.model.known_price, estimated=estimated)
 
     def streamed(self, call: str, tokens: Tokens) -> None:
         if reservation := self._reserved.get(call):
-            self._run.reservations.update(reservation, self._priced(tokens), self._attempt.worker)
+            self._run.reservations.update(reservation, self._price(tokens), self._attempt.worker)
 
     def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None:
-        usage = self._priced(tokens, estimated=estimated) if tokens else None
+        usage = self._price(tokens, estimated=estimated) if tokens else None
         try:
             if usage:
                 self._attempt.charge(usage, role=self._role_of(session_id), model=self._agent.model.id, **self._member)

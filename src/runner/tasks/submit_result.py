@@ -20,7 +20,7 @@ class TooManyRejections(Exception):
 
 class Submission:
     def __init__(self, schema: Schema, *, is_trusted: bool = False) -> None:
-        """A user's schema may take for ever on some data. One of the runner's own `is_trusted` not to."""
+        """Unless the schema `is_trusted`, data is checked in a worker, since that may never end."""
         self._schema = schema
         self._is_trusted = is_trusted
         self._accepted: list[Any] = []
@@ -53,7 +53,7 @@ class Submission:
             raise CheckError(f"the result could not be checked against the schema: {error}") from error
 
     async def ask(self, session: Session, prompt: str, max_steps: int) -> tuple[str, Any]:
-        """The agent's words and its data."""
+        """Return the agent's words and its data."""
         self._accepted, self._rejections = [], 0
         for message in (
             f"{prompt.rstrip()}\n\n{REQUEST}",

@@ -34,13 +34,13 @@ class Folder:
         """Bring back what an earlier attempt had changed. The user's folder still has it."""
 
     def file(self, name: str) -> Path | None:
-        """A file in the workspace. The runner is unconfined, so it follows no link that leads out."""
+        """Find a file in the workspace. The runner is unconfined, so it follows no link that leads out."""
         path = Path(os.path.realpath(self.path / name))
         return path if path.is_relative_to(self.path) and os.path.isfile(path) else None
 
     @contextmanager
     def opened(self, path: Path) -> Iterator[Path]:
-        """A path to this file or folder that stays inside, even if a running command swaps a link on the way to it."""
+        """Yield a path that stays inside the workspace, even if a running command swaps a link on the way."""
         if sys.platform != "linux":
             yield path
             return
@@ -55,7 +55,7 @@ class Folder:
             return self._blobs.put(fixed)
 
     def matching(self, output: str) -> dict[str, Path]:
-        """The files that a declared output names: one file, a folder's, or a pattern's."""
+        """Return the files that a declared output names: one file, a folder's, or a pattern's."""
         found: dict[str, Path] = {}
         try:
             paths = [self.path / output] if os.path.lexists(self.path / output) else sorted(self.path.glob(output))
@@ -89,12 +89,12 @@ class TrackedFolder(Folder):
         """Make the folder hold exactly this."""
         self.path.mkdir(exist_ok=True)
         try:
-            present = self._look()
+            present = self._scan()
         except (TaskError, OSError):  # what a failed attempt left must not fail the next one
             for path in self.path.iterdir():
                 if path.name != ".git":
                     remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-            present = self._look()
+            present = self._scan()
         for name in (name for name, entry in present.items() if manifest.get(name) != entry):
             self._remove(name)
         missing = {name: entry for name, entry in manifest.items() if present.get(name) != entry}
@@ -108,11 +108,11 @@ class TrackedFolder(Folder):
 
     def restore(self, changes: Changes) -> None:
         start = self.manifest
-        self.sync_to(changed(start, changes))
+        self.sync_to(apply_changes(start, changes))
         self.manifest = start
 
     def changes(self, *, remove_links: bool = True) -> Changes:
-        present = self._look()
+        present = self._scan()
         for name, entry in list(present.items()):
             # Later tasks and checks may run unconfined, so a new link may not lead out.
             if entry.startswith(LINK) and entry != self.manifest.get(name) and not self._stays_inside(name, entry):
@@ -127,7 +127,7 @@ class TrackedFolder(Folder):
         relative = not entry.startswith(f"{LINK}/")
         return relative and Path(os.path.realpath(self.path / name)).is_relative_to(self.path)
 
-    def _look(self) -> Manifest:
+    def _scan(self) -> Manifest:
         present: Manifest = {}
         for name, item in scan(self.path):
             if len(present) >= FOLDER_FILES + len(self.manifest):
@@ -158,7 +158,7 @@ def _signature(status: os.stat_result) -> tuple[int, ...]:
 
 
 def scan(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Files, links and empty folders, without following a link."""
+    """List files, links and empty folders, without following a link."""
     pending: list[tuple[str, os.DirEntry[str]]] = [(entry.name, entry) for entry in os.scandir(root)]
     while pending:
         name, entry = pending.pop()
@@ -177,5 +177,5 @@ def scan(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
                 yield name, entry
 
 
-def changed(manifest: Manifest, changes: Changes) -> Manifest:
+def apply_changes(manifest: Manifest, changes: Changes) -> Manifest:
     return {name: entry for name, entry in {**manifest, **changes}.items() if entry is not None}

@@ -40,7 +40,7 @@ def init_repository(folder: Path, source: Path) -> None:
 
 
 def patch(before: Manifest, after: Manifest, blobs: Blobs, scratch: Path) -> bytes:
-    """What `git apply` needs to turn one into the other. New files that .gitignore names are left out."""
+    """Return what `git apply` needs to turn one into the other. New files that .gitignore names are left out."""
     names = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
     names |= {name for name in after if name.rpartition("/")[2] == ".gitignore"}
     tree = scratch / "tree"

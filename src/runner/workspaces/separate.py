@@ -10,7 +10,7 @@ from runner.spec.base import digest
 from runner.store.files import remove_tree
 from runner.store.records import Result
 from runner.workspaces.base import Workspaces
-from runner.workspaces.folder import Changes, Folder, TrackedFolder, changed
+from runner.workspaces.folder import Changes, Folder, TrackedFolder, apply_changes
 
 # Path -> the last task that wrote it on each branch -> what that task left there.
 Writes = dict[str, dict[str, str | None]]
@@ -38,7 +38,7 @@ class SeparateWorkspaces(Workspaces):
         return self._inherited[task][1]
 
     def inherited(self, task: str) -> Changes:
-        """What the task's ancestors left. Its fingerprint has been taken."""
+        """Return what the task's ancestors left. Its fingerprint has been taken."""
         return self._inherited[task][0]
 
     def _before(self, task: str) -> Writes:
@@ -70,7 +70,7 @@ class SeparateWorkspaces(Workspaces):
     async def open(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
         folder = TrackedFolder(self.scratch.name("work"), self.blobs)
         try:
-            await asyncio.to_thread(folder.sync_to, changed(self.base, self.inherited(task)))
+            await asyncio.to_thread(folder.sync_to, apply_changes(self.base, self.inherited(task)))
             yield folder
         finally:
             asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)

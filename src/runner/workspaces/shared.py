@@ -13,7 +13,7 @@ from runner.store.folder import RunFolder
 from runner.store.records import Result
 from runner.store.withheld import withhold_secrets
 from runner.workspaces.base import Workspaces
-from runner.workspaces.folder import Folder, TrackedFolder, changed
+from runner.workspaces.folder import Folder, TrackedFolder, apply_changes
 from runner.workspaces.git import init_repository, patch
 from runner.workspaces.lock import ReadWriteLock
 
@@ -46,7 +46,7 @@ class GitWorkspace(Workspaces):
             self.accept(result)
 
     def accept(self, result: Result) -> None:
-        self._state = changed(self._state, result.files)
+        self._state = apply_changes(self._state, result.files)
         self._accepted.append(result)
 
     def lock(self, *, writes: bool) -> AbstractAsyncContextManager[None]:
@@ -64,9 +64,9 @@ class GitWorkspace(Workspaces):
     async def reopen(self, result: Result) -> AsyncIterator[Folder]:
         state = self.base
         for each in takewhile(lambda each: each.unit != result.unit, self._accepted):
-            state = changed(state, each.files)
+            state = apply_changes(state, each.files)
         async with self.open(result.task, writes=True):
-            await asyncio.to_thread(self._folder.sync_to, changed(state, result.files))
+            await asyncio.to_thread(self._folder.sync_to, apply_changes(state, result.files))
             yield self._folder
 
     def _prepare(self) -> None:
@@ -82,7 +82,7 @@ class GitWorkspace(Workspaces):
         unfinished = self._state
         for unit, board in folder.state.boards.items():
             if (result := folder.state.results.get(unit)) is None or result.status != "succeeded":
-                unfinished = changed(unfinished, board.files)
+                unfinished = apply_changes(unfinished, board.files)
         (folder.artifacts / "unfinished.patch").unlink(missing_ok=True)
         if unfinished != self._state:
             await self._write_patch(folder, "unfinished.patch", unfinished)

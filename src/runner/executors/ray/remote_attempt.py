@@ -12,7 +12,7 @@ from runner.executors.ray.node import AttemptRequest
 from runner.executors.ray.node_client import NodeClient
 from runner.store.journal import Event
 from runner.store.records import MAIN_ROLE, Result, Usage
-from runner.workspaces.folder import changed
+from runner.workspaces.folder import apply_changes
 from runner.workspaces.separate import SeparateWorkspaces
 
 # How long a stopped attempt has to send what it has done.
@@ -42,7 +42,7 @@ class RemoteAttempt:
     async def run(self) -> bool:
         """Returns whether the node's runtime died. Raises RayError if the node is lost."""
         unit, request = self.unit, self._request
-        files = [changed({}, request.inherited), request.result.contents if request.result else {}]
+        files = [apply_changes({}, request.inherited), request.result.contents if request.result else {}]
         logs = [result.sessions[MAIN_ROLE] for result in request.forked]
         await self._client.supply(unit.run.folder.id, unit.run.finished, files, logs)
         if unit.stopped:

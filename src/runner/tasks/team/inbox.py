@@ -1,4 +1,4 @@
-"""What the user says to a team. It waits in a file, as only the holder of a run may write its journal."""
+"""What the user says to a team. It waits in a file, as only the process that locks a run writes its journal."""
 
 import time
 import uuid

@@ -1,4 +1,4 @@
-"""Wakes the members who have mail, until all are idle."""
+"""Wakes the members who have messages, until all are idle."""
 
 import asyncio
 
@@ -23,7 +23,7 @@ class TeamLoop:
         self._deadline = asyncio.get_running_loop().time() + state.team.limits.time
 
     async def run(self) -> str:
-        """The leader's final answer."""
+        """Run turns until no task is open, and return the leader's final answer."""
         state, timeouts = self._state, self._state.attempt.timeouts
         try:
             async with timeouts.after(self._deadline + timeouts.waited - asyncio.get_running_loop().time()):
@@ -75,7 +75,7 @@ class TeamLoop:
             await state.checkpoint_if_due()
 
     def _check_budget(self) -> None:
-        """A budget spares the task that made the last call. Only the leader can still make that call the answer."""
+        """End the team once it is stopped, unless the leader can still make its last reply the answer."""
         state = self._state
         if stop := state.attempt.unit.stopped:
             has_messages = any(member.has_waking_message for member in state.board.members.values())

@@ -59,7 +59,7 @@ class Member:
             raise kind(f"its turn timed out after {limits.turn_timeout:g} s (limits.turn_timeout).") from None
 
     def _failure(self, error: str, held: list[str]) -> Change:
-        """Tasks that it was given during the turn are still to come, so they do not fail."""
+        """Record a failed turn, and fail the tasks that the member had before it. Newer ones are still to come."""
         tasks = [task for task in self._state.board.open_tasks if task.id in held and task.owner == self._name]
         failed = f" So {', '.join(task.id for task in tasks)} failed." if tasks else ""
         return Change(
@@ -111,7 +111,7 @@ def was_delivered(state: TeamState, name: str) -> bool:
 
 
 def read_conversation(state: TeamState, name: str) -> list[Entry]:
-    """The member's events so far, those of an unfinished turn included."""
+    """Return the member's events so far, those of an unfinished turn included."""
     if (log := state.board.members[name].log) is None:
         return []
     events = read_history(state.attempt.run.folder.project, log, "Use `team reset`.")

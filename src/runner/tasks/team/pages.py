@@ -17,7 +17,7 @@ def write_pages(folder: RunFolder, unit: str) -> None:
 
 
 def timeline_entries(change: Change) -> list[tuple[str, str]]:
-    """Who did what, and the words that go with it."""
+    """List who did what, with the text that goes with it."""
     found = [("board", task_text(task)) for task in change.board_tasks]
     found += [(f"{message.sender} to {message.to}", message.text) for message in change.messages]
     if ended := change.ended:

@@ -22,7 +22,7 @@ INTERRUPTED = (
 
 
 def team_prompt(team: Team, name: str, agents: Mapping[str, Agent]) -> str:
-    """It joins the persona, so that it outlasts compaction."""
+    """Write what a member is told of its team. It joins the persona, so that it outlasts compaction."""
     readers = "any member" if team.direct_chat else "the leader only"
     duty = LEADING if name == team.leader else FOLLOWING.format(leader=team.leader, readers=readers)
     members = [f"- {each} ({_rights(agents[each])}) {ref.role}".strip() for each, ref in team.members.items()]
@@ -38,7 +38,7 @@ def _rights(agent: Agent) -> str:
 
 
 def turn_heading(number: int) -> str:
-    """A log that has this heading has the turn's mail."""
+    """Write the line that begins a turn's prompt, by which the turn can be found in a log."""
     return f"Your turn {number}.\n"
 
 

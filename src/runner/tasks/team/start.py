@@ -8,7 +8,7 @@ from runner.tasks.team.prompts import INTERRUPTED, board_text
 
 
 def from_scratch(team: Team, goal: str, basis: str, said: Sequence[TeamMessage] = ()) -> Change:
-    """`said` is what the user has added to the goal."""
+    """Make the change that starts a team anew. `said` is what the user has added to the goal."""
     again = [
         message if message.to in team.members else message.model_copy(update={"to": team.leader}) for message in said
     ]
@@ -17,7 +17,7 @@ def from_scratch(team: Team, goal: str, basis: str, said: Sequence[TeamMessage] 
 
 
 def continued(team: Team, goal: str, board: Board, was_delivered: Callable[[str], bool]) -> Change:
-    """`was_delivered` tells whether a member's log holds the mail of its last turn."""
+    """Make the change that lets a stopped team go on, with the members that it has now."""
     assert board.roster
     change = Change(roster=_roster(team, board.roster.basis))
     if not board.members:  # it was reset

@@ -28,7 +28,7 @@ class TeamState:
         self._next_checkpoint = 0.0
 
     def post(self, change: Change) -> None:
-        """Nothing is on the board before it is in the journal."""
+        """Journal a change, which puts it on the board, and wake the loop."""
         stored = change.model_dump(mode="json", exclude_defaults=True)
         self.attempt.run.folder.append("team", unit=self.attempt.unit.id, change=stored)
         self.changed.set()

@@ -40,7 +40,7 @@ class TeamTask(Task):
         return Uses(team=self.team)
 
     def time_limit(self, unit: Unit) -> float:
-        """A team has a time limit of its own, and its checks come on top."""
+        """Add the team's own time limit to the task's, which is then for its checks."""
         return self.timeout + (0 if "timeout" in self.model_fields_set else unit.run.spec.teams[unit.name].limits.time)
 
     def has_new_input(self, folder: RunFolder, unit_id: str) -> bool:

@@ -25,7 +25,7 @@ class Caller:
         return self.name == self.team.leader
 
     def message(self, to: str | None, text: str, *, wakes: bool = True) -> list[TeamMessage]:
-        """Nobody is told what they did themselves."""
+        """Make a message from the caller, unless it would go to the caller or to nobody."""
         return [TeamMessage(sender=self.name, to=to, text=text, wakes=wakes)] if to and to != self.name else []
 
     def require_member(self, name: str) -> None:
