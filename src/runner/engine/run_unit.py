@@ -30,20 +30,22 @@ async def get_or_run(unit: Unit, run_attempt: RunAttempt) -> Result | None:
     """Return the unit's result, or None if the run was stopped before it had one."""
     run, is_kept = unit.run, False
     before = run.folder.state.results.get(unit.id)
+
+    def has_work() -> bool:
+        return is_kept or (run.folder.state.results.get(unit.id) is not before and unit.result.status == "succeeded")
+
     try:
         unit = await with_fingerprints(unit)
         is_kept = unit.id in run.kept and run.kept[unit.id].fingerprint == unit.fingerprint
         if is_kept and unit.result.status == "succeeded":
             _reset_changed_scores(unit)
-        if (not is_kept or unit.result.unscored) and not await _until_stopped(
-            unit, _obtain(unit, run_attempt, is_kept)
-        ):
-            latest = run.folder.state.results.get(unit.id)
-            if not is_kept and (latest is before or unit.result.status != "succeeded"):
+        if not is_kept or unit.result.unscored:
+            has_ended = await _until_stopped(unit, _obtain(unit, run_attempt, is_kept))
+            if not has_ended and not has_work():
                 return None
     except Exception as error:
         failure, message = classify_error(error)
-        if not is_kept:
+        if not has_work():
             unit.record(unit.new_result(status="failed", failure=failure, error=message))
         for name in unit.result.unscored:
             unit.record_score(name, Verdict(score=None, passed=False, reason=message, failure="check"))

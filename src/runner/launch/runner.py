@@ -81,19 +81,16 @@ class Runner:
         top, builder = folder.parent or folder, Builder(self.project)
         with top.lock():
             revoke_permits(top)
-            folders = folder.runs()
-            for each in folders:
-                each.reopen()
-            jobs = [past_runs.resumed(builder, stored_spec(each), overrides) for each in folders]
-            command = Command.resumed(builder, jobs, sweep=top.read().runs is not None)
+            past = {each: stored_spec(each) for each in folder.runs()}
+            jobs = {each: past_runs.resumed(builder, spec, overrides) for each, spec in past.items()}
+            command = Command.resumed(builder, list(jobs.values()), sweep=top.read().runs is not None)
             await self.check(command)
-            for each in dict.fromkeys([*folders, top]):
-                if each.state.record.format < FORMAT:
-                    await self._upgrade(builder, each)
-                each.unload()
-            return await self._execute(
-                command, JobSet(top, list(zip(folders, jobs, strict=True)), resuming=True), on_start
-            )
+            for each, spec in past.items():
+                each.reopen()
+                if spec.format < FORMAT and each.state.record.format < FORMAT:
+                    spec = past_runs.as_shipped_now(builder, spec)
+                    await rehash(RunContext(self._services, Batch(spec.settings), each, spec))
+            return await self._execute(command, JobSet(top, list(jobs.items()), resuming=True), on_start)
 
     def record_failure(self, command: Command, error: UserError) -> None:
         """Leave a failed run for a command that could not start, so that it can be seen and resumed."""
@@ -101,15 +98,10 @@ class Runner:
         with self.latest.lock():
             self.latest.append("finished", status="failed", error=str(error))
 
-    async def _upgrade(self, builder: Builder, folder: RunFolder) -> None:
-        if folder.state.results:
-            spec = past_runs.as_shipped_now(builder, stored_spec(folder))
-            await rehash(RunContext(self._services, Batch(spec.settings), folder, spec))
-        else:
-            folder.append("upgraded", format=FORMAT)
-
     async def _execute(self, command: Command, job_set: JobSet, on_start: OnStart | None) -> RunFolder:
         top, settings = job_set.top, command.jobs[0].spec.settings
+        if top.state.record.format < FORMAT and command.sweep:
+            top.append("upgraded", format=FORMAT)
         if on_start:
             on_start(top)
         self.latest = top

@@ -57,7 +57,8 @@ class State:
         self.record.format = event["format"]
 
     def _on_attempt(self, event: Event) -> None:
-        self.attempts[event["unit"]] = event.get("number", self.attempts.pop(event["unit"], 0) + 1)
+        earlier = self.attempts.pop(event["unit"], 0)
+        self.attempts[event["unit"]] = event.get("number", earlier + 1)
         self.record.tasks[task_of(event["unit"])].status = "running"
 
     def _on_spent(self, event: Event) -> None:
