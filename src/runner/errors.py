@@ -74,7 +74,7 @@ def _folded(name: str) -> str:
 
 @contextmanager
 def error_context(place: str, joint: str = ": ") -> Iterator[None]:
-    """While config is being read, say where a problem lies."""
+    """Prefix errors in the block with the place in the config, and raise them as UserError."""
     try:
         yield
     except (UserError, TaskError, ValueError) as error:

@@ -50,7 +50,7 @@ class ProjectDir:
 
     @contextmanager
     def exported(self) -> Iterator[None]:
-        """While this lasts, libraries that read `os.environ` find this project's `.env` there."""
+        """Put this project's `.env` in `os.environ`, for libraries that read it inside the block."""
         with _environment_lock:
             _export(self._dotenv)
             yield
@@ -74,16 +74,16 @@ class ProjectDir:
 
     @property
     def state(self) -> Path:
-        """What runs share: file contents, the cache and the list of pending uploads."""
+        """The folder of what runs share: file contents, the cache and the list of pending uploads."""
         return self.outputs / ".store"
 
     def private_paths(self) -> list[Path]:
-        """Secrets and records, which no task is given."""
+        """Return the paths of secrets and records, which no task is given."""
         secrets = [path for path in self.root.glob(".env*") if is_dotenv(path.name)]
         return [path.resolve() for path in (self.root / ".env", *secrets, *(self.root / name for name in RECORDS))]
 
     def locate(self, path: str) -> Path:
-        """A path as config writes it. Shipped pipelines keep their sample data under `pipelines/`."""
+        """Resolve a path from config. Shipped pipelines keep their sample data under `pipelines/`."""
         own = self.root / os.path.expanduser(path)
         if not own.exists() and path.startswith("pipelines/") and (SHIPPED / path).exists():
             return SHIPPED / path
@@ -94,7 +94,7 @@ class ProjectDir:
 
 
 def _export(declared: dict[str, str]) -> None:
-    """In place of the last `.env`: a notebook opens projects again and again, and must see an edited one."""
+    """Replace the last `.env`'s variables: a notebook reopens projects, and must see an edited file."""
     for name, value in list(_exported.items()):
         if os.environ.get(name) != value or declared.get(name) != value:
             del _exported[name]

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 MASK = "[redacted]"
-# In stored data: for each mask in it, in order, the name of the secret that it stands for.
+# In stored data: for each mask in it, in order, the name of the secret that it hides.
 MASKED = "redacted"
 SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_?\d+)?$", re.IGNORECASE)
 # Shorter values are placeholders such as `none`.
@@ -88,7 +88,7 @@ class Redactor:
             self._search = [*map(_in_json, self._secrets)], self._pattern()
 
     def _pattern(self) -> re.Pattern[str]:
-        """Its last group is the value, and the one before it what led up to the value."""
+        """Compile the pattern of all secrets. A match's last group is the value, and the one before its prefix."""
         secrets = sorted(self._secrets.values(), key=lambda secret: -len(secret.value))
         anywhere = [re.escape(secret.value) for secret in secrets if secret.is_key or not secret.is_ordinary]
         labelled = [
@@ -102,7 +102,7 @@ class Redactor:
         return self._mask(text, []) if any(value in text for value in self._secrets) else text
 
     def without_keys(self, text: str) -> str:
-        """For text that tasks pass on, which keeps every other secret."""
+        """Mask only keys. It is for text that tasks pass on, which keeps every other secret."""
         for secret in self._secrets.values():
             text = text.replace(secret.value, MASK) if secret.is_key and not secret.is_ordinary else text
         return text
@@ -122,7 +122,7 @@ class Redactor:
     def masked(
         self, data: dict[str, Any], identifiers: Collection[str] = (), *, for_good: bool = False
     ) -> dict[str, Any]:
-        """The data without secrets. Unless that is `for_good`, `restored` can undo it.
+        """Return the data without secrets. Unless that is `for_good`, `restored` can undo it.
 
         Under the `identifiers`, at its top or one level down, only keys are masked: those fields name tasks and files.
         """
@@ -148,7 +148,7 @@ class Redactor:
         return {**found, MASKED: names} if any(names) and not for_good else found
 
     def restored(self, data: dict[str, Any], *, keys: bool = False) -> tuple[dict[str, Any], list[str]]:
-        """The data as it was before `masked`, and the names of the secrets that are not known any more."""
+        """Return the data as it was before `masked`, and the names of the secrets that are no longer known."""
         rest = {name: value for name, value in data.items() if name != MASKED}
         if not data.get(MASKED):
             return rest, []
@@ -164,7 +164,7 @@ class Redactor:
         return _mapped(rest, restore), list(dict.fromkeys(lost))
 
     def secret_in(self, path: Path) -> str | None:
-        """The name of a secret that the file holds."""
+        """Return the name of a secret that the file holds, if any."""
         forms = [(s, codec, s.value.encode(codec, "replace")) for s in self._secrets.values() for codec in _CODECS]
         window, overlap = b"", max((len(form) for *_, form in forms), default=0) + 512
         # Not with mmap, which kills the process when someone shortens the file meanwhile.
@@ -188,7 +188,7 @@ def _in_json(text: str) -> str:
 
 
 def _mapped(value: Any, change: Callable[[Any, str], Any], field: str = "") -> Any:
-    """JSON data with `change` applied to each key and plain value, which it gets with the name of its field."""
+    """Apply `change` to each key and scalar of JSON data, passing it the name of the field too."""
     if isinstance(value, dict):
         return {change(name, ""): _mapped(each, change, str(name)) for name, each in value.items()}
     if isinstance(value, list | tuple):

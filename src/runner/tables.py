@@ -28,7 +28,7 @@ Row = tuple[int, list[str]]
 
 
 def read_rows(path: Path, name: str | None = None, most: int | None = None) -> list[Any]:
-    """The file's rows, refused if over `most`. `name` gives the format by its ending, and is the file in errors."""
+    """Read the file's rows, refusing over `most`. `name` gives the format, and names the file in errors."""
     name = name or path.name
     # Ending -> the parser, a scan that keeps no item, and a character that lies between any two items.
     formats = {
@@ -60,7 +60,7 @@ def read_data(path: Path, name: str) -> str:
 
 
 def summary_label(rows: list[dict[str, str]]) -> str | None:
-    """The word that opens the last row, if that row sums up the others: the word is new, and only figures follow."""
+    """Return the last row's label if it is a total: a word that no other row has, followed only by figures."""
     label, *rest = [cell for cell in rows[-1].values() if cell]
     only_figures = rest and all(cell == "-" or DIGIT.search(cell) for cell in rest)
     if len(rows) > 1 and SUMMARY.fullmatch(label) and only_figures:
@@ -87,7 +87,7 @@ def _holds_units(rows: list[dict[str, str]]) -> bool:
 
 
 def parse_csv(text: str, name: str) -> list[dict[str, str]]:
-    """One mapping per row, by the header. Blank rows, empty columns and titles above the header are dropped."""
+    """Return one mapping per row, by the header. Drop blank rows, empty columns and titles above the header."""
     delimiter, (header_line, header), below = split_csv(text, name)
     rows = list(below)
     columns = [(index, title) for index, title in enumerate(header) if title]
@@ -112,7 +112,7 @@ def parse_csv(text: str, name: str) -> list[dict[str, str]]:
 
 
 def _repeats(header: list[str], row: list[str]) -> bool:
-    """Files that were joined repeat the header. In a single column, a value may equal the title."""
+    """Whether the row repeats the header, as in joined files. In a single column, a value may equal it."""
     return row == header and any(header[1:])
 
 
@@ -121,7 +121,7 @@ def _is_name(cell: str) -> bool:
 
 
 def _scan_csv(text: str, name: str) -> Iterator[Any]:
-    """The rows that `parse_csv` makes items of."""
+    """Yield one value for each row that `parse_csv` makes an item of."""
     _, (_, header), rows = split_csv(text, name)
     index_only, named = 0, bool(header[0])
     for _, row in rows:
@@ -137,7 +137,7 @@ def _scan_csv(text: str, name: str) -> Iterator[Any]:
 
 
 def split_csv(text: str, name: str) -> tuple[str, Row, Iterator[Row]]:
-    """The delimiter, the header, and the rows below it, which are read on demand."""
+    """Return the delimiter, the header, and the rows below it, which are read on demand."""
     csv.field_size_limit(DATA_BYTES)
     if declared := re.match(r'"?sep=(.)"?\n', text):
         text = text[declared.end() - 1 :]
@@ -154,7 +154,7 @@ def split_csv(text: str, name: str) -> tuple[str, Row, Iterator[Row]]:
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Unlike StringIO and split, this makes no copy of the whole text."""
+    """Iterate over the lines without copying the whole text, as StringIO and split would."""
     return (match[0] for match in LINE.finditer(text))
 
 
@@ -173,7 +173,7 @@ def _filled_rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
 
 
 def _fit(text: str, delimiter: str) -> tuple[int, int]:
-    """How many sample rows this delimiter cuts into the same number of cells, and into how many."""
+    """Score a delimiter: how many sample rows it cuts into the same number of cells, and into how many."""
     rows = islice(csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True), SAMPLE_ROWS)
     widths = [len(row) for row in rows if row]
     width, count = Counter(widths).most_common(1)[0] if widths else (0, 0)
@@ -181,7 +181,7 @@ def _fit(text: str, delimiter: str) -> tuple[int, int]:
 
 
 def _header_index(rows: list[list[str]]) -> int:
-    """The first row that fills more than one cell: a title fills one."""
+    """Return the index of the first row that fills more than one cell. A title fills only one."""
     if len(rows[0]) == 2 and not rows[0][0]:  # one column beside an index
         return 0
     filled = [sum(map(bool, row)) for row in rows]
@@ -218,7 +218,7 @@ def _parse_json(text: str, name: str) -> list[Any]:
 
 
 def _scan_json(text: str, name: str) -> Iterator[Any]:
-    """The list's items up to the first fault, which is left for `_parse_json` to report."""
+    """Yield the list's items up to the first error, which is left for `_parse_json` to report."""
     before = LIST_START.match(text)
     with suppress(ValueError, RecursionError):
         while before:

@@ -29,7 +29,7 @@ def decode(data: bytes, source: object) -> str:
 
 
 def read_text(path: Path, limit: int = CONFIG_BYTES, name: str | None = None) -> str:
-    """The file's text with plain line ends. Errors call it `name`."""
+    """Return the file's text with plain line ends. Errors call it `name`."""
     source = name or path
     try:
         if path.stat().st_size > limit:

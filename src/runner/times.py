@@ -25,7 +25,7 @@ def zone_of(project: NamedProject | None) -> tzinfo:
 
 
 def tidy(text: str) -> str:
-    """Without the wide digits and punctuation of a Chinese keyboard, capitals or spare spaces."""
+    """Normalise case, spaces, and the wide digits and punctuation of a Chinese keyboard."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
@@ -34,20 +34,20 @@ def shown(moment: float, zone: tzinfo) -> str:
 
 
 def day_span(day: date, zone: tzinfo) -> tuple[float, float]:
-    """Its start and the next day's. They are not always 24 hours apart."""
+    """Return the start of the day and of the next. They are not always 24 hours apart."""
     start, end = (datetime.combine(each, time(), zone).timestamp() for each in (day, day + timedelta(1)))
     return start, end
 
 
 def weekday(word: str) -> int | None:
-    """Monday is 0."""
+    """Return the number of the weekday that a word names, if any. Monday is 0."""
     if chinese := re.fullmatch("(?:周|星期)?([一二三四五六日天])", word):
         return min("一二三四五六日天".index(chinese[1]), 6)
     return next((n for n, name in enumerate(_WEEKDAYS) if len(word) >= 3 and f"{name}s".startswith(word)), None)
 
 
 def parse_clock(text: str) -> time:
-    """Something that `CLOCK` matched."""
+    """Parse a time of day that `CLOCK` matched."""
     hour, minute, second, *_ = [*map(int, re.findall(r"\d+", text.replace("半", "30"))), 0, 0]
     if text.endswith("m") and 1 <= hour <= 12:
         hour = hour % 12 + 12 * text.endswith("pm")
@@ -63,7 +63,7 @@ def parse_clock(text: str) -> time:
 
 
 def parse_day(text: str, today: date) -> date:
-    """A weekday is the next one, or today."""
+    """Parse a date, a word such as `tomorrow`, or a weekday, which means today or the next such day."""
     word = tidy(text)
     if word in _OFFSETS:
         return today + timedelta(_OFFSETS[word])
@@ -78,7 +78,7 @@ def parse_day(text: str, today: date) -> date:
 
 
 def parse_moment(text: str, now: datetime) -> date | datetime:
-    """A day, a time today, or both. They are in the zone of `now`, unless they end in an offset."""
+    """Parse a day, a time today, or both. They are in the zone of `now`, unless they end in an offset."""
     parts = re.fullmatch(rf"(?:(.+?)(?: at | |t)?)??({CLOCK})(?:\.\d+)? ?(z|[+-][01]\d:?[0-5]\d)?", tidy(text))
     if not parts:
         return parse_day(text, now.date())

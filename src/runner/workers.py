@@ -110,7 +110,7 @@ class _Job(Generic[T]):
 
 
 async def call(function: Callable[..., T], *arguments: Any) -> T:
-    """The function's value, worked out in another process. Raises TaskError if it goes past a limit."""
+    """Call the function in another process. Raises TaskError if it goes past a limit."""
     job = _Job(function, arguments)
     if _is_blocking.get():
         return job.run()

@@ -76,13 +76,13 @@ def dump_yaml(value: Any) -> str:
 
 
 def _hint(lines: list[str]) -> str:
-    """The parser often notices a mistake a line or two after it."""
+    """Suggest a fix from these lines. The parser often notices a mistake a line or two after it."""
     found = (hint for line in reversed(lines) for pattern, hint in _HINTS.items() if re.match(pattern, line))
     return next(found, "Check the indentation, and quote values that hold ': ' or start with '{{'.")
 
 
 def _check_events(text: str, source: object) -> None:
-    """Before composing, which recurses in C and would crash on very deep input."""
+    """Refuse text lost to a `#`, and deep nesting, on which composing would crash since it recurses in C."""
     depth = 0
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -101,7 +101,7 @@ def _refuse_depth(depth: int, source: object) -> None:
 
 
 def _check_nodes(root: yaml.Node, source: object) -> None:
-    """With aliases expanded."""
+    """Check the keys, and the size and depth with aliases expanded."""
     pending, count, size = [(root, 0)], 1, 0
     while pending:
         node, depth = pending.pop()

@@ -47,7 +47,7 @@ def command_variables(project: ProjectDir, sandbox: Sandbox) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Access:
-    """Landlock can only grant, so a folder that holds something private is granted piece by piece."""
+    """The paths that a task may use. Landlock cannot deny, so a folder with private files is granted in parts."""
 
     read: list[Path]
     write: list[Path]
@@ -74,7 +74,7 @@ class Access:
 
 
 def refuse_project(project: ProjectDir, path: Path, key: str) -> None:
-    """Config, pipelines, skills and modules later run unconfined, so no confined task may write them."""
+    """Refuse write access to config, pipelines, skills and modules, which later run unconfined."""
     trusted = [project.root / name for name in ("conf", "pipelines", ".dsh", ".agents")]
     trusted += [*project.private_paths(), Path(sys.prefix).resolve(), Path(__file__).resolve().parent.parent]
     if Path.home().resolve().is_relative_to(path):
@@ -87,7 +87,7 @@ def refuse_project(project: ProjectDir, path: Path, key: str) -> None:
 
 
 def _dotenv_files(top: Path, private: list[Path]) -> list[Path]:
-    """The nearest folders first. Past a limit the rest is a data set, which would take too long to walk."""
+    """Find `.env` files, nearest first. Stop at a limit: the rest is a data set, too slow to walk."""
     folders, found, names = [top], [], 0
     for folder in folders:
         with suppress(OSError):
@@ -111,7 +111,7 @@ def _existing(project: ProjectDir, written: str, key: str) -> Path:
 
 
 def _tool_folders(home: Path, project: Path) -> list[Path]:
-    """What is on PATH, with the installations around it: virtual environments, conda, pyenv, nvm."""
+    """Return the folders on PATH and their installations: virtual environments, conda, pyenv, nvm."""
     folders = [Path(sys.prefix), Path(sys.base_prefix), *(home / ".local" / name for name in LOCAL_TOOLS)]
     on_path = [Path(entry) for entry in os.environ.get("PATH", "").split(os.pathsep) if os.path.isabs(entry)]
     for folder in (*on_path, Path(sys.executable).parent):
@@ -123,7 +123,7 @@ def _tool_folders(home: Path, project: Path) -> list[Path]:
 
 
 def _link_prefixes(program: Path) -> list[Path]:
-    """A virtual environment's Python is a link into the installation that it was made from."""
+    """Return the installations that a link points into, as a virtual environment's Python does."""
     if not os.path.islink(program):
         return []
     return [(program.parent / os.readlink(program)).parent.parent, Path(os.path.realpath(program)).parent.parent]

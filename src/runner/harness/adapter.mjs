@@ -1,4 +1,4 @@
-// Stands in for the stock JSON-RPC row, so that one runtime hosts many sessions, each with its own settings.
+// Replaces the stock JSON-RPC row, so that one runtime hosts many sessions, each with its own settings.
 // It only carries messages. Python makes every decision.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { open, readlink } from 'node:fs/promises'

@@ -17,7 +17,7 @@ OLDEST_LANDLOCK, LANDLOCK_SIGNALS, LANDLOCK_SOCKETS = 3, 6, 9
 
 @cache
 def backend(wanted: str) -> str:
-    """The backend that will confine commands. It never settles for none, or for one that lets them read everything."""
+    """Choose the backend that confines commands. Never fall back to none, or to one that allows every read."""
     if wanted == "harness":
         return wanted
     checks = [("landlock", _landlock_problem), ("bubblewrap", _bubblewrap_problem)]
@@ -49,7 +49,7 @@ def can_supervise() -> bool:
 
 
 def guarantees(sandbox: Sandbox) -> str:
-    """What holds for commands on this machine, in words."""
+    """Describe what the sandbox does and does not stop on this machine."""
     name = backend(sandbox.backend)
     stopped, gaps = ["writing", "changing modes, owners and times"], ["using the network"] * (sandbox.network == "open")
     (gaps if name == "harness" else stopped).insert(0, "reading")
@@ -84,7 +84,7 @@ def _landlock_problem() -> str | None:
 
 @cache
 def _seccomp_problem(*, supervised: bool) -> str | None:
-    """A filter holds for one thread, so a thread that then ends can try it."""
+    """Return why the filter cannot be installed, if so. It binds only one thread, so a temporary one tries it."""
     problems: list[str] = []
 
     def attempt() -> None:

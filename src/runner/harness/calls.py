@@ -39,7 +39,7 @@ class Call:
         return time.monotonic() - (self.admitted or time.monotonic())
 
     def tokens(self) -> tuple[Tokens | None, bool]:
-        """What it used, and whether part of that is an estimate. None if the provider did no work for it."""
+        """Return the tokens used (None if the provider did no work), and whether any count is an estimate."""
         seen, is_whole = self.seen, self.seen.get("finish", {}).get("kind") not in (None, "error", "aborted")
         tokens = Tokens.reported(seen.get("usage", {}))
         if is_whole and tokens.total:
@@ -56,7 +56,7 @@ class Call:
 
 
 def _from_counts(counts: dict[str, Any]) -> Tokens:
-    """From the `usage` of an Anthropic or OpenAI stream."""
+    """Convert the `usage` of an Anthropic or OpenAI stream."""
 
     def count(name: str, source: Any = counts) -> int:
         value = source.get(name) if isinstance(source, dict) else None
@@ -72,7 +72,7 @@ def _from_counts(counts: dict[str, Any]) -> Tokens:
 
 
 def model_error(failure: dict[str, Any], status: int | None, model: Model) -> TaskError:
-    """The status comes first, because the harness reads some of its codes out of the provider's message."""
+    """Classify a failed call. The status comes first: the harness guesses some codes from the message."""
     code, message, key = failure["code"], failure["message"].rstrip("."), model.api_key_env or "api_key_env"
     kind: type[TaskError] = AccountRefused
     if status == 402 or code == "QUOTA" or EMPTY_BALANCE.search(message):

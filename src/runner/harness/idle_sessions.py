@@ -1,4 +1,4 @@
-"""Keeps lasting sessions open between their turns, so that a shell keeps its state. Idle ones are closed."""
+"""Keeps persistent sessions open between their turns, so that a shell keeps its state. Idle ones are closed."""
 
 import asyncio
 from dataclasses import dataclass

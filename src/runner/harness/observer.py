@@ -1,4 +1,4 @@
-"""Who is told what a session does, and may hold its model calls back."""
+"""The observer that is told what a session does, and may delay or refuse its model calls."""
 
 from typing import Protocol
 
@@ -8,7 +8,7 @@ from runner.store.sessionlog import Entry
 
 
 class Observer(Protocol):
-    # Whether it must hear of what a call uses while the reply is still coming.
+    # Whether it must be told what a call uses while the reply is still coming.
     wants_progress: bool
 
     @property
@@ -21,17 +21,17 @@ class Observer(Protocol):
         """Wait until a model call may be paid for. Raises TaskError to refuse it. `ended` always follows."""
 
     def admit(self, session_id: str) -> None:
-        """Called just before the call is made. Raises TaskError to refuse it."""
+        """Check the call just before it is made. Raises TaskError to refuse it."""
 
     def streamed(self, call: str, tokens: Tokens) -> None: ...
 
     def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None: ...
 
     def delayed(self, seconds: float) -> None:
-        """This much time went to the provider's errors and rate limits."""
+        """Record time lost to the provider's errors and rate limits."""
 
     def refused(self, reason: str) -> None:
-        """The provider will refuse every call to this model."""
+        """Record that the provider will refuse every call to this model."""
 
 
 class IdleObserver:
@@ -40,13 +40,13 @@ class IdleObserver:
     wants_progress = is_refused = False
 
     def log(self, session_id: str, entries: list[Entry]) -> None:
-        """Nothing is said."""
+        """Ignore the entries."""
 
     async def reserve(self, call: str, input_tokens: int) -> None:
         raise TaskError("no task is using this session")
 
     def admit(self, session_id: str) -> None:
-        """No call gets this far, nor to the methods below."""
+        """Do nothing. `reserve` refuses every call, so none reaches this method or those below."""
 
     def streamed(self, call: str, tokens: Tokens) -> None: ...
 

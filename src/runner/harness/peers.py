@@ -31,11 +31,11 @@ class Peers:
         self._last_client = 0
 
     async def may_be_confined(self, client: Address, server: Address) -> bool:
-        """The addresses are those of an ASGI scope, which must not come from a proxy's headers."""
+        """Whether the client may be a confined command. Pass an ASGI scope's addresses, never a proxy's."""
         if id(client) not in self._known:
             self._known[id(client)] = client, await asyncio.to_thread(self._look, _plain(client), _plain(server))
         verdict = self._known[id(client)][1]
-        if verdict:  # a doubt may pass
+        if verdict:  # not cached, since it may have been only a doubt
             del self._known[id(client)]
         elif len(self._known) > REMEMBERED:
             self._known.popitem(last=False)
@@ -64,7 +64,7 @@ def _plain(address: Address) -> Address:
 
 
 def _sockets(port: int) -> Iterator[_Socket]:
-    """Those with this port at either end."""
+    """Yield the TCP sockets that have this port at either end."""
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with suppress(OSError), open(table, encoding="ascii") as lines:
             for fields in (line.split() for line in lines if f":{port:04X} " in line):

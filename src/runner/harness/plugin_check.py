@@ -48,7 +48,7 @@ def _forms(schema: Schema) -> Iterator[Schema]:
 
 
 def _unknown_keys(value: Any, schema: Schema, where: str) -> Iterator[str]:
-    """The runtime's schema lets unknown keys through, as the runtime does."""
+    """Yield an error for each undeclared key. The runtime and its schema both let those through."""
     forms = list(_forms(schema))
     if isinstance(value, list):
         for index, each in enumerate(value):

@@ -48,7 +48,7 @@ def base_rows(adapter: Path, spill: Path) -> Rows:
 
 
 def plugin_rows(plugins: Plugins, profile: Path) -> Rows:
-    """A row with a `name` is new. One without patches the stock row of that id, and turns it on."""
+    """Return a plugin set's rows. One with a `name` is new; any other patches and enables a stock row."""
     rows: Rows = []
     for row_id, row in plugins.rows.items():
         if row_id in MANAGED:

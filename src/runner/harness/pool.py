@@ -23,7 +23,7 @@ RESCAN_SECONDS = 10
 
 
 def bare_agent(model: Model) -> Agent:
-    """Enough of an agent to start a runtime for."""
+    """Return the smallest agent that a runtime can be started for."""
     rest = {"persona": Persona(prompt="none"), "plugins": Plugins(), "sandbox": Sandbox(mode="read-only")}
     return Agent.model_validate({"names": {"model": model.id}, "model": model, **rest})
 
@@ -98,7 +98,7 @@ class Pool:
         return Confinement(self.project, sandbox, self._access[sandbox][1], workspace, self.scratch)
 
     async def confined(self, confinement: Confinement, argv: Sequence[str]) -> list[str]:
-        """The command that runs `argv` inside the confinement."""
+        """Return the command that runs `argv` inside the confinement."""
         if confinement.backend == "harness":  # only the runtime knows how its own sandbox is started
             policy = {"mode": confinement.sandbox.mode, "workspaceRoot": str(confinement.workspace)}
             agent = bare_agent(Model(provider="demo", id="none", base_url="http://127.0.0.1"))

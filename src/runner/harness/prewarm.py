@@ -25,7 +25,7 @@ def prewarmed_pool(project: ProjectDir) -> Pool:
 
 
 def remember(project: ProjectDir, agents: list[Agent]) -> None:
-    """Note the model to prewarm: no scripted one, whose port changes, and none with plugins, which may have effects."""
+    """Save the model to prewarm. Skip scripted ones, whose port changes, and plugins, which may have effects."""
     plain = [a.model for a in agents if a.model.provider != "demo" and a.sandbox.confined and not a.plugins.rows]
     if plain:
         write_atomically(_guess_file(project), plain[0].model_dump_json(exclude_defaults=True))

@@ -1,4 +1,4 @@
-"""A model as the harness's providers want it."""
+"""Converts a model to the settings of the harness's providers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -72,7 +72,7 @@ def provider_rows(model: Model, url: str) -> Rows:
 
 
 def _compaction(window: int | None) -> Rows:
-    """With its own headroom, the harness never compacts in a small window, and does not say so."""
+    """Scale the headroom to the window. With its default, the harness silently never compacts a small one."""
     headroom = min(HARNESS_HEADROOM, window // 8 + 1) if window else None
     return [{"id": "compaction-basic", "config": {"headroomTokens": headroom}}] if headroom else []
 
@@ -86,7 +86,7 @@ def _efforts(model: Model) -> dict[str, str | None] | bool:
 
 
 def route(model: Model) -> dict[str, Any]:
-    """What one session asks of the provider."""
+    """Return the provider, model and generation settings of one session."""
     fields = {
         "provider": "runner" if model.provider in APIS else "deepseek-official",
         "model": model.id,

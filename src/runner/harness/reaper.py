@@ -27,7 +27,7 @@ def _bits(value: str) -> int:
 
 
 def _limit(pid: int) -> tuple[int, int]:
-    """The soft and hard limit, or -1 for none."""
+    """Return the soft and hard limit, or -1 for none."""
     with suppress(OSError, AttributeError):
         return resource.prlimit(pid, RLIMIT_LOCKS)
     return -1, -1

@@ -59,7 +59,7 @@ class Runtime:
     def __init__(
         self, home: Path, agent: Agent, url: str, variables: dict[str, str], throttle: Throttle, state: Path
     ) -> None:
-        """`url` is the model's. `state` keeps what makes the next start quicker."""
+        """Prepare the process. `url` is the model's endpoint, and `state` holds caches that speed up a start."""
         self.home = home
         self.profile = home / "profiles/sdk"
         self.spill = home / "spill"
@@ -101,7 +101,7 @@ class Runtime:
         )
 
     def spawn(self) -> None:
-        """Begin the process, if it has not begun. `start` waits for it."""
+        """Launch the process, unless it is running. `start` waits until it is ready."""
         self._client.start()
 
     async def start(self) -> None:
@@ -165,7 +165,7 @@ class Runtime:
         self._pending.clear()
 
     def tell(self, method: str, **params: Any) -> None:
-        with suppress(HarnessError):  # the pump reports the death
+        with suppress(HarnessError):  # `_read_messages` reports that the process died
             self._client.notify(method, params)
 
     async def command(self, method: str, **params: Any) -> Any:

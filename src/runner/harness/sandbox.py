@@ -59,7 +59,7 @@ class Confinement:
 
     @cached_property
     def command_prefix(self) -> list[str]:
-        """Put this before a command's argv to confine it."""
+        """The arguments that confine a command when put before its argv."""
         modules = map(find_spec, ["runner", *(["landlockpy"] if self.backend == "landlock" else [])])
         own = {"HOME": str(self._temp), "TMPDIR": str(self._temp), "PYTHONUSERBASE": str(Path.home() / ".local")}
         policy = {
@@ -77,7 +77,7 @@ class Confinement:
         return [sys.executable, "-I", "-S", sandbox_exec.__file__, str(self._policy)]
 
     def refusal(self, tool: str, path: object, command: object) -> str | None:
-        """Why a file tool may not touch this path. The adapter asks again about the file that it has opened."""
+        """Return why a file tool may not use this path, if so. The adapter asks again once the file is open."""
         if not isinstance(path, str) or not path:
             return None
         writes = tool in ("write", "edit") or (tool == "str_replace_editor" and command != "view")
@@ -95,7 +95,7 @@ class Confinement:
         return None
 
     def stage(self, path: str) -> str:
-        """A private copy of a file, for a tool to change. No command can swap a link on the way to it."""
+        """Make a private copy of a file for a tool to change. No command can swap a link on the way to it."""
         self._staged.append(copy := self._scratch.name("staged"))
         with suppress(FileNotFoundError), pinned(path) as (descriptor, place):
             self._check_writable(place)
@@ -142,7 +142,7 @@ class Confinement:
 
 
 def _follow(path: str) -> Path | None:
-    """Like realpath, but None for a way through /proc or /dev, where links mean something else to the runtime."""
+    """Resolve links like realpath. Return None through /proc or /dev, whose links differ for the runtime."""
     done, pending, links = "/", path.split("/")[::-1], 0
     while pending:
         step = os.path.normpath(os.path.join(done, pending.pop()))

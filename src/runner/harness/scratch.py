@@ -22,7 +22,7 @@ class Scratch:
         )
 
     def name(self, kind: str) -> Path:
-        """An unused path. All have one length, so that prompts which name them count the same tokens."""
+        """Return an unused path. All have one length, so that prompts which name them count the same tokens."""
         return self.root / f"{kind}-{next(self._numbers):06}"
 
     def folder(self, kind: str) -> Path:

@@ -74,7 +74,7 @@ class Session:
         return self._runtime
 
     async def open(self, seed: list[Entry] | None = None) -> None:
-        """With `seed`, the events of a finished log, this is a fork of that conversation. Always `close` after."""
+        """Open the session, as a fork if `seed` has the events of a finished log. Always `close` after."""
         self._runtime = await self._pool.runtime(self.agent)
         self.runtime.receivers[self.id] = self._receive
         self._confinement.allow_reading([spill_folder(self.runtime.spill, self.id)])
@@ -86,11 +86,11 @@ class Session:
         self.tool_names = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
 
     def attach(self, observer: Observer, tools: Sequence[Tool]) -> None:
-        """Between turns. The tools must be those that it was opened with, for new handlers."""
+        """Replace the observer and tool handlers between turns. The tools must be those it was opened with."""
         self.observer, self._tools = observer, {tool.name: tool for tool in tools}
 
     async def turn(self, prompt: str, max_steps: int) -> str:
-        """Say something, and wait until the agent and its subagents are done. Returns its last words."""
+        """Send a prompt, wait until the agent and its subagents are done, and return its last message."""
         self._steps_left = self._max_steps = max_steps
         self._text, self._reason, self._stopping, self._fault = "", {}, False, None
         await self.runtime.starting.acquire()
@@ -132,7 +132,7 @@ class Session:
         self._stopping = True
         for task in self._answering:
             task.cancel()
-        if self._used_shell:  # the harness would first ask them nicely, and wait
+        if self._used_shell:  # the harness would first ask them to exit, and wait
             reaper.end_marked(reaper.SESSION, *self._family)
 
     def _fail(self, error: Exception) -> None:
@@ -216,7 +216,7 @@ class Session:
             self.observer.delayed(time.monotonic() - began)
 
     def _answer(self, question: Message) -> None:
-        """Every question gets an answer, even when it is cancelled: the runtime waits for it."""
+        """Handle a request from the adapter. Reply even when cancelled, because the runtime waits."""
 
         def reply(task: asyncio.Task[Any]) -> None:
             self._answering.discard(task)
@@ -293,7 +293,7 @@ async def _for_file_tool(work: Callable[..., T], *paths: str) -> T:
 
 
 def _arguments(written: str) -> Any:
-    """They come as text, so that one tool call that is too deep to parse cannot end the runtime's stream."""
+    """Parse a tool's arguments. They come as text, so that too deep a value cannot end the runtime's stream."""
     try:
         return json.loads(written)
     except (ValueError, RecursionError):

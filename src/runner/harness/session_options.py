@@ -1,4 +1,4 @@
-"""An agent as the adapter's `open` command wants it."""
+"""Converts an agent to the options of the adapter's `open` command."""
 
 import hashlib
 import sys
@@ -61,7 +61,7 @@ def opening(pool: Pool, agent: Agent, confinement: Confinement) -> dict[str, Any
 
 
 def _searches(agent: Agent) -> bool:
-    """`grep` and `glob` run a command, and another task's shell may be swapping links in the same folder."""
+    """Whether it has `grep` or `glob`. They run a command, while another task's shell may be swapping links."""
     return agent.plugins.tools is None or not {"grep", "glob"}.isdisjoint(agent.plugins.tools)
 
 
@@ -71,7 +71,7 @@ def _ripgrep_folder() -> Path:
 
 
 def spill_folder(root: Path, session_id: str) -> Path:
-    """Where the harness saves a tool's output that is too long to show, for the agent to read in parts."""
+    """Return where the harness saves tool output that is too long to show, for the agent to read in parts."""
     return root / f"session-{hashlib.sha256(session_id.encode()).hexdigest()[:12]}"
 
 

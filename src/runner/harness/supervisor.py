@@ -43,9 +43,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def start(writable: list[str], *, network: bool) -> None:
-    """Returns in a new, filtered process. The caller's own waits for that one, and ends as it does.
+    """Fork, and return in a new, filtered process. The original one waits for it and exits with its status.
 
-    Between the two stands the supervisor, which lasts as long as anything that the command has started. Only an
+    The supervisor sits between the two, and lasts as long as anything that the command has started. Only an
     ancestor may read their memory on most systems.
     """
     status_out, status_in = os.pipe()
@@ -123,7 +123,7 @@ def _read(pid: int, address: int, size: int) -> bytes:
 
 
 def _open(pid: int, arguments: dict[str, int]) -> int:
-    """The file that the call names, found as the caller would find it."""
+    """Open the file that the call names, resolving the path as the caller would."""
     folder, flags = ctypes.c_int(arguments.get("fd", AT_FDCWD)).value, arguments.get("flags", 0)
     start = f"/proc/{pid}/" + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
     path = _read(pid, arguments["path"], PATH_MAX).partition(b"\0")[0] if arguments.get("path") else None
@@ -155,7 +155,7 @@ def _change(pid: int, descriptor: int, arguments: dict[str, int], writable: list
 
 
 def _times(pid: int, arguments: dict[str, int]) -> bytes | None:
-    """As utimensat takes them. None means now."""
+    """Read the call's times in the form that utimensat takes. None means now."""
     if address := arguments.get("seconds"):
         used, changed = struct.unpack("2q", _read(pid, address, 16))
         return struct.pack("4q", used, 0, changed, 0)

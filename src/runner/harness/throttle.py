@@ -18,7 +18,7 @@ FIRST_DELAY, MAX_DELAY = 0.25, 30.0
 
 
 def retry_delay(code: str, tries: int) -> float | None:
-    """Seconds to wait after the `tries`-th failure in a row, or None to give up."""
+    """Return the seconds to wait after the `tries`-th failure in a row, or None to give up."""
     if tries > RETRIES.get(code, 0):
         return None
     return min(MAX_DELAY, FIRST_DELAY * 2.0 ** (tries - 1)) * random.uniform(0.8, 1.2)
@@ -33,7 +33,7 @@ class Throttle:
         self._last_cut = 0.0
 
     async def acquire(self) -> float:
-        """Wait for a turn. Returns the time to give to `release`."""
+        """Wait for a slot. Returns the time to give to `release`."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting.append(turn)
         self._admit()

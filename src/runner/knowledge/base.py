@@ -88,7 +88,7 @@ class Base:
         return Embedder(self._project, self.spec.embedding, self.stop, lambda *call: self.on_spent(*call))
 
     def check_free(self) -> None:
-        """For model=demo, which never spends. A server that wants a key may charge."""
+        """Refuse an embedding server that needs a key, and so may charge. model=demo never spends."""
         if self.spec.embedding and (variable := self.spec.embedding.api_key_env):
             raise UserError(
                 f"model=demo never spends, and the knowledge base '{self.name}' would call its embedding model with "
@@ -96,7 +96,7 @@ class Base:
             )
 
     def sync(self, progress: Progress = lambda *_: None, *, rebuild: bool = False) -> Counter[str]:
-        """How many files are `new`, `changed` and `removed`, and how many passages were `embedded`."""
+        """Update the index. Return counts of `new`, `changed` and `removed` files, and of `embedded` passages."""
         with self._synced(progress, rebuild) as (index, counts):
             if self._embedder:
                 from runner.knowledge.vectors import sync_vectors
@@ -105,7 +105,7 @@ class Base:
             return counts
 
     def documents(self, since: datetime, until: datetime) -> Iterator[Document]:
-        """Those that are new or changed in this time, oldest first. The embedding model is not called."""
+        """Yield the documents added or changed in this period, oldest first, without calling the embedding model."""
         with self._synced(lambda *_: None, False) as (index, _):
             files = [file for file in index.files().values() if file.state == "ready"]
         with self._reading() as index:
@@ -114,7 +114,7 @@ class Base:
                     yield Document(file.path, index.text(file.path), file.changed)
 
     def search(self, query: str, count: int = PASSAGES) -> list[Hit]:
-        """The best passages as of the last sync. Of equal passages, one is given."""
+        """Return the best passages as of the last sync, without duplicates."""
         query = query.encode(errors="replace").decode().strip()
         if len(query) > QUERY_CHARS:  # the question is at one end or the other
             query = f"{query[: QUERY_CHARS // 2]}\n{query[-QUERY_CHARS // 2 :]}"
@@ -135,7 +135,7 @@ class Base:
             return [Hit(self.name, *row) for key in best for row in index.db.execute(first, [key])]
 
     def version(self) -> str:
-        """Changes whenever a search could give something else."""
+        """Return a digest that changes whenever a search could give another result."""
         with self._reading() as index:
             model = self.spec.embedding and [index.fact("model"), self._definition[-1]]
             return digest([self.name, self.spec.description, index.fact("contents"), model])
@@ -150,7 +150,7 @@ class Base:
 
     @contextmanager
     def _reading(self) -> Iterator[Index]:
-        """One view of the index, whatever a sync commits meanwhile."""
+        """Open a snapshot of the index, which a concurrent sync does not change."""
         with error_context(f"knowledge base '{self.name}'"):
             if not self._file.exists():
                 raise UserError(f"it has no index yet. Make it with: kb sync {self.name}")
@@ -160,7 +160,7 @@ class Base:
 
     @contextmanager
     def _synced(self, progress: Progress, rebuild: bool) -> Iterator[tuple[Index, Counter[str]]]:
-        """The index with its files up to date, and no other sync at work on it."""
+        """Lock the index against other syncs, update its files, and yield it with the counts of changes."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with error_context(f"knowledge base '{self.name}'"), ExitStack() as held:
             while True:
@@ -175,7 +175,7 @@ class Base:
             yield index, sync_files(index, found, self._project.redact, progress)
 
     def _prepare(self, rebuild: bool) -> None:
-        """A new definition starts from the latest index, so that only the difference is read and embedded."""
+        """Create a missing index from the latest, so that only differences are read and embedded. Delete old ones."""
         indexes = sorted(self._folder.glob(f"v{FORMAT}-*.db"), key=lambda path: path.stat().st_mtime)
         for path in indexes if rebuild else ():
             _delete(path)

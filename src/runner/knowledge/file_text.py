@@ -9,7 +9,7 @@ from runner.text import read_text
 
 
 def file_text(path: Path, name: str) -> str:
-    """Text as it is. A document's text, with each part's place above it."""
+    """Return a text file as it is, or a document's text with each section's place above it."""
     if ending(name) not in (*PACKED, *SAVE_AS):
         return read_text(path, CONTEXT_BYTES, name)
     with error_context(name):

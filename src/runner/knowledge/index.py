@@ -82,7 +82,7 @@ class Index:
         self.db.execute("DELETE FROM files WHERE path = ?", [path])
 
     def _set_terms(self, command: str | None, number: int | None, path: str, heading: str, text: str) -> None:
-        """The keyword index keeps no copy of its terms, so it must be told them again to forget them."""
+        """Add or delete a passage's terms. The keyword index keeps no copy, so deleting needs them again."""
         name = path.rpartition("/")[2].rsplit(".", 1)[0]
         self.db.execute(
             "INSERT INTO terms (terms, rowid, name, heading, body) VALUES (?, ?, ?, ?, ?)",
@@ -96,7 +96,7 @@ class Index:
 
 @contextmanager
 def opened(path: Path, base: str) -> Iterator[Index]:
-    """What is not committed by the end is dropped."""
+    """Open an index. Whatever is not committed by the end is rolled back."""
     try:
         with closing(sqlite3.connect(path, timeout=60)) as db:
             db.executescript("PRAGMA synchronous = NORMAL; PRAGMA mmap_size = 2000000000")

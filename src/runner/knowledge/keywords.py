@@ -18,7 +18,7 @@ _MATCHES = "FROM terms WHERE terms MATCH ?"
 
 
 def by_keywords(index: Index, query: str, count: int) -> list[int]:
-    """The keys of the best passages, best first."""
+    """Return the keys of the best passages, best first."""
     db = index.db
     finding, adding = _by_rarity(index, query)
     if not finding:
@@ -38,7 +38,7 @@ def by_keywords(index: Index, query: str, count: int) -> list[int]:
 
 
 def _by_rarity(index: Index, query: str) -> tuple[str, str]:
-    """The terms that find and those that add, as FTS5 queries."""
+    """Return two FTS5 queries: the rare terms that find candidates, and those that only add to scores."""
     terms = [f'"{term}"' for term in asked(query)]
     if len(terms) > MAX_TERMS:  # a long message has its question at one end or the other
         terms = terms[: MAX_TERMS // 2] + terms[-MAX_TERMS // 2 :]

@@ -43,7 +43,7 @@ class Passage:
 
 
 def counted(noun: str, before: str = "", after: str = "") -> Place:
-    """Places such as `line 3` and `lines 3-9`."""
+    """Return a formatter of places such as `line 3` and `lines 3-9`."""
     return lambda first, last: before + (f"{noun} {first}" if first == last else f"{noun}s {first}-{last}") + after
 
 

@@ -28,7 +28,7 @@ class Found:
 
 
 def find_files(project: ProjectDir, base: KnowledgeBase) -> dict[str, Found]:
-    """By the name that users are shown."""
+    """Return the base's files, keyed by the name that users are shown."""
     found: dict[str, Found] = {}
     prefix = os.path.join(project.root, "")
     excluded = _exclusion(base.exclude)
@@ -45,7 +45,7 @@ def find_files(project: ProjectDir, base: KnowledgeBase) -> dict[str, Found]:
 
 
 def _exclusion(patterns: tuple[str, ...]) -> glob.WcMatcher[str]:
-    """A pattern matches at any depth, and takes a folder's contents with it."""
+    """Compile the patterns so that each matches at any depth, and covers a folder's contents."""
     plain = [pattern.replace("\\", "/").removeprefix("./").strip("/") for pattern in patterns]
     return glob.compile([f"**/{pattern}{inside}" for pattern in plain for inside in ("", "/**")], flags=_FLAGS)
 
@@ -82,7 +82,7 @@ class _Source:
             raise UserError(f"sources: {problem} Paths start at {self._project.root}.")
 
     def _walk(self, folder: str, real: str, depth: int, matcher: glob.WcMatcher[str], start: int) -> Iterator[Found]:
-        """An agent that can write here could link to any file, so no link is followed."""
+        """Yield the matching files. Follow no link: an agent that can write here could link to any file."""
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:

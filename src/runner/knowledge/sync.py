@@ -24,7 +24,7 @@ SETTLED_SECONDS = 2
 
 
 def sync_files(index: Index, found: dict[str, Found], redact: Redactor, progress: Progress) -> Counter[str]:
-    """How many files are `new`, `changed` and `removed`."""
+    """Update the index, and return how many files are `new`, `changed` and `removed`."""
     index.forget_outdated()
     began, previous, known = time.time(), index.fact("synced"), index.files()
     signatures = {name: _signature(each, began) for name, each in found.items()}
@@ -61,7 +61,7 @@ def _signature(file: Found, now: float) -> str:
 
 
 def _changed(stat: os.stat_result | None, previous_sync: float | None) -> float:
-    """A file that was copied or unpacked here since the last sync kept its old date, and is new all the same."""
+    """Return when the file changed. One copied or unpacked since the last sync is new despite its old date."""
     if stat is None:
         return 0
     return stat.st_ctime if previous_sync and stat.st_mtime < previous_sync < stat.st_ctime else stat.st_mtime
@@ -88,7 +88,7 @@ def _read(
 
 
 def _cleaned(section: Section, redact: Redactor) -> Section:
-    """Before it is cut, which could split a secret. SQLite refuses half of a surrogate pair."""
+    """Redact a section before chunking can split a secret, and replace lone surrogates, which SQLite refuses."""
 
     def clean(text: str) -> str:
         return redact(text).encode(errors="replace").decode()

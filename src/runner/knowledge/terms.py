@@ -18,7 +18,7 @@ _LOOKALIKE = re.compile(f"[{''.join(map(chr, TO_IDEOGRAPH))}]")
 # Soft hyphens, marks of no width, variation selectors, and the colour codes in a log.
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff\ufe00-\ufe0f\U000e0100-\U000e01ef]|\x1b\\[[0-9;]*m")
 _GROUPED = re.compile(r"\b\d{1,3}(?:,\d{3})+(?!\d)", re.ASCII)
-# They say that something is asked, and not what.
+# Stop words, which say nothing about the subject of a question.
 _ASKING = set(
     """
     a an and any are as at be by can could did do does for from get has have how i if in is it its many me much must my
@@ -31,7 +31,7 @@ _TOO_COMMON_ALONE = set("的了是在和与有我你他她它们这那个不也�
 
 
 def _plain(text: str) -> str:
-    """Full-width forms, ligatures and the radicals that PDFs put in place of characters become ordinary ones."""
+    """Replace full-width forms, ligatures and the radicals that PDFs use with ordinary characters."""
     text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
     return _LOOKALIKE.sub(lambda found: found[0].translate(TO_IDEOGRAPH), text)
 
@@ -41,7 +41,7 @@ def _pieces(run: str) -> list[str]:
 
 
 def indexed(text: str) -> str:
-    """Text that SQLite's tokenizer, which splits at spaces and stems English, makes the right terms of."""
+    """Prepare text for SQLite's tokenizer, which only splits at spaces and stems English."""
     text = _plain(text)
     # 12,500 is one number in a sentence and two in a CSV row, so it is indexed both ways.
     text = " ".join([text, *(number.replace(",", "") for number in _GROUPED.findall(text))])
@@ -53,7 +53,7 @@ def indexed(text: str) -> str:
 
 
 def asked(query: str) -> list[str]:
-    """Each term once. They hold only letters and digits, so none is search syntax."""
+    """Return the query's distinct terms. They hold only letters and digits, so none is search syntax."""
     text = _GROUPED.sub(lambda number: number[0].replace(",", ""), _plain(query).lower())
     words, runs = _WORD.findall(text), _RUN.findall(_ASKING_IN_CHINESE.sub(" ", text))
     terms = [word for word in words if word not in _ASKING]

@@ -23,7 +23,7 @@ _loaded: OrderedDict[str, tuple[str, NDArray[np.int64], Vectors]] = OrderedDict(
 
 
 def sync_vectors(index: Index, embedder: Embedder, progress: Progress) -> int:
-    """How many passages were embedded. Each batch is committed, since it may have been paid for."""
+    """Embed the passages without a vector, and return how many. Commit each batch, as it may have been paid for."""
     _follow_model(index, embedder)
     db = index.db
     if index.fact("embedded") == index.fact("contents"):
@@ -49,7 +49,7 @@ def sync_vectors(index: Index, embedder: Embedder, progress: Progress) -> int:
 
 
 def _follow_model(index: Index, embedder: Embedder) -> None:
-    """The old vectors go only once the new model has answered."""
+    """Delete the vectors if the model has changed, but only once the new model has answered."""
     probe = embedder.passages([PROBE])[0]
     past = np.frombuffer(index.fact("probe") or b"", np.float32)
     if index.fact("embedder") != embedder.identity or past.shape != probe.shape or past @ probe < SAME_MODEL:
@@ -64,7 +64,7 @@ def _check_size(index: Index, vector: Vectors) -> None:
 
 
 def by_meaning(index: Index, query: Vectors, count: int) -> list[int]:
-    """The keys of the nearest passages, nearest first."""
+    """Return the keys of the nearest passages, nearest first."""
     _check_size(index, query)
     keys, matrix = _matrix(index, len(query))
     scores = matrix @ query
@@ -73,7 +73,7 @@ def by_meaning(index: Index, query: Vectors, count: int) -> list[int]:
 
 
 def _matrix(index: Index, width: int) -> tuple[NDArray[np.int64], Vectors]:
-    """Read once for as long as the vectors stay the same."""
+    """Return the keys and their vectors, cached until the vectors change."""
     file = index.db.execute("PRAGMA database_list").fetchone()[2]
     version = f"{index.fact('model')} {index.fact('vectors')}"
     with _loading:

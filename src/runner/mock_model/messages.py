@@ -24,7 +24,7 @@ class Request:
 
     @property
     def tools(self) -> dict[str, Json]:
-        """Name -> the schema of its arguments."""
+        """The schema of each tool's arguments, by the tool's name."""
         declared = [tool.get("function", tool) for tool in self.body.get("tools", [])]
         return {tool["name"]: tool.get("input_schema") or tool.get("parameters", {}) for tool in declared}
 

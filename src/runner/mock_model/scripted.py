@@ -59,7 +59,7 @@ def _reply(step: Step, variables: Variables) -> Reply:
 
 
 def _example(schema: Any, root: dict[str, Any], depth: int = 0) -> Any:
-    """A simple value of this shape. A schema with a pattern or other fine rules needs a script."""
+    """Return a simple value that fits the schema. A pattern or other fine rules need a script."""
     if not isinstance(schema, dict) or depth > 8:
         return None
     if "$ref" in schema:

@@ -39,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def log_message(self, format: str, *args: object) -> None:
-        """Requests are in the session logs."""
+        """Log nothing: requests are in the session logs."""
 
     def handle(self) -> None:
         with suppress(OSError):  # a cancelled agent hangs up

@@ -25,7 +25,7 @@ class _Caller:
         self.now = datetime.now(zone_of(self.spec.settings.project))
 
     def add(self, todos: Todos, wanted: list[tuple[str, str | None]]) -> list[Todo]:
-        """A replay only shows what happened. What a script made up is marked so."""
+        """Add the new todos, marking those that a script made up. A replay adds none."""
         mark = " (scripted)" if self.spec.scripted else ""
         return [] if self.spec.replay_of else todos.add_new(((text + mark, due) for text, due in wanted), self.run)
 
@@ -42,7 +42,7 @@ def add_todos(_: Path, todos: list[str | dict[str, Any]]) -> list[Todo]:
 
 
 def collect_day(_: Path, day: str = "today", today: str = "") -> dict[str, Any]:
-    """The day's entries, numbered from 1. `day` may be relative to `today`."""
+    """Return the day's entries, numbered from 1. `day` may be relative to `today`."""
     caller = _Caller()
     chosen = parse_day(day, parse_day(today or "today", caller.now.date()))
     found = read_day(caller.project, caller.spec, chosen)
@@ -80,7 +80,7 @@ def save_day(workspace: Path, day: dict[str, Any], result: dict[str, Any] | None
 
 
 def _add_once(caller: _Caller, day: dict[str, Any], proposed: list[dict[str, Any]]) -> list[Todo]:
-    """A model words a todo differently each time. So an entry gives todos only to the first summary that reads it."""
+    """Add todos only from entries that no summary has read, since a model words a todo differently each time."""
     ids = [f"{'scripted ' * caller.spec.scripted}{each}" for each in day["ids"]]
     key = [caller.name, day["date"]]
     with transaction(caller.project) as database:
@@ -94,7 +94,7 @@ def _add_once(caller: _Caller, day: dict[str, Any], proposed: list[dict[str, Any
 
 
 def _due(proposed: str | None, day: dict[str, Any]) -> str:
-    """A date that a model got wrong, such as 30 February, must not cost the todo."""
+    """Parse a due date. One that a model got wrong, such as 30 February, becomes tomorrow."""
     try:
         return parse_day(proposed or "tomorrow", date.fromisoformat(day["date"])).isoformat()
     except UserError:

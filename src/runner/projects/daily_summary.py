@@ -12,7 +12,7 @@ from runner.store.index import matching
 from runner.times import day_span, zone_of
 
 COLLECT = "runner.projects.calls:collect_day"
-# What one model call is given. Texts share the room evenly, and a short one leaves its share to the rest.
+# What one model call is given. Texts share this budget evenly, and a short one leaves its share to the rest.
 ROOM_CHARS = 60_000
 MAX_TEXT_CHARS = 6_000
 MAX_ENTRIES = 300
@@ -30,12 +30,12 @@ class Entry:
 
 
 def is_summary(spec: RunSpec) -> bool:
-    """By what it does, so that a copy of `daily` under another name is one too."""
+    """Whether the run collects a day, so that a copy of `daily` under another name counts too."""
     return COLLECT in spec.code
 
 
 def read_day(project: ProjectDir, spec: RunSpec, day: date) -> list[Entry]:
-    """In order of time. `spec` is the summary's own, which names the project."""
+    """Return the day's entries in order of time. `spec` is the summary's own, which names the project."""
     span = day_span(day, zone_of(spec.settings.project))
     wanted = {"project": spec.choices.get("project"), "runs": None, **({} if spec.scripted else {"scripted": False})}
     runs = filter(None, map(_exchange, matching(project, wanted, span)))
@@ -70,7 +70,7 @@ def _documents(project: ProjectDir, spec: RunSpec, span: tuple[float, float]) ->
 
 
 def fit_to_budget(entries: list[Entry]) -> list[Entry]:
-    """As many as fit. Documents give way to conversations, and early entries to late ones."""
+    """Drop and shorten entries until they fit. Documents are dropped first, then the earliest entries."""
     kept = sorted(entries, key=lambda entry: ("document" not in entry.texts, entry.time))[-MAX_ENTRIES:]
     lengths = sorted(len(text) for entry in kept for text in entry.texts.values())
     room, share = ROOM_CHARS, MAX_TEXT_CHARS
@@ -83,7 +83,7 @@ def fit_to_budget(entries: list[Entry]) -> list[Entry]:
 
 
 def _cut(text: str, length: int) -> str:
-    """The middle goes, since next steps tend to stand at the end."""
+    """Shorten text by removing its middle, since next steps tend to be at the end."""
     mark = " […] "
     tail = (length - len(mark)) // 3
     return text if len(text) <= length else text[: length - len(mark) - tail] + mark + text[-tail:]

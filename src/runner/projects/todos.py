@@ -25,7 +25,7 @@ class Todo:
     run: str | None
 
     def deadline(self, zone: tzinfo) -> float:
-        """What is due on a day has until the end of it."""
+        """Return when it becomes overdue. What is due on a day has until the end of it."""
         if self.due is None:
             return float("inf")
         if "T" in self.due:
@@ -49,7 +49,7 @@ class Todos:
         self.now = now
 
     def listed(self, *, with_done: bool) -> list[Todo]:
-        """The most urgent first, and the done ones last."""
+        """Return the todos, the most urgent first and the done ones last."""
         zone = self.now.tzinfo
         assert zone
         query = f"SELECT id, {_COLUMNS} FROM todos WHERE project = ? AND (? OR done IS NULL)"
@@ -71,7 +71,7 @@ class Todos:
         return Todo(self._database.execute(query, [self._project, *values]).lastrowid or 0, *values)
 
     def add_new(self, wanted: Iterable[tuple[str, str | None]], run: str) -> list[Todo]:
-        """Leave out what is open already, what was done for the same due time, and what this run has added before."""
+        """Add todos, except those that are open, were done for the same due time, or came from this run before."""
         known = self.listed(with_done=True)
         standing = {_gist(todo.text) for todo in known if not todo.done or todo.run == run}
         finished = {(_gist(todo.text), todo.due) for todo in known if todo.done and todo.due}
@@ -83,7 +83,7 @@ class Todos:
         return added
 
     def edit(self, number: int, *, text: str | None = None, due: str | None = None, done: bool | None = None) -> Todo:
-        """What is not given stays. The due time `none` removes it."""
+        """Change the given fields. The due time `none` removes it."""
         old = self.get(number)
         todo = replace(
             old,
@@ -113,5 +113,5 @@ def _checked(text: str) -> str:
 
 
 def _gist(text: str) -> str:
-    """The same for two todos that differ only in case, spacing or the mark that ends them."""
+    """Return a key that ignores case, spacing and final punctuation."""
     return re.sub(r"\s", "", tidy(text)).rstrip(".!。")

@@ -46,7 +46,7 @@ class History:
 
     @contextmanager
     def lock(self, timeout: float = 0.05) -> Iterator[bool]:
-        """Whether no occurrence is running, here or under `resume`. If so, none starts elsewhere while this lasts."""
+        """Try to lock the schedule. Yield whether it is locked with no occurrence running, even under `resume`."""
         self._lock.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as held:
             try:
@@ -63,7 +63,7 @@ class History:
         return [RunFolder(self._project, self._project.outputs / row["run"]) for row in rows]
 
     def claim(self, schedule: Schedule, now: float) -> Occurrence | None:
-        """The latest moment that has come, if it is under a day old. Earlier ones are recorded as missed."""
+        """Claim the latest due moment, if it is under a day old. Record earlier ones as missed."""
         with transaction(self._project) as database:
             # A clock that was wrongly far ahead must not use up the future.
             database.execute(
@@ -92,7 +92,7 @@ class History:
         return occurrence
 
     def upcoming(self, schedule: Schedule, now: float) -> float | None:
-        """The moment that will run next. It is in the past if a scheduler would start it now."""
+        """Return the moment that will run next. It is in the past if a scheduler would start it now."""
         if not schedule.file.enabled:
             return None
         found = None
@@ -105,7 +105,7 @@ class History:
         return found
 
     def _since(self, database: Connection, schedule: Schedule, now: float) -> float:
-        """A rule counts from the minute in which it was written, and then from the last look."""
+        """Return the time to search from: the last check, or the minute in which a new rule was written."""
         if schedule.when.once is not None:
             return schedule.when.once - 1
         look = database.execute("SELECT rule, time FROM looks WHERE schedule = ?", [self._name]).fetchone()
@@ -117,7 +117,7 @@ class History:
     def _insert(
         self, database: Connection, due: float, origin: Origin, status: str, note: str = ""
     ) -> Occurrence | None:
-        """None if the moment has been claimed before."""
+        """Add an occurrence, or return None if its moment is already claimed."""
         query = "INSERT OR IGNORE INTO occurrences (schedule, due, claim, origin, status, note) VALUES (?,?,?,?,?,?)"
         added = database.execute(query, [self._name, due, due if origin == "clock" else None, origin, status, note])
         return Occurrence(added.lastrowid or 0, due, origin, status, None, note) if added.rowcount else None
@@ -129,9 +129,9 @@ class History:
             database.execute(query, [occurrence.status, run, self._project.redact(occurrence.note), occurrence.id])
 
     def latest(self, limit: int | None, *, conversation: bool = False) -> list[Occurrence]:
-        """The newest first. A run's folder has the last word, since the run may have been resumed.
+        """Return occurrences, newest first. The status comes from the run's folder, since it may have been resumed.
 
-        With `conversation`, only those that had a run and were no trial.
+        With `conversation`, return only those that had a run and were no trial.
         """
         which = "AND run IS NOT NULL AND origin != 'trial'" if conversation else ""
         with transaction(self._project) as database:
@@ -153,6 +153,6 @@ class History:
 
 
 def schedules_with_history(project: ProjectDir) -> list[str]:
-    """Also those whose file is gone."""
+    """Return the names of all schedules with a history, including those whose file is gone."""
     with transaction(project) as database:
         return [row[0] for row in database.execute("SELECT DISTINCT schedule FROM occurrences")]

@@ -1,4 +1,4 @@
-"""Runs one occurrence of a schedule, as an ordinary run or a turn of a lasting session."""
+"""Runs one occurrence of a schedule, as an ordinary run or a turn of a persistent session."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -21,7 +21,7 @@ from runner.store.records import MAIN_ROLE, task_of
 
 
 async def run_occurrence(runner: Runner, schedule: Schedule, occurrence: Occurrence) -> None:
-    """The caller has the schedule to itself. However this ends, the history says so."""
+    """Run the occurrence and record how it ends, even on an error. The caller holds the schedule's lock."""
     history = History(runner.project, schedule.name)
 
     def on_event(folder: RunFolder, event: Event) -> None:
@@ -56,7 +56,7 @@ async def _ask(runner: Runner, schedule: Schedule, occurrence: Occurrence) -> No
 
 
 def _forget_deleted_turns(project: ProjectDir, name: str) -> None:
-    """Clearing outputs/ must not stop a schedule for good."""
+    """Drop the turns whose runs are gone, so that clearing outputs/ does not stop a schedule for good."""
     with suppress(BlockingIOError), session_lock(project, name):
         if session := load_session(project, name):
             session.turns = [str(folder.path.relative_to(project.outputs)) for folder in session.folders(project)]
@@ -77,7 +77,7 @@ async def _run_pipeline(runner: Runner, schedule: Schedule, occurrence: Occurren
 
 
 def _conversations(project: ProjectDir, schedule: Schedule, spec: RunSpec) -> dict[str, str]:
-    """Each unit's log from the last time that it succeeded."""
+    """Return each unit's log from the last time that it succeeded."""
     last = next(iter(History(project, schedule.name).latest(1, conversation=True)), None)
     if not last or not last.folder or (record := last.folder.state.record).runs is not None:
         return {}
@@ -92,7 +92,7 @@ def _conversations(project: ProjectDir, schedule: Schedule, spec: RunSpec) -> di
 
 
 def _leave_run(runner: Runner, occurrence: Occurrence, command: Command, error: UserError) -> None:
-    """Nobody saw what kept it from starting, such as a key that cron lacks. So leave a run that says, to resume."""
+    """Record a resumable failed run, since nobody saw why it did not start, such as a key that cron lacks."""
     if runner.latest or occurrence.origin != "clock":
         raise error
     runner.record_failure(command, error)

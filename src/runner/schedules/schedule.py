@@ -45,7 +45,7 @@ class Schedule:
 
     @property
     def rule(self) -> str:
-        """Changes when the moments that it runs at do."""
+        """A digest that changes when the moments that it runs at do."""
         return digest([self.when.once, self.when.crons, getattr(self.when.zone, "key", None), self.file.enabled])
 
     @property
@@ -53,12 +53,12 @@ class Schedule:
         return f"schedule/{self.name}"
 
     def facts(self, due: float) -> dict[str, str]:
-        """What an occurrence knows of itself, as `scheduled`."""
+        """Return the values that an occurrence's templates see as `scheduled`."""
         local = datetime.fromtimestamp(due, self.when.zone)
         return {"name": self.name, "date": f"{local:%Y-%m-%d}", "time": f"{local:%H:%M}", "timezone": self.zone_name}
 
     def arguments(self, due: float) -> list[str]:
-        """Only inputs are templates here. Any other `{{ }}` is the pipeline's own."""
+        """Return the overrides with their inputs rendered. Any other `{{ }}` is the pipeline's own."""
         variables = {"scheduled": self.facts(due)}
         return [
             f"{each.prefix}{each.key}={blocking(render(each.text or '', variables))}"
@@ -68,24 +68,24 @@ class Schedule:
         ]
 
     def command(self, builder: Builder, due: float) -> Command:
-        """For a pipeline. As overrides, the facts reach `${scheduled.date}`, MLflow's params and a later resume."""
+        """Build the pipeline's command. As overrides, `scheduled` reaches `${...}`, MLflow's params and a resume."""
         written = {**self.facts(due), "name": quote(self.name)}
         facts = [f"+scheduled.{key}={value}" for key, value in written.items()]
         return Command.of(builder, [*facts, *self.arguments(due)], multirun=self.sweep)
 
     def question(self, composer: Composer, due: float) -> Job:
-        """For a prompt, outside any conversation."""
+        """Build the prompt's job, outside any conversation."""
         return question(composer, self.message(due), NamedSession(name=self.session, overrides=self.arguments(due)))
 
     def check(self, composer: Composer, due: float) -> None:
-        """Raises UserError for a mistake in what it would run."""
+        """Raise UserError for a mistake in what it would run."""
         if self.file.prompt:
             self.question(composer, due)
         else:
             self.command(Builder(composer.project, composer, dry=True), due)
 
     def message(self, due: float) -> str:
-        """A late occurrence must not take today for its day."""
+        """Render the prompt with its due time, so that a late occurrence does not take today for its day."""
         facts, local = self.facts(due), datetime.fromtimestamp(due, self.when.zone)
         prompt = blocking(render(self.file.prompt or "", {"scheduled": facts})).strip()
         return f"{prompt}\n\n(Scheduled for {local:%A} {facts['date']} {facts['time']}, {self.zone_name} time.)"
@@ -115,7 +115,7 @@ def load_schedule(composer: Composer, name: str, extra: Sequence[str] = ()) -> S
 
 
 def load_schedules(composer: Composer) -> tuple[list[Schedule], dict[str, str]]:
-    """Those that can be read, and what is wrong with each of the others."""
+    """Return the schedules that can be read, and what is wrong with each of the others."""
     schedules, problems = [], {}
     for name in composer.options("schedule"):
         try:

@@ -45,7 +45,7 @@ class Scheduler:
         return [ended for task in self._running.values() if (ended := task.result())]
 
     async def serve(self) -> None:
-        """Cancelling this interrupts the runs in progress, and waits for them to wind up."""
+        """Run occurrences as they fall due. Cancelling interrupts the runs in progress, and waits for them."""
         async with asyncio.TaskGroup() as group:
             while True:
                 now = self.clock.now()
@@ -69,7 +69,7 @@ class Scheduler:
         self.problems[name] = problem
 
     async def _attend(self, schedule: Schedule) -> Occurrence | None:
-        """One schedule's trouble stops no other."""
+        """Run the schedule if it is due. Report errors without raising, so that other schedules go on."""
         history = History(self.project, schedule.name)
         try:
             async with self._slots:

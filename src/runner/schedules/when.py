@@ -25,7 +25,7 @@ class When:
     crons: tuple[str, ...] = ()
 
     def after(self, start: float) -> Iterator[float]:
-        """In order. A time that a clock change skips comes at the change, and one that it repeats comes once."""
+        """Yield the moments in order. A time that a clock change skips comes at the change; a repeated one, once."""
         begin = datetime.fromtimestamp(start, self.zone)
         lines = [map(datetime.timestamp, CronSim(cron, begin)) for cron in self.crons]
         for moment in heapq.merge(*lines, [] if self.once is None else [self.once]):
@@ -75,7 +75,7 @@ def _cron(line: str) -> str:
 
 
 def _weekly(word: str) -> list[str]:
-    """The day, month and weekday fields for a weekday, or for a range such as mon-fri."""
+    """Return cron's day, month and weekday fields for a weekday, or for a range such as mon-fri."""
     ends = [weekday(end) for end in re.split("[-至到]", word, maxsplit=1)]
     first, last = ends[0], ends[-1]
     if first is None or last is None:
@@ -84,7 +84,7 @@ def _weekly(word: str) -> list[str]:
 
 
 def _monthly(word: str) -> list[str]:
-    """Cron would skip a month that lacks the day. Here that month's last day stands in."""
+    """Return cron's fields for a day of the month. A month that lacks the day uses its last day."""
     written = re.fullmatch(r"(\d\d?)(st|nd|rd|th|日|号)?", "31" if word in ("last", "月底", "最后一天") else word)
     if not written or not 1 <= (day := int(written[1])) <= 31:
         raise UserError(f"'{word}' is not a day of the month. Write 1 to 31, where 31 is each month's last day.")

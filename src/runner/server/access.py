@@ -68,7 +68,7 @@ class Guard:
             raise too_large(self._serve)
 
     def _is_own(self, host: str) -> bool:
-        """A page can have its own name resolve to this machine. It cannot do that with a bare address."""
+        """Whether the bridge answers to this host. A page can rebind its name to this machine, but not an address."""
         with suppress(ValueError):
             name = urlsplit(f"//{host}").hostname or ""
             if name in ("localhost", self._serve.host.lower(), *self._serve.allowed_hosts):

@@ -68,12 +68,12 @@ def build_app(bridge: Bridge, token: str | None, *, loopback: bool) -> FastAPI:
 
 class _Server(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """uvicorn would die of the signal as soon as it has stopped, before the last uploads."""
+        """Leave signals alone. uvicorn would die of one as soon as it has stopped, before the last uploads."""
         return nullcontext()
 
 
 async def serve(bridge: Bridge, on_ready: Callable[[str], None]) -> None:
-    """A signal interrupts what is running, tells its clients so, and waits for MLflow to have it all."""
+    """Serve until a signal comes. Then interrupt what runs, tell its clients, and finish the MLflow uploads."""
     async with bridge.runner:
         with _bound(bridge.serve) as listener:
             address, port = listener.getsockname()[:2]

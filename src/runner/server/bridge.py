@@ -28,7 +28,7 @@ STOPPING = "the bridge is stopping. Try again when it is back."
 
 
 class Bridge:
-    """Its config is fixed when it is made. Call `warm_up` inside `async with bridge.runner`."""
+    """Runs clients' turns and pipelines with one fixed config. Call `warm_up` inside `async with bridge.runner`."""
 
     def __init__(
         self, project: ProjectDir, overrides: Sequence[str], workspace: str | None, listeners: Sequence[Listener]
@@ -96,7 +96,7 @@ class Bridge:
             return await asyncio.to_thread(list, self._catalog.offers())
 
     async def start(self, pipeline: str, inputs: Mapping[str, Any]) -> RunFolder:
-        """Returns once the pipeline has been checked, and is running."""
+        """Start a pipeline, and return once it has been checked and is running."""
 
         async def perform(work: Operation) -> None:
             async with self._one_build:  # in a thread, because it copies the pipeline's files
@@ -116,7 +116,7 @@ class Bridge:
         return next((work for work in self._operations if work.folder and work.folder.id == run_id), None)
 
     def folder(self, run_id: str) -> RunFolder:
-        """By its whole id only, so that a client finds no run that it has not been told of."""
+        """Find a run by its whole id only, so that a client finds no run that it has not been told of."""
         if work := self.running(run_id):
             assert work.folder
             return work.folder
@@ -126,7 +126,7 @@ class Bridge:
         raise Refused(404, "there is no run with that id.")
 
     def describe(self, folder: RunFolder) -> Run:
-        """One in progress is in memory, which saves each poll the reading of its journal."""
+        """Return a run's state. One in progress is taken from memory, so that a poll need not read its journal."""
         return Run.of(folder.state.record if self.running(folder.id) else folder.read())
 
     def _of(self, session: str | None) -> list[Operation]:
@@ -145,7 +145,7 @@ class Bridge:
 
 
 def _cut_off(folder: RunFolder) -> str | None:
-    """The start of a reply that met the output limit."""
+    """Return the partial reply, if the output limit cut it off."""
     result = folder.state.results.get(TASK)
     log = result and result.sessions.get(MAIN_ROLE)
     calls = Conversation.read(folder.project.root / log).calls if log else []

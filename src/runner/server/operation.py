@@ -15,7 +15,7 @@ MAX_UNREAD = 1000
 
 class Operation:
     def __init__(self, session: str | None, perform: Callable[["Operation"], Awaitable[object]]) -> None:
-        """`session` is None for a pipeline."""
+        """Start `perform` as a task. `session` is None for a pipeline."""
         self.session = session
         self.folder: RunFolder | None = None
         # Set once it has a folder, or has ended without one.
@@ -34,11 +34,11 @@ class Operation:
             queue.put_nowait(None)
 
     def cancel(self) -> None:
-        if not self.task.cancelling():  # a second time would cut its winding up short
+        if not self.task.cancelling():  # a second time would interrupt its clean-up
             self.task.cancel()
 
     async def ended(self) -> None:
-        """Raises what it raised, unless it was cancelled."""
+        """Wait for the end, and raise the operation's error unless it was cancelled."""
         await asyncio.wait([self.task])
         if not self.task.cancelled():
             self.task.result()
@@ -50,7 +50,7 @@ class Operation:
                     queue.put_nowait(progress)
 
     async def progress(self) -> AsyncIterator[Progress]:
-        """From `started` until it ends."""
+        """Yield progress events, from `started` until the operation ends."""
         queue: asyncio.Queue[Progress | None] = asyncio.Queue()
         self._listeners.add(queue)
         is_over = self.task.done()

@@ -18,7 +18,7 @@ from runner.spec.run import Job
 from runner.spec.serve import Serve
 from runner.text import read_text
 
-# The keys of a task where an input is only words. Anywhere else it may pick a file, a command or a function's argument.
+# The keys of a task where an input is only text. Anywhere else it may pick a file, a command or a function's argument.
 WORDS = re.compile(
     r"prompt|goal|approve|when|for_each|description|schema\..*|context\.query|(checks|scores)\.[^.]+\.(judge|contains|expr)"
 )
@@ -26,7 +26,7 @@ INTERPOLATION = re.compile(r"(?<!\\)\$\{[^}]*")
 
 
 class PipelineCatalog:
-    """Its composer is not thread-safe, so one call at a time."""
+    """Lists and builds the pipelines for clients. Make one call at a time: its composer is not thread-safe."""
 
     def __init__(self, composer: Composer, serve: Serve, overrides: Sequence[str]) -> None:
         self._composer = composer
@@ -65,7 +65,7 @@ class PipelineCatalog:
         return [*self._overrides, f"pipeline={quote(name)}", "repeats=1"]
 
     def _read(self, name: str) -> tuple[Offer, set[str]]:
-        """The pipeline as clients see it, and its closed inputs."""
+        """Return the pipeline as clients see it, and the inputs that they may not set."""
         config = self._composer.compose(self._arguments(name))
         pipeline = config.tree["pipeline"]
         declared = pipeline.get("inputs") or {}
@@ -85,7 +85,7 @@ class PipelineCatalog:
 
 
 def _deciding(pipeline: dict[str, Any]) -> set[Reference]:
-    """What the pipeline's templates read outside its words."""
+    """Return what the pipeline's templates read outside the keys that hold only text."""
     places = {key: pipeline.get(key) for key in ("files", "workspace")}
     found = {reference for _, source in templates_in(places, "") for reference in references(source)}
     tasks = pipeline.get("tasks")

@@ -146,7 +146,7 @@ class Run(Shape):
 
 
 def _outputs(record: RunRecord) -> list[str]:
-    """The run's files, as they are named under artifacts/."""
+    """Return the names of the run's files under artifacts/."""
     results = (result for task in record.tasks.values() for result in task.results)
     patch = [PATCH] if Path(record.dir, "artifacts", PATCH).is_file() else []
     return [*(f"{result.unit}/{name}" for result in results for name in result.outputs), *patch]

@@ -36,7 +36,7 @@ class LocalModel:
         self._pooling = pooling or ("cls" if declared.get("pooling_mode_cls_token") else "mean")
 
     def embed(self, texts: list[str]) -> list[Any]:
-        """One at a time: on a CPU, padding costs more than a batch saves."""
+        """Embed the texts one at a time: on a CPU, padding costs more than a batch saves."""
         return [self._vector(text) for text in texts]
 
     def _vector(self, text: str) -> Any:
@@ -50,7 +50,7 @@ class LocalModel:
 
 @lru_cache(maxsize=4)
 def local_model(source: Path | str, pooling: str | None) -> LocalModel:
-    """From a folder, or a Hugging Face repository."""
+    """Load a model from a folder or a Hugging Face repository."""
     return LocalModel(source if isinstance(source, Path) else _downloaded(source), pooling)
 
 

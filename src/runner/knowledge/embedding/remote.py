@@ -54,7 +54,7 @@ class Server:
             self._http.headers["Authorization"] = f"Bearer {key}"
 
     def embed(self, texts: list[str]) -> Any:
-        """A request cannot be interrupted, so it gets a thread that can be left behind."""
+        """Request the embeddings in a thread that can be abandoned, since a request cannot be interrupted."""
         answer: Future[Any] = Future()
 
         def ask() -> None:

@@ -41,7 +41,7 @@ def ending(name: str) -> str:
 
 
 def check_kind(name: str, size: int) -> None:
-    """Refuses what the name and size alone rule out."""
+    """Refuse a file that its name or size alone rules out."""
     suffix, base = ending(name), Path(name).name
     if base.startswith(("~$", ".~")):
         raise NoDocument("it is the lock file of a document that is open in Office.")
@@ -59,7 +59,7 @@ def check_kind(name: str, size: int) -> None:
 
 
 def read_sections(path: Path, name: str) -> list[Section]:
-    """`name` gives the kind. A UserError says what is wrong with `it`, the file."""
+    """Read a file with the reader for the suffix of `name`. A UserError calls the file `it`."""
     suffix = ending(name)
     check_kind(name, path.stat().st_size)
     module, function = READERS.get(suffix, READERS[".txt"]).split(".")

@@ -54,7 +54,7 @@ class Outline:
 
 
 def table(place: Place, rows: list[tuple[int, str]], filled: Sequence[int], above: str = "") -> Section:
-    """Each passage carries the header row and the titles above it. `filled` counts the first rows' cells with text."""
+    """Make a section headed by the table's titles and header. `cell_counts` has each row's non-empty cells."""
     counts = filled[:HEADER_WITHIN]
     header = next((index for index, count in enumerate(counts) if count >= HEADER_FULLNESS * max(counts)), 0)
     titles = [shortened(text.strip(" |,;\t"), MAX_TITLE_CHARS) for _, text in rows[:header]]

@@ -19,7 +19,7 @@ _NO_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 
 
 def read_pdf(path: Path) -> list[Section]:
-    """No section crosses a page. That of a page with no text is empty."""
+    """Read sections that never cross a page. A page with no text gives an empty one."""
     with _ONE_AT_A_TIME, closing(_open(path)) as document:
         sections: list[Section] = []
         heading, size = "", 0
@@ -35,7 +35,7 @@ def read_pdf(path: Path) -> list[Section]:
 
 
 def _page(number: int, text: str, heading: str, bookmarks: list[str]) -> list[Section]:
-    """A section starts at the line that a bookmark names, or with the page if its one bookmark names no line."""
+    """Split a page at the lines that bookmarks name. A sole bookmark that names no line heads the whole page."""
     titles = {"".join(title.split()): title for title in bookmarks if title}
     lines = [(titles.pop("".join(line.split()), None), line) for line in text.split("\n")]
     if bookmarks and not any(title for title, _ in lines):

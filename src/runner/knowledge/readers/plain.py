@@ -31,7 +31,7 @@ def read_plain(path: Path) -> list[Section]:
 
 
 def read_csv(path: Path) -> list[Section]:
-    """Rows stay as they are written, so that no guess at a dialect can move a value to another column."""
+    """Read rows as they are written, so that no guess at a dialect can move a value to another column."""
     rows = [row for row in _numbered(text_of(path)) if row[1].strip(' \t,;|"') and not re.match('"?sep=', row[1])]
     unquoted = [re.sub(r'"[^"]+"', "x", text).replace('"', "") for _, text in rows[:HEADER_WITHIN]]
     # Decimal commas must not make a row look fuller than its header.
@@ -63,7 +63,7 @@ def read_markdown(path: Path) -> list[Section]:
 
 
 def read_notebook(path: Path) -> list[Section]:
-    """The cells, and what they printed. Pictures would fill the base with base64."""
+    """Read the cells and their text output. Pictures would fill the base with base64."""
     sections = []
     for number, cell in enumerate(json.loads(text_of(path))["cells"], 1):
         printed = [each.get("text") or each.get("data", {}).get("text/plain", "") for each in cell.get("outputs", [])]

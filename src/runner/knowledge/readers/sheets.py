@@ -52,7 +52,7 @@ def _section(title: str, rows: dict[int, list[str]]) -> Section:
 
 
 def _rows(sheet: Any, file: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
-    """A cell that is merged downwards says its text in every row that has some of its own."""
+    """Yield the numbered rows. A vertically merged cell repeats its text in each row that is not empty."""
     # The streaming reader tells neither of merged cells nor of formulas.
     with sheet._get_source() as source:
         xml = source.read()
@@ -83,7 +83,7 @@ def _all_rows(sheet: Any) -> Iterator[Any]:
 
 
 def _shown(cell: Any) -> str:
-    """The value as a reader knows it, with none of its digits lost."""
+    """Format a cell's value as the sheet displays it, but with all of its digits."""
     value = cell.value
     if value is None:
         return ""

@@ -38,7 +38,7 @@ def _flattened(shapes: Any) -> Iterator[Any]:
 
 
 def _grid(shape: Any) -> list[list[str]]:
-    """The cells of a table, or the figures behind a chart."""
+    """Return the cells of a table, or the figures behind a chart."""
     if getattr(shape, "has_table", False):
         return [[cell.text for cell in row.cells] for row in shape.table.rows]
     if not getattr(shape, "has_chart", False):

@@ -56,7 +56,7 @@ def _under(heading: str) -> str:
 
 
 def _outermost(element: Any, tags: tuple[str, ...]) -> Iterator[Any]:
-    """python-docx's own lists leave out what lies in content controls and tracked insertions."""
+    """Yield the outermost elements with these tags. python-docx skips content controls and tracked insertions."""
     for child in element:
         if child.tag in tags:
             yield child
@@ -76,7 +76,7 @@ def _parts(element: Any) -> Iterator[str]:
 
 
 def _rows(table: Any) -> list[tuple[int, list[str]]]:
-    """A cell that is merged downwards says its text in every row."""
+    """Return the numbered rows that have text. A vertically merged cell repeats its text in each."""
     rows: list[tuple[int, list[str]]] = []
     above: list[str] = []
     for number, row in enumerate(_outermost(table, (ROW,)), 1):
