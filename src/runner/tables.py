@@ -63,9 +63,8 @@ def summary_label(rows: list[dict[str, str]]) -> str | None:
     """Return the last row's label if it is a total: a word that no other row has, followed only by figures."""
     label, *rest = [cell for cell in rows[-1].values() if cell]
     only_figures = rest and all(cell == "-" or DIGIT.search(cell) for cell in rest)
-    if len(rows) > 1 and SUMMARY.fullmatch(label) and only_figures:
-        return None if any(label in row.values() for row in rows[:-1]) else label
-    return None
+    is_summary = len(rows) > 1 and SUMMARY.fullmatch(label) and only_figures
+    return label if is_summary and not any(label in row.values() for row in rows[:-1]) else None
 
 
 def _csv_items(text: str, name: str) -> list[dict[str, str]]:

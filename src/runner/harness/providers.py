@@ -49,13 +49,11 @@ def max_output(model: Model) -> int:
 def provider_rows(model: Model, url: str) -> Rows:
     shared = {"baseURL": url, "apiKeyEnv": KEY_VARIABLE, "streamIdleTimeoutMs": model.idle_timeout * 1000}
     if model.provider not in APIS:
+        compaction: Rows = []
         if model.context_window:
             shared |= {"defaultContextWindow": model.context_window, "models": [{"id": model.id}]}
-        return [
-            {"id": "llm-pi-ai", "disabled": True},
-            {"id": "llm-deepseek", "config": shared},
-            *_compaction(model.context_window),
-        ]
+            compaction = _compaction(model.context_window)
+        return [{"id": "llm-pi-ai", "disabled": True}, {"id": "llm-deepseek", "config": shared}, *compaction]
     entry: dict[str, Any] = {
         "id": model.id,
         "contextWindow": model.context_window or DEFAULT_CONTEXT_WINDOW,
@@ -71,10 +69,9 @@ def provider_rows(model: Model, url: str) -> Rows:
     ]
 
 
-def _compaction(window: int | None) -> Rows:
+def _compaction(window: int) -> Rows:
     """Scale the headroom to the window. With its default, the harness silently never compacts a small one."""
-    headroom = min(HARNESS_HEADROOM, window // 8 + 1) if window else None
-    return [{"id": "compaction-basic", "config": {"headroomTokens": headroom}}] if headroom else []
+    return [{"id": "compaction-basic", "config": {"headroomTokens": min(HARNESS_HEADROOM, window // 8 + 1)}}]
 
 
 def _efforts(model: Model) -> dict[str, str | None] | bool:

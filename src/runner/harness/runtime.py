@@ -60,14 +60,12 @@ class Runtime:
         self, home: Path, agent: Agent, url: str, variables: dict[str, str], throttle: Throttle, state: Path
     ) -> None:
         """Prepare the process. `url` is the model's endpoint, and `state` holds caches that speed up a start."""
-        self.home = home
         self.profile = home / "profiles/sdk"
         self.spill = home / "spill"
         self.throttle = throttle
         # The process has one thread. Given every turn at once, it prepares them all in step and then idles while all
         # wait for the model. A few at a time, its work and their waits overlap.
         self.starting = asyncio.Semaphore(TURNS_STARTING)
-        self.pid = 0
         self.alive = True
         # By the id of a root session: who gets its messages, a run of one kind and session at a time.
         self.receivers: dict[str, Callable[[list[Message]], None]] = {}
@@ -121,8 +119,7 @@ class Runtime:
             started = self._client.request("initialize", {}, response_model=_Started, timeout_seconds=START_SECONDS)
         except (HarnessError, OSError) as error:
             raise UserError(f"the harness runtime did not start: {str(error)[-1500:]}") from error
-        self.pid = started.pid
-        reaper.set_mark(self.pid, self._variables[reaper.OWNER], self._mark)
+        reaper.set_mark(started.pid, self._variables[reaper.OWNER], self._mark)
         if started.inactive:
             raise UserError("; ".join(f"rows.{row} did not activate: {why}" for row, why in started.inactive.items()))
 

@@ -99,7 +99,7 @@ class Session:
         try:
             await self.runtime.command("prompt", id=self.id, text=prompt)
         except asyncio.CancelledError:
-            await self._stop()
+            await self._stop("cancel")
             raise
         finally:
             self._started()
@@ -123,10 +123,10 @@ class Session:
         if kind != "completed":
             raise TaskError(f"the agent's turn ended as '{kind}'.")
 
-    async def _stop(self) -> None:
+    async def _stop(self, command: str) -> None:
         self._refuse_more()
         with suppress(TimeoutError, TaskError):
-            await asyncio.wait_for(self.runtime.command("cancel", id=self.id), STOP_SECONDS)
+            await asyncio.wait_for(self.runtime.command(command, id=self.id), STOP_SECONDS)
 
     def _refuse_more(self) -> None:
         self._stopping = True
@@ -144,9 +144,7 @@ class Session:
     async def close(self) -> None:
         try:
             if self._runtime:
-                self._refuse_more()
-                with suppress(TimeoutError, TaskError):
-                    await asyncio.wait_for(self.runtime.command("close", id=self.id), STOP_SECONDS)
+                await self._stop("close")
         finally:
             if self._runtime:
                 self.runtime.receivers.pop(self.id, None)
@@ -191,7 +189,7 @@ class Session:
         call = self._calls.pop(call_id)
         failure, status = call.failure, call.seen.get("status")
         if call.admitted is not None:
-            self.runtime.throttle.release(call.admitted, refused=bool(failure and failure["code"] == "RATE_LIMIT"))
+            self.runtime.throttle.release(call.admitted, rate_limited=bool(failure and failure["code"] == "RATE_LIMIT"))
         self._statuses[call.session] = status
         tokens, estimated = call.tokens()
         if status is None and self.observer.is_refused:  # it was cut before its own refusal came
@@ -258,9 +256,9 @@ class Session:
         error = model_error(question["failure"], self._statuses.get(session), self.agent.model)
         self._failures[session] += 1
         # The harness has this one code for every error inside an OpenAI or Anthropic stream.
-        delay = retry_delay(
-            "SERVER" if code == "PI_AI_ERROR" and type(error) is Outage else code, self._failures[session]
-        )
+        if code == "PI_AI_ERROR" and type(error) is Outage:
+            code = "SERVER"
+        delay = retry_delay(code, self._failures[session])
         if delay is None:
             del self._failures[session]
             if session != self.id and isinstance(error, Outage):

@@ -48,8 +48,8 @@ class Throttle:
             raise
         return time.monotonic()
 
-    def release(self, acquired: float, *, refused: bool) -> None:
-        if not refused:
+    def release(self, acquired: float, *, rate_limited: bool) -> None:
+        if not rate_limited:
             self.limit += 1 / math.sqrt(self.limit)
         elif acquired > self._last_cut:  # calls that were already in flight say nothing new
             self.limit, self._last_cut = max(1.0, min(self.limit, self._active) / 2), time.monotonic()

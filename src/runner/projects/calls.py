@@ -3,6 +3,7 @@
 import os
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any
 
 from runner.errors import UserError
@@ -24,8 +25,9 @@ class _Caller:
         self.spec = find(self.project, self.run).spec()
         self.now = datetime.now(zone_of(self.spec.settings.project))
 
-    def add(self, todos: Todos, wanted: list[tuple[str, str | None]]) -> list[Todo]:
+    def add(self, database: Connection, wanted: list[tuple[str, str]]) -> list[Todo]:
         """Add the new todos, marking those that a script made up. A replay adds none."""
+        todos = Todos(database, self.name, self.now)
         mark = " (scripted)" if self.spec.scripted else ""
         return [] if self.spec.replay_of else todos.add_new(((text + mark, due) for text, due in wanted), self.run)
 
@@ -37,8 +39,7 @@ def add_todos(_: Path, todos: list[str | dict[str, Any]]) -> list[Todo]:
         raise UserError("`todos` is a list, and each of them is a text or {text: ..., due: ...}.")
     caller = _Caller()
     with transaction(caller.project) as database:
-        wanted = [(each["text"], str(each.get("due") or "")) for each in items]
-        return caller.add(Todos(database, caller.name, caller.now), list(wanted))
+        return caller.add(database, [(each["text"], str(each.get("due") or "")) for each in items])
 
 
 def collect_day(_: Path, day: str = "today", today: str = "") -> dict[str, Any]:
@@ -89,8 +90,7 @@ def _add_once(caller: _Caller, day: dict[str, Any], proposed: list[dict[str, Any
         if not caller.spec.replay_of:
             database.executemany("INSERT OR IGNORE INTO summarised VALUES (?, ?, ?)", ([*key, each] for each in ids))
         fresh = [todo for todo in proposed if not read or todo["entry"] in new]
-        wanted: list[tuple[str, str | None]] = [(todo["text"], _due(todo.get("due"), day)) for todo in fresh]
-        return caller.add(Todos(database, caller.name, caller.now), wanted)
+        return caller.add(database, [(todo["text"], _due(todo.get("due"), day)) for todo in fresh])
 
 
 def _due(proposed: str | None, day: dict[str, Any]) -> str:

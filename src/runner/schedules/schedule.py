@@ -130,6 +130,5 @@ def _as_arguments(entry: str | dict[str, Any], prefix: str = "") -> Iterator[str
         yield entry
         return
     for key, value in entry.items():
-        yield from _as_arguments(
-            value if isinstance(value, dict) else f"{prefix}{key}={quote(value)}", f"{prefix}{key}."
-        )
+        nested = value if isinstance(value, dict) else f"{prefix}{key}={quote(value)}"
+        yield from _as_arguments(nested, f"{prefix}{key}.")

@@ -82,9 +82,8 @@ class Bridge:
             if record.status == "failed":
                 error = (record.error or "").removeprefix(f"{TASK}: ")
                 partial = _cut_off(work.folder)
-                raise Refused(
-                    502, error, finish_reason="error" if partial is None else "max-tokens", reply=partial, **known
-                )
+                reason = "error" if partial is None else "max-tokens"
+                raise Refused(502, error, finish_reason=reason, reply=partial, **known)
         status, error = (503, STOPPING) if self._stopping else (409, "the turn was cancelled.")
         raise Refused(status, error, finish_reason="cancelled", **known)
 
@@ -117,8 +116,7 @@ class Bridge:
 
     def folder(self, run_id: str) -> RunFolder:
         """Find a run by its whole id only, so that a client finds no run that it has not been told of."""
-        if work := self.running(run_id):
-            assert work.folder
+        if (work := self.running(run_id)) and work.folder:
             return work.folder
         with suppress(UserError):
             if RUN_ID.fullmatch(run_id) and (folder := find(self.project, run_id)).read().project == self._named:

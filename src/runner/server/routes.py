@@ -10,17 +10,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from runner.server.bridge import Bridge
 from runner.server.errors import as_refusal
 from runner.server.operation import Operation
-from runner.server.schemas import (
-    Answer,
-    Cancellation,
-    Cancelled,
-    Inputs,
-    Message,
-    Offers,
-    Problem,
-    Refused,
-    Run,
-)
+from runner.server.schemas import Answer, Cancellation, Cancelled, Inputs, Message, Offers, Problem, Refused, Run
 from runner.store.folder import RunFolder
 
 PROBLEM = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}}

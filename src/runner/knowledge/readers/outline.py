@@ -46,21 +46,20 @@ class Outline:
         self._open.pieces.append((number, text))
         self._bare = self._bare and not text.strip()
 
-    def table(self, rows: list[tuple[int, str]], filled: Sequence[int], place: Place | None = None) -> None:
+    def table(self, rows: list[tuple[int, str]], cell_counts: Sequence[int], place: Place | None = None) -> None:
         if self._bare:  # the table carries the heading
             self.sections.pop()
-        self.sections.append(table(place or self._place(self.nearest), rows, filled, self.path))
+        self.sections.append(table(place or self._place(self.nearest), rows, cell_counts, self.path))
         self._open, self._bare = None, False
 
 
-def table(place: Place, rows: list[tuple[int, str]], filled: Sequence[int], above: str = "") -> Section:
+def table(place: Place, rows: list[tuple[int, str]], cell_counts: Sequence[int], above: str = "") -> Section:
     """Make a section headed by the table's titles and header. `cell_counts` has each row's non-empty cells."""
-    counts = filled[:HEADER_WITHIN]
+    counts = cell_counts[:HEADER_WITHIN]
     header = next((index for index, count in enumerate(counts) if count >= HEADER_FULLNESS * max(counts)), 0)
     titles = [shortened(text.strip(" |,;\t"), MAX_TITLE_CHARS) for _, text in rows[:header]]
-    return Section(
-        place, " > ".join(filter(None, [above, *titles[-2:], *(text for _, text in rows[header:][:1])])), rows
-    )
+    heading = " > ".join(filter(None, [above, *titles[-2:], *(text for _, text in rows[header:][:1])]))
+    return Section(place, heading, rows)
 
 
 def row_text(cells: Sequence[str]) -> str:
