@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from runner.errors import UserError, error_context
-from runner.knowledge.index import FORMAT, SCHEMA, FileRecord, Index, opened
-from runner.knowledge.keywords import by_keywords
+from runner.knowledge.index import FORMAT, SCHEMA, FileRecord, Index, open_index
+from runner.knowledge.keywords import keyword_search
 from runner.knowledge.limits import QUERY_CHARS
 from runner.knowledge.sources import find_files
 from runner.knowledge.sync import Progress, sync_files
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 CANDIDATES = 100
 # The constant of reciprocal rank fusion. At the usual 60, passages that both searches rank poorly crowd out the best of
 # either, which is all that a question in another language has.
-FUSION = 10
+RRF_K = 10
 UNUSED_SECONDS = 7 * 86400
 # Keys of `embedding` that change no vector.
-INCIDENTAL = {"api_key_env", "batch", "timeout", "price"}
+NON_VECTOR_KEYS = {"api_key_env", "batch", "timeout", "price"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ class Base:
         self._project = project
         self._folder = project.state / "knowledge" / f"{quote(name, safe='')[:100]}-{digest(name)[:8]}"
         # An index for each definition, so that the arms of a sweep over sources or models do not undo each other.
-        self._definition = [spec.sources, spec.exclude, spec.embedding and spec.embedding.plain(exclude=INCIDENTAL)]
+        embedding = spec.embedding and spec.embedding.plain(exclude=NON_VECTOR_KEYS)
+        self._definition = [spec.sources, spec.exclude, embedding]
         self._file = self._folder / f"v{FORMAT}-{digest(self._definition)[:16]}.db"
 
     @cached_property
@@ -97,7 +98,7 @@ class Base:
 
     def sync(self, progress: Progress = lambda *_: None, *, rebuild: bool = False) -> Counter[str]:
         """Update the index. Return counts of `new`, `changed` and `removed` files, and of `embedded` passages."""
-        with self._synced(progress, rebuild) as (index, counts):
+        with self._sync_files(progress, rebuild) as (index, counts):
             if self._embedder:
                 from runner.knowledge.vectors import sync_vectors
 
@@ -106,9 +107,9 @@ class Base:
 
     def documents(self, since: datetime, until: datetime) -> Iterator[Document]:
         """Yield the documents added or changed in this period, oldest first, without calling the embedding model."""
-        with self._synced(lambda *_: None, False) as (index, _):
+        with self._sync_files(lambda *_: None, False) as (index, _):
             files = [file for file in index.files().values() if file.state == "ready"]
-        with self._reading() as index:
+        with self._snapshot() as index:
             for file in sorted(files, key=lambda file: file.changed):
                 if since.timestamp() <= file.changed < until.timestamp():
                     yield Document(file.path, index.text(file.path), file.changed)
@@ -120,78 +121,78 @@ class Base:
             query = f"{query[: QUERY_CHARS // 2]}\n{query[-QUERY_CHARS // 2 :]}"
         if not query:
             return []
-        with self._reading() as index:
-            rankings = [by_keywords(index, query, CANDIDATES + count)]
+        with self._snapshot() as index:
+            rankings = [keyword_search(index, query, CANDIDATES + count)]
             if self._embedder:
-                from runner.knowledge.vectors import by_meaning
+                from runner.knowledge.vectors import vector_search
 
-                rankings.append(by_meaning(index, self._embedder.query(query), CANDIDATES + count))
+                rankings.append(vector_search(index, self._embedder.query(query), CANDIDATES + count))
             scores: dict[int, float] = {}
             for ranking in rankings:
                 for rank, key in enumerate(ranking, 1):
-                    scores[key] = scores.get(key, 0) + 1 / (FUSION + rank)
+                    scores[key] = scores.get(key, 0) + 1 / (RRF_K + rank)
             best = sorted(scores, key=lambda key: -scores[key])[:count]
             first = "SELECT path, place, heading, text FROM passages WHERE key = ? ORDER BY path, id LIMIT 1"
             return [Hit(self.name, *row) for key in best for row in index.db.execute(first, [key])]
 
     def version(self) -> str:
         """Return a digest that changes whenever a search could give another result."""
-        with self._reading() as index:
-            model = self.spec.embedding and [index.fact("model"), self._definition[-1]]
-            return digest([self.name, self.spec.description, index.fact("contents"), model])
+        with self._snapshot() as index:
+            model = self.spec.embedding and [index.get_meta("model"), self._definition[-1]]
+            return digest([self.name, self.spec.description, index.get_meta("contents"), model])
 
     def status(self) -> Status:
         if not self._file.exists():
             return Status(None, [])
-        with self._reading() as index:
+        with self._snapshot() as index:
             lacking = "SELECT count(*) FROM passages WHERE key NOT IN (SELECT key FROM vectors)"
             unembedded = index.db.execute(lacking).fetchone()[0] if self.spec.embedding else 0
-            return Status(index.fact("synced"), list(index.files().values()), unembedded)
+            return Status(index.get_meta("synced"), list(index.files().values()), unembedded)
 
     @contextmanager
-    def _reading(self) -> Iterator[Index]:
+    def _snapshot(self) -> Iterator[Index]:
         """Open a snapshot of the index, which a concurrent sync does not change."""
         with error_context(f"knowledge base '{self.name}'"):
             if not self._file.exists():
                 raise UserError(f"it has no index yet. Make it with: kb sync {self.name}")
-            with opened(self._file, self.name) as index:
+            with open_index(self._file, self.name) as index:
                 index.db.execute("BEGIN")
                 yield index
 
     @contextmanager
-    def _synced(self, progress: Progress, rebuild: bool) -> Iterator[tuple[Index, Counter[str]]]:
+    def _sync_files(self, progress: Progress, rebuild: bool) -> Iterator[tuple[Index, Counter[str]]]:
         """Lock the index against other syncs, update its files, and yield it with the counts of changes."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        with error_context(f"knowledge base '{self.name}'"), ExitStack() as held:
+        with error_context(f"knowledge base '{self.name}'"), ExitStack() as stack:
             while True:
                 try:
-                    held.enter_context(locked(self._folder / "lock", timeout=0.2))
+                    stack.enter_context(locked(self._folder / "lock", timeout=0.2))
                     break
                 except BlockingIOError:
                     progress("waiting for another sync", 0, 0)
             found = find_files(self._project, self.spec)
-            self._prepare(rebuild)
-            index = held.enter_context(opened(self._file, self.name))
+            self._prepare_index(rebuild)
+            index = stack.enter_context(open_index(self._file, self.name))
             yield index, sync_files(index, found, self._project.redact, progress)
 
-    def _prepare(self, rebuild: bool) -> None:
+    def _prepare_index(self, rebuild: bool) -> None:
         """Create a missing index from the latest, so that only differences are read and embedded. Delete old ones."""
         indexes = sorted(self._folder.glob(f"v{FORMAT}-*.db"), key=lambda path: path.stat().st_mtime)
         for path in indexes if rebuild else ():
-            _delete(path)
+            _delete_index(path)
         if not self._file.exists():
             with replacing(self._file) as temporary, closing(sqlite3.connect(temporary)) as db:
                 if indexes and not rebuild:
-                    with opened(indexes[-1], self.name) as latest:
+                    with open_index(indexes[-1], self.name) as latest:
                         latest.db.backup(db)
                 else:
                     db.executescript(SCHEMA)
                 db.execute("PRAGMA journal_mode = WAL")
         for path in self._folder.glob("*.db"):
             if path != self._file and time.time() - path.stat().st_mtime > UNUSED_SECONDS:
-                _delete(path)
+                _delete_index(path)
 
 
-def _delete(index: Path) -> None:
+def _delete_index(index: Path) -> None:
     for suffix in ("", "-wal", "-shm"):
         Path(f"{index}{suffix}").unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from runner.errors import UserError
 from runner.knowledge.passages import Passage
-from runner.knowledge.terms import indexed
+from runner.knowledge.terms import index_text
 
 # Raise it when the tables change.
 FORMAT = 1
@@ -46,20 +46,20 @@ class Index:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
-    def fact(self, name: str) -> Any:
+    def get_meta(self, name: str) -> Any:
         row = self.db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
         return row and row[0]
 
-    def note(self, **facts: Any) -> None:
-        self.db.executemany("REPLACE INTO facts VALUES (?, ?)", facts.items())
+    def set_meta(self, **values: Any) -> None:
+        self.db.executemany("REPLACE INTO facts VALUES (?, ?)", values.items())
 
-    def forget_outdated(self) -> None:
+    def drop_outdated(self) -> None:
         """Drop what an earlier version read, so that it is read again. Vectors were paid for, and stay."""
-        if self.fact("reading") != READING:
+        if self.get_meta("reading") != READING:
             self.db.execute("INSERT INTO terms (terms) VALUES ('delete-all')")
             self.db.execute("DELETE FROM passages")
             self.db.execute("UPDATE files SET signature = '', hash = ''")
-            self.note(reading=READING, embedded=None)
+            self.set_meta(reading=READING, embedded=None)
 
     def files(self) -> dict[str, FileRecord]:
         return {row[0]: FileRecord(*row) for row in self.db.execute("SELECT * FROM files ORDER BY path")}
@@ -86,7 +86,7 @@ class Index:
         name = path.rpartition("/")[2].rsplit(".", 1)[0]
         self.db.execute(
             "INSERT INTO terms (terms, rowid, name, heading, body) VALUES (?, ?, ?, ?, ?)",
-            [command, number, *map(indexed, (name, heading, text))],
+            [command, number, *map(index_text, (name, heading, text))],
         )
 
     def text(self, path: str) -> str:
@@ -95,7 +95,7 @@ class Index:
 
 
 @contextmanager
-def opened(path: Path, base: str) -> Iterator[Index]:
+def open_index(path: Path, base: str) -> Iterator[Index]:
     """Open an index. Whatever is not committed by the end is rolled back."""
     try:
         with closing(sqlite3.connect(path, timeout=60)) as db:

@@ -8,8 +8,8 @@ from itertools import accumulate
 
 from runner.knowledge.limits import HEADING_CHARS
 
-# A passage ends at the best break before USUAL. The last one may run on to LONGEST, so that no scrap is left.
-SHORTEST, USUAL, LONGEST = 300, 880, 1000
+# A passage ends at the best break before TARGET_CHARS. The last one may run on to LONGEST, so that no scrap is left.
+MIN_CHARS, TARGET_CHARS, LONGEST = 300, 880, 1000
 _SENTENCE = r"""(?:[。！？；][”’」』）]*|[.!?]["')\]]*(?=\s))"""
 _PARAGRAPH, _LINE, _CLAUSE = r"\n[ \t]*\n", r"\n", r"[，、：]|[,;:]\s"
 # Best first. On a printed page most lines end in the middle of a sentence.
@@ -28,7 +28,7 @@ class Section:
     place: Place
     heading: str = ""
     pieces: list[tuple[int, str]] = field(default_factory=list)
-    printed: bool = False
+    is_page: bool = False
 
     @property
     def text(self) -> str:
@@ -47,18 +47,18 @@ def counted(noun: str, before: str = "", after: str = "") -> Place:
     return lambda first, last: before + (f"{noun} {first}" if first == last else f"{noun}s {first}-{last}") + after
 
 
-def whole(place: str) -> Place:
+def fixed_place(place: str) -> Place:
     return lambda _first, _last: place
 
 
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+def truncate(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def passages(section: Section) -> Iterator[Passage]:
-    text, heading = section.text, shortened(section.heading, HEADING_CHARS)
+    text, heading = section.text, truncate(section.heading, HEADING_CHARS)
     starts = list(accumulate((len(piece) + 1 for _, piece in section.pieces), initial=0))
-    for start, end in _spans(text, PRINTED_BREAKS if section.printed else BREAKS):
+    for start, end in _spans(text, PRINTED_BREAKS if section.is_page else BREAKS):
         first, last = (section.pieces[bisect_right(starts, offset) - 1][0] for offset in (start, end - 1))
         yield Passage(section.place(first, last), heading, text[start:end])
 
@@ -69,12 +69,12 @@ def _spans(text: str, breaks: list[re.Pattern[str]]) -> Iterator[tuple[int, int]
         # Code keeps the indent of its first line.
         line = text.rfind("\n", max(end, found.start() - 80), found.start()) + 1
         start = line or found.start()
-        end = length if length - start <= LONGEST else _break(text, start, breaks)
+        end = length if length - start <= LONGEST else _find_break(text, start, breaks)
         yield start, start + len(text[start:end].rstrip())
 
 
-def _break(text: str, start: int, breaks: list[re.Pattern[str]]) -> int:
+def _find_break(text: str, start: int, breaks: list[re.Pattern[str]]) -> int:
     for pattern in breaks:
-        if found := list(pattern.finditer(text, start + SHORTEST, start + USUAL)):
+        if found := list(pattern.finditer(text, start + MIN_CHARS, start + TARGET_CHARS)):
             return found[-1].start() + len(found[-1][0].rstrip())
-    return start + USUAL
+    return start + TARGET_CHARS

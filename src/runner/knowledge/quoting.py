@@ -4,7 +4,7 @@ import re
 
 from runner.errors import UserError, unknown
 from runner.knowledge.limits import SESSION_CHARS
-from runner.knowledge.passages import shortened
+from runner.knowledge.passages import truncate
 from runner.project_dir import ProjectDir
 from runner.store.named_sessions import TASK, all_sessions, load_session
 
@@ -26,7 +26,7 @@ def session_text(project: ProjectDir, name: str) -> str:
     for folder in reversed(session.folders(project)):
         result = folder.state.results.get(TASK)
         if result and result.status == "succeeded":
-            question, answer = shortened(result.prompt, SESSION_CHARS // 3), shortened(result.text, SESSION_CHARS // 2)
+            question, answer = truncate(result.prompt, SESSION_CHARS // 3), truncate(result.text, SESSION_CHARS // 2)
             turn = f"User: {question}\n\nAssistant: {answer}"
             if (left := left - len(turn)) < 0:
                 turns.append("(Earlier turns are left out.)")

@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.knowledge.index import FORMAT, FileRecord, Index
+from runner.knowledge.index import FORMAT, FileRecord, Index, State
 from runner.knowledge.passages import Passage, Section, passages
-from runner.knowledge.readers import NoDocument, check_kind, read_sections
-from runner.knowledge.sources import Found
+from runner.knowledge.readers import UnsupportedFile, check_kind, read_sections
+from runner.knowledge.sources import FileInfo
 from runner.redaction import Redactor
 from runner.spec.base import digest
 
@@ -23,10 +23,10 @@ COMMIT_SECONDS = 2
 SETTLED_SECONDS = 2
 
 
-def sync_files(index: Index, found: dict[str, Found], redact: Redactor, progress: Progress) -> Counter[str]:
+def sync_files(index: Index, found: dict[str, FileInfo], redact: Redactor, progress: Progress) -> Counter[str]:
     """Update the index, and return how many files are `new`, `changed` and `removed`."""
-    index.forget_outdated()
-    began, previous, known = time.time(), index.fact("synced"), index.files()
+    index.drop_outdated()
+    began, previous, known = time.time(), index.get_meta("synced"), index.files()
     signatures = {name: _signature(each, began) for name, each in found.items()}
     stale = [name for name, now in signatures.items() if not (now and name in known and known[name].signature == now)]
     counts: Counter[str] = Counter()
@@ -37,38 +37,38 @@ def sync_files(index: Index, found: dict[str, Found], redact: Redactor, progress
     for done, name in enumerate(stale):
         progress("reading", done, len(stale))
         file, before = found[name], known.get(name)
-        record = FileRecord(name, signatures[name], "", "ready", "", _changed(file.stat, previous))
-        record, cut = _read(record, file, before, redact)
+        record = FileRecord(name, signatures[name], "", "ready", "", _change_time(file.stat, previous))
+        record, chunks = _read_file(record, file, before, redact)
         if before is None or (before.hash, before.state) != (record.hash, record.state):
             counts["changed" if before else "new"] += 1
             index.remove(name)
-            index.add(name, cut)
+            index.add(name, chunks)
         index.record(record)
         if time.monotonic() - committed > COMMIT_SECONDS:
             index.db.commit()
             committed = time.monotonic()
     contents = index.db.execute("SELECT path, hash FROM files WHERE state = 'ready' ORDER BY path").fetchall()
-    index.note(synced=began, contents=digest([FORMAT, contents]))
+    index.set_meta(synced=began, contents=digest([FORMAT, contents]))
     index.db.commit()
     return counts
 
 
-def _signature(file: Found, now: float) -> str:
+def _signature(file: FileInfo, now: float) -> str:
     stat = file.stat
     if stat is None or abs(now - stat.st_ctime) < SETTLED_SECONDS:
         return ""
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
-def _changed(stat: os.stat_result | None, previous_sync: float | None) -> float:
+def _change_time(stat: os.stat_result | None, previous_sync: float | None) -> float:
     """Return when the file changed. One copied or unpacked since the last sync is new despite its old date."""
     if stat is None:
         return 0
     return stat.st_ctime if previous_sync and stat.st_mtime < previous_sync < stat.st_ctime else stat.st_mtime
 
 
-def _read(
-    record: FileRecord, file: Found, before: FileRecord | None, redact: Redactor
+def _read_file(
+    record: FileRecord, file: FileInfo, before: FileRecord | None, redact: Redactor
 ) -> tuple[FileRecord, list[Passage]]:
     if file.stat is None:
         return replace(record, state="skipped", reason=file.problem), []
@@ -80,14 +80,15 @@ def _read(
             return replace(before, signature=record.signature), []
         sections = read_sections(Path(file.path), record.path)
     except UserError as error:
-        return replace(record, state="skipped" if isinstance(error, NoDocument) else "failed", reason=str(error)), []
+        state: State = "skipped" if isinstance(error, UnsupportedFile) else "failed"
+        return replace(record, state=state, reason=str(error)), []
     except OSError as error:  # it may work next time
         return replace(record, signature="", hash="", state="failed", reason=f"cannot read it: {error.strerror}."), []
-    cut = [each for section in sections for each in passages(_cleaned(section, redact))]
-    return replace(record, passages=len(cut), reason=_blank_pages(sections)), cut
+    chunks = [each for section in sections for each in passages(_clean_section(section, redact))]
+    return replace(record, passages=len(chunks), reason=_blank_page_note(sections)), chunks
 
 
-def _cleaned(section: Section, redact: Redactor) -> Section:
+def _clean_section(section: Section, redact: Redactor) -> Section:
     """Redact a section before chunking can split a secret, and replace lone surrogates, which SQLite refuses."""
 
     def clean(text: str) -> str:
@@ -96,8 +97,8 @@ def _cleaned(section: Section, redact: Redactor) -> Section:
     return replace(section, heading=clean(section.heading), pieces=[(n, clean(text)) for n, text in section.pieces])
 
 
-def _blank_pages(sections: list[Section]) -> str:
-    blank = [section.place(0, 0) for section in sections if section.printed and not section.text]
-    pages = len({section.place(0, 0) for section in sections if section.printed})
-    listed = ", ".join(blank[:5]) + (", ..." if len(blank) > 5 else "")
-    return f"{len(blank)} of {pages} pages have no text, and may be scans: {listed}." if blank else ""
+def _blank_page_note(sections: list[Section]) -> str:
+    blank = [section.place(0, 0) for section in sections if section.is_page and not section.text]
+    pages = len({section.place(0, 0) for section in sections if section.is_page})
+    names = ", ".join(blank[:5]) + (", ..." if len(blank) > 5 else "")
+    return f"{len(blank)} of {pages} pages have no text, and may be scans: {names}." if blank else ""

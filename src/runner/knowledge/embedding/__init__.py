@@ -57,12 +57,12 @@ def _provider(
     project: ProjectDir, spec: Embedding, stop: threading.Event, on_spent: OnSpent
 ) -> Callable[[list[str]], Any]:
     if spec.provider != "onnx":
-        from runner.knowledge.embedding.remote import Server
+        from runner.knowledge.embedding.remote import RemoteModel
 
-        return Server(project, spec, stop, on_spent).embed
+        return RemoteModel(project, spec, stop, on_spent).embed
     try:
-        from runner.knowledge.embedding.local import local_model
+        from runner.knowledge.embedding.local import load_local_model
     except ImportError as error:
         raise UserError("the provider onnx needs an extra. Install it with: pip install 'dsh-runner[onnx]'") from error
     folder = project.locate(spec.id)
-    return local_model(folder if folder.is_dir() else spec.id, spec.pooling).embed
+    return load_local_model(folder if folder.is_dir() else spec.id, spec.pooling).embed

@@ -49,12 +49,12 @@ class LocalModel:
 
 
 @lru_cache(maxsize=4)
-def local_model(source: Path | str, pooling: str | None) -> LocalModel:
+def load_local_model(source: Path | str, pooling: str | None) -> LocalModel:
     """Load a model from a folder or a Hugging Face repository."""
-    return LocalModel(source if isinstance(source, Path) else _downloaded(source), pooling)
+    return LocalModel(source if isinstance(source, Path) else _download(source), pooling)
 
 
-def _downloaded(repository: str) -> Path:
+def _download(repository: str) -> Path:
     files = ["tokenizer.json", POOLING_FILE, *(f"{name}*" for name in MODEL_FILES)]
     problem = None
     # A copy that is here is used as it is, so that a search neither waits for the network nor meets a new version.

@@ -30,7 +30,7 @@ RETRY = Retry(
 )
 
 
-class Server:
+class RemoteModel:
     def __init__(
         self, project: ProjectDir, spec: Embedding, stop: threading.Event, on_spent: Callable[[int, bool], None]
     ) -> None:
@@ -57,19 +57,19 @@ class Server:
         """Request the embeddings in a thread that can be abandoned, since a request cannot be interrupted."""
         answer: Future[Any] = Future()
 
-        def ask() -> None:
+        def run() -> None:
             try:
-                answer.set_result(self._ask(texts))
+                answer.set_result(self._request(texts))
             except Exception as error:
                 answer.set_exception(error)
 
-        threading.Thread(target=ask, daemon=True).start()
+        threading.Thread(target=run, daemon=True).start()
         while not wait([answer], POLL_SECONDS).done:
             if self._stop.is_set():
                 raise CancelledError
         return answer.result()
 
-    def _ask(self, texts: list[str]) -> Any:
+    def _request(self, texts: list[str]) -> Any:
         request = {"model": self._spec.id, "input": texts, **({} if self._is_ollama else {"encoding_format": "float"})}
         try:
             reply = self._http.post(self._url, json=request, timeout=(CONNECT_SECONDS, self._spec.timeout))
@@ -82,8 +82,8 @@ class Server:
                 f"{fix}, or correct embedding.base_url."
             ) from error
         if not reply.ok:
-            said = " ".join(reply.content[:300].decode(errors="replace").split())
-            raise UserError(f"{self._url} answered {reply.status_code}: {said} {self._fix(reply.status_code)}")
+            body = " ".join(reply.content[:300].decode(errors="replace").split())
+            raise UserError(f"{self._url} answered {reply.status_code}: {body} {self._hint(reply.status_code)}")
         try:
             answer = reply.json()
             counts = answer.get("usage") or {}
@@ -95,7 +95,7 @@ class Server:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"{self._url} gave no embeddings. Check embedding.provider and base_url.") from error
 
-    def _fix(self, status: int) -> str:
+    def _hint(self, status: int) -> str:
         if status in (401, 403):
             return "Check the key that embedding.api_key_env names."
         if status == 404 and self._is_ollama:

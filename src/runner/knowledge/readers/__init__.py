@@ -27,12 +27,12 @@ SAVE_AS = {
     **dict.fromkeys((".epub", ".caj", ".ofd"), ".pdf"),
 }
 # Files that a model cannot be shown as they are.
-PACKED = {".docx", ".pptx", ".xlsx", ".xlsm", ".pdf", ".ipynb"}
+NEEDS_EXTRACTION = {".docx", ".pptx", ".xlsx", ".xlsm", ".pdf", ".ipynb"}
 MEDIA = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".svg", ".tif", ".tiff", ".mp3", ".wav", ".mp4", ".mov"}
 KEYS = {".pem", ".key", ".p12", ".pfx"}
 
 
-class NoDocument(UserError):
+class UnsupportedFile(UserError):
     """The file is not damaged. It is of no kind that is read, or holds nothing."""
 
 
@@ -44,17 +44,17 @@ def check_kind(name: str, size: int) -> None:
     """Refuse a file that its name or size alone rules out."""
     suffix, base = ending(name), Path(name).name
     if base.startswith(("~$", ".~")):
-        raise NoDocument("it is the lock file of a document that is open in Office.")
+        raise UnsupportedFile("it is the lock file of a document that is open in Office.")
     if suffix in SAVE_AS:
-        raise NoDocument(f"{suffix} files are not read. Save it as {SAVE_AS[suffix]}.")
+        raise UnsupportedFile(f"{suffix} files are not read. Save it as {SAVE_AS[suffix]}.")
     if suffix in KEYS:
-        raise NoDocument("it may hold a private key.")
+        raise UnsupportedFile("it may hold a private key.")
     if suffix in MEDIA:
-        raise NoDocument("pictures, sound and video are not read.")
+        raise UnsupportedFile("pictures, sound and video are not read.")
     if not size:
-        raise NoDocument("it is empty.")
+        raise UnsupportedFile("it is empty.")
     if size > FILE_BYTES:
-        refusal = UserError if suffix in READERS else NoDocument
+        refusal = UserError if suffix in READERS else UnsupportedFile
         raise refusal(f"it is over the limit of {FILE_BYTES // MB} MB. Split it.")
 
 
@@ -67,11 +67,11 @@ def read_sections(path: Path, name: str) -> list[Section]:
     try:
         sections: list[Section] = reader(path)
     except UserError as error:
-        raise error if suffix in READERS else NoDocument(str(error)) from None
+        raise error if suffix in READERS else UnsupportedFile(str(error)) from None
     except Exception as error:  # what a parser raises for a damaged file is not limited to any list
         cause = " ".join(f"{type(error).__name__}: {error}".replace(str(path), name).split())[:120]
         raise UserError(f"it is damaged, or is no {suffix} file ({cause}). Open it and save it again.") from error
     check_length(sum(len(text) for section in sections for _, text in section.pieces))
     if not any(text.strip() for section in sections for _, text in section.pieces):
-        raise NoDocument("it holds no text.")
+        raise UnsupportedFile("it holds no text.")
     return sections

@@ -4,10 +4,10 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 from runner.knowledge.passages import Section
-from runner.knowledge.readers.outline import Outline, filled, row_text
-from runner.knowledge.readers.plain import LINES, text_of
+from runner.knowledge.readers.outline import Outline, cell_table, count_nonempty
+from runner.knowledge.readers.plain import LINES, read_document_text
 
-UNSEEN = {"script", "style", "template", "noscript", "svg", "nav"}
+HIDDEN_TAGS = {"script", "style", "template", "noscript", "svg", "nav"}
 HEADINGS = {"title": 0, **{f"h{level}": level for level in range(1, 7)}}
 BLOCKS = {
     *("address", "article", "aside", "blockquote", "body", "br", "caption", "dd", "details", "div", "dt", "figcaption"),
@@ -16,18 +16,18 @@ BLOCKS = {
 
 
 def read_html(path: Path) -> list[Section]:
-    page = _Page()
-    page.feed(text_of(path))
+    page = _PageParser()
+    page.feed(read_document_text(path))
     page.close()
     page.end_table()
     return page.outline.sections
 
 
-class _Page(HTMLParser):
+class _PageParser(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.outline = Outline(lambda _: LINES)
-        self._unseen: list[str] = []
+        self._hidden: list[str] = []
         self._in_pre = False
         self._level: int | None = None
         # Line number -> its text, of the block that is being read.
@@ -36,10 +36,10 @@ class _Page(HTMLParser):
         self._rows: list[tuple[int, list[list[str]]]] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in ("main", "article", "h1") and self._unseen == ["nav"]:
-            self._unseen.clear()  # the menu was never closed
-        self._unseen += [tag] if tag in UNSEEN else []
-        if self._unseen:
+        if tag in ("main", "article", "h1") and self._hidden == ["nav"]:
+            self._hidden.clear()  # the menu was never closed
+        self._hidden += [tag] if tag in HIDDEN_TAGS else []
+        if self._hidden:
             return
         if tag == "tr":
             self._end_block()
@@ -54,9 +54,9 @@ class _Page(HTMLParser):
             self._in_pre |= tag == "pre"
 
     def handle_endtag(self, tag: str) -> None:
-        if self._unseen:
-            if tag in self._unseen:
-                self._unseen.remove(tag)
+        if self._hidden:
+            if tag in self._hidden:
+                self._hidden.remove(tag)
         elif tag == "table":
             self.end_table()
         elif tag in HEADINGS or tag in BLOCKS or tag in ("td", "th"):
@@ -64,7 +64,7 @@ class _Page(HTMLParser):
             self._in_pre &= tag != "pre"
 
     def handle_data(self, data: str) -> None:
-        if self._unseen:
+        if self._hidden:
             return
         if self._rows and self._rows[-1][1]:
             self._rows[-1][1][-1].append(data)
@@ -90,6 +90,6 @@ class _Page(HTMLParser):
     def end_table(self) -> None:
         self._end_block()
         rows = [(number, ["".join(cell) for cell in cells]) for number, cells in self._rows]
-        if rows := [row for row in rows if filled(row[1])]:
-            self.outline.table([(n, row_text(cells)) for n, cells in rows], [filled(cells) for _, cells in rows])
+        if rows := [row for row in rows if count_nonempty(row[1])]:
+            self.outline.table(cell_table(LINES, rows, self.outline.path))
         self._rows, self._level = [], None

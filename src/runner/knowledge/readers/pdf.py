@@ -10,23 +10,23 @@ import pypdfium2 as pdfium
 
 from runner.errors import UserError
 from runner.knowledge.limits import check_length
-from runner.knowledge.passages import Section, whole
+from runner.knowledge.passages import Section, fixed_place
 
 # PDFium must never run in two threads at once.
-_ONE_AT_A_TIME = threading.Lock()
+_PDFIUM_LOCK = threading.Lock()
 # What a font with no character map comes out as.
 _NO_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f\ue000-\uf8ff\ufffd]")
 
 
 def read_pdf(path: Path) -> list[Section]:
     """Read sections that never cross a page. A page with no text gives an empty one."""
-    with _ONE_AT_A_TIME, closing(_open(path)) as document:
+    with _PDFIUM_LOCK, closing(_open(path)) as document:
         sections: list[Section] = []
         heading, size = "", 0
         bookmarks = _bookmarks(document)
         for index in range(len(document)):
-            text = _text(document, index)
-            sections += _page(index + 1, text, heading, bookmarks.get(index, []))
+            text = _page_text(document, index)
+            sections += _page_sections(index + 1, text, heading, bookmarks.get(index, []))
             heading = sections[-1].heading
             check_length(size := size + len(text))
     if not any(section.text for section in sections):
@@ -34,7 +34,7 @@ def read_pdf(path: Path) -> list[Section]:
     return sections
 
 
-def _page(number: int, text: str, heading: str, bookmarks: list[str]) -> list[Section]:
+def _page_sections(number: int, text: str, heading: str, bookmarks: list[str]) -> list[Section]:
     """Split a page at the lines that bookmarks name. A sole bookmark that names no line heads the whole page."""
     titles = {"".join(title.split()): title for title in bookmarks if title}
     lines = [(titles.pop("".join(line.split()), None), line) for line in text.split("\n")]
@@ -44,7 +44,7 @@ def _page(number: int, text: str, heading: str, bookmarks: list[str]) -> list[Se
     for title, line in lines:
         # A heading with nothing under it goes with the next one.
         if not sections or (title and len(sections[-1].pieces) > 1):
-            sections.append(Section(whole(f"page {number}"), heading, printed=True))
+            sections.append(Section(fixed_place(f"page {number}"), heading, is_page=True))
         sections[-1].heading = heading = title or heading
         sections[-1].pieces.append((number, line))
     return sections
@@ -67,7 +67,7 @@ def _bookmarks(document: Any) -> dict[int, list[str]]:
     return found
 
 
-def _text(document: Any, index: int) -> str:
+def _page_text(document: Any, index: int) -> str:
     with closing(document[index]) as page, closing(page.get_textpage()) as layer:
         # PDFium marks where a word was hyphenated.
         raw = re.sub("[\x02\ufffe]", "", layer.get_text_range()).replace("\r\n", "\n")

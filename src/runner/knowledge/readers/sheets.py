@@ -14,7 +14,7 @@ from openpyxl.utils import get_column_letter, range_boundaries
 from runner.knowledge.limits import check_length
 from runner.knowledge.passages import Section
 from runner.knowledge.readers.office import check_archive
-from runner.knowledge.readers.outline import HEADER_WITHIN, filled, row_text, table
+from runner.knowledge.readers.outline import cell_table
 
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 # A program that writes formulas seldom works them out.
@@ -47,8 +47,7 @@ def _section(title: str, rows: dict[int, list[str]]) -> Section:
         right = max(len(rows.get(number, ())) for number in range(first, last + 1))
         return f'sheet "{title}", cells {get_column_letter(left + 1)}{first}:{get_column_letter(right)}{last}'
 
-    counts = [filled(cells) for cells in list(rows.values())[:HEADER_WITHIN]]
-    return table(place, [(number, row_text(cells[left:])) for number, cells in rows.items()], counts, title)
+    return cell_table(place, [(number, cells[left:]) for number, cells in rows.items()], title)
 
 
 def _rows(sheet: Any, file: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
@@ -63,17 +62,17 @@ def _rows(sheet: Any, file: IO[bytes]) -> Iterator[tuple[int, list[str]]]:
     formulas: Iterator[Any] = repeat(())
     if _UNCALCULATED.search(xml):
         formulas = _all_rows(load_workbook(file, read_only=True, keep_links=False)[sheet.title])
-    running: dict[int, tuple[int, str]] = {}
-    for number, row, written in zip(range(1, _LAST_ROW + 1), _all_rows(sheet), formulas, strict=False):
-        cells = [_shown(cell) for cell in row]
-        for index, cell in enumerate(written):
+    open_merges: dict[int, tuple[int, str]] = {}
+    for number, row, formula_row in zip(range(1, _LAST_ROW + 1), _all_rows(sheet), formulas, strict=False):
+        cells = [_format_cell(cell) for cell in row]
+        for index, cell in enumerate(formula_row):
             if not cells[index] and row[index].data_type == "n" and isinstance(cell.value, str):
                 cells[index] = cell.value
-        running = {column: held for column, held in running.items() if held[0] >= number}
-        for column, (_, text) in running.items() if any(cells) else ():
+        open_merges = {column: merge for column, merge in open_merges.items() if merge[0] >= number}
+        for column, (_, text) in open_merges.items() if any(cells) else ():
             cells += [""] * (column - len(cells))
             cells[column - 1] = text
-        running |= {c: (bottom, cells[c - 1]) for c, bottom in merged.get(number, ()) if c <= len(cells)}
+        open_merges |= {c: (bottom, cells[c - 1]) for c, bottom in merged.get(number, ()) if c <= len(cells)}
         yield number, cells
 
 
@@ -82,7 +81,7 @@ def _all_rows(sheet: Any) -> Iterator[Any]:
     yield from sheet.iter_rows()
 
 
-def _shown(cell: Any) -> str:
+def _format_cell(cell: Any) -> str:
     """Format a cell's value as the sheet displays it, but with all of its digits."""
     value = cell.value
     if value is None:
@@ -90,9 +89,9 @@ def _shown(cell: Any) -> str:
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
     if isinstance(value, int | float) and not isinstance(value, bool):
-        form = re.sub(r'"[^"]*"|\\.', "", cell.number_format or "")
-        if "%" in form:
+        number_format = re.sub(r'"[^"]*"|\\.', "", cell.number_format or "")
+        if "%" in number_format:
             return f"{value * 100:.13g}%"
         digits = str(value) if isinstance(value, int) else f"{value:.15g}"
-        return digits.zfill(len(form)) if set(form) == {"0"} else digits
+        return digits.zfill(len(number_format)) if set(number_format) == {"0"} else digits
     return str(value).strip()

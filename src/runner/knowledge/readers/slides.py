@@ -9,16 +9,16 @@ from pptx.oxml import parse_xml
 from pptx.oxml.ns import qn
 from pptx.shapes.group import GroupShape
 
-from runner.knowledge.passages import Section, whole
+from runner.knowledge.passages import Section, fixed_place
 from runner.knowledge.readers.office import check_archive
-from runner.knowledge.readers.outline import filled, row_text, table
+from runner.knowledge.readers.outline import cell_table
 
 
 def read_slides(path: Path) -> list[Section]:
     check_archive(path)
     sections = []
     for number, slide in enumerate(pptx.Presentation(str(path)).slides, 1):
-        place, shapes = whole(f"slide {number}"), list(_flattened(slide.shapes))
+        place, shapes = fixed_place(f"slide {number}"), list(_flatten(slide.shapes))
         title = " ".join(slide.shapes.title.text.split()) if slide.shapes.title else ""
         texts = [shape.text_frame.text.replace("\v", "\n").strip() for shape in shapes if shape.has_text_frame]
         texts = [text for text in (*texts, *_smart_art(slide)) if text]
@@ -26,15 +26,15 @@ def read_slides(path: Path) -> list[Section]:
         if not (grids and texts == [title]):  # a table carries the title
             sections.append(Section(place, title, [(number, text) for text in texts]))
         for rows in grids:
-            sections.append(table(place, [(number, row_text(row)) for row in rows], [*map(filled, rows)], title))
+            sections.append(cell_table(place, [(number, row) for row in rows], title))
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame):
-            sections.append(Section(whole(f"slide {number}, notes"), title, [(number, notes.text)]))
+            sections.append(Section(fixed_place(f"slide {number}, notes"), title, [(number, notes.text)]))
     return sections
 
 
-def _flattened(shapes: Any) -> Iterator[Any]:
+def _flatten(shapes: Any) -> Iterator[Any]:
     for shape in shapes:
-        yield from _flattened(shape.shapes) if isinstance(shape, GroupShape) else [shape]
+        yield from _flatten(shape.shapes) if isinstance(shape, GroupShape) else [shape]
 
 
 def _grid(shape: Any) -> list[list[str]]:

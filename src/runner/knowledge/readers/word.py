@@ -9,14 +9,14 @@ import docx
 from docx.oxml import parse_xml
 from docx.oxml.ns import qn
 
-from runner.knowledge.passages import Section, counted, shortened, whole
+from runner.knowledge.passages import Section, counted, fixed_place, truncate
 from runner.knowledge.readers.office import check_archive
-from runner.knowledge.readers.outline import MAX_TITLE_CHARS, Outline, filled, row_text
+from runner.knowledge.readers.outline import MAX_TITLE_CHARS, Outline, cell_table, count_nonempty
 
 P, TABLE, ROW, CELL, TEXT, VALUE = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc", "w:t", "w:val"))
 _MARKS = {qn("w:tab"): "\t", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-", P: "\n"}
 # Text that tracked changes took away, the copy of a text box that is kept for old programs, and tab stops.
-_UNSEEN = {
+_HIDDEN_TAGS = {
     *map(qn, ("w:del", "w:moveFrom", "w:pPr")),
     "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback",
 }
@@ -28,14 +28,14 @@ def read_word(path: Path) -> list[Section]:
     check_archive(path)
     document = docx.Document(str(path))
     levels = {style.style_id: _style_level(style) for style in document.styles}
-    outline = Outline(lambda heading: counted("paragraph", after=_under(heading)))
+    outline = Outline(lambda heading: counted("paragraph", after=_heading_suffix(heading)))
     paragraphs = tables = 0
     for block in _outermost(document.element.body, (P, TABLE)):
         if block.tag == TABLE:
             tables += 1
             if rows := _rows(block):
-                place = counted("row", f"table {tables}, ", _under(outline.nearest))
-                outline.table([(n, row_text(cells)) for n, cells in rows], [filled(cells) for _, cells in rows], place)
+                place = counted("row", f"table {tables}, ", _heading_suffix(outline.nearest))
+                outline.table(cell_table(place, rows, outline.path))
         elif text := _text(block):
             paragraphs += 1
             level = _own_level(block)
@@ -47,12 +47,12 @@ def read_word(path: Path) -> list[Section]:
     for link in document.part.rels.values():
         if place_name := OTHER_PARTS.get(link.reltype.rpartition("/")[2]):
             pieces = [(0, _text(each)) for each in _outermost(parse_xml(link.target_part.blob), (P,))]
-            outline.sections.append(Section(whole(place_name), pieces=pieces))
+            outline.sections.append(Section(fixed_place(place_name), pieces=pieces))
     return outline.sections
 
 
-def _under(heading: str) -> str:
-    return f' under "{shortened(heading, 40)}"' if heading else ""
+def _heading_suffix(heading: str) -> str:
+    return f' under "{truncate(heading, 40)}"' if heading else ""
 
 
 def _outermost(element: Any, tags: tuple[str, ...]) -> Iterator[Any]:
@@ -60,19 +60,19 @@ def _outermost(element: Any, tags: tuple[str, ...]) -> Iterator[Any]:
     for child in element:
         if child.tag in tags:
             yield child
-        elif child.tag not in _UNSEEN:
+        elif child.tag not in _HIDDEN_TAGS:
             yield from _outermost(child, tags)
 
 
 def _text(element: Any) -> str:
-    return "".join(_parts(element)).strip()
+    return "".join(_text_parts(element)).strip()
 
 
-def _parts(element: Any) -> Iterator[str]:
+def _text_parts(element: Any) -> Iterator[str]:
     for child in element:
-        if child.tag not in _UNSEEN:
+        if child.tag not in _HIDDEN_TAGS:
             yield (child.text or "") if child.tag == TEXT else _MARKS.get(child.tag, "")
-            yield from _parts(child)
+            yield from _text_parts(child)
 
 
 def _rows(table: Any) -> list[tuple[int, list[str]]]:
@@ -83,9 +83,9 @@ def _rows(table: Any) -> list[tuple[int, list[str]]]:
         cells: list[str] = []
         for cell in _outermost(row, (CELL,)):
             continues = cell.vMerge == "continue" and len(cells) < len(above)
-            text = shortened(above[len(cells)], MAX_TITLE_CHARS) if continues else _text(cell)
+            text = truncate(above[len(cells)], MAX_TITLE_CHARS) if continues else _text(cell)
             cells += [text, *[""] * (min(cell.grid_span, 64) - 1)]
-        rows += [(number, cells)] if filled(cells) else []
+        rows += [(number, cells)] if count_nonempty(cells) else []
         above = cells
     return rows
 
