@@ -52,25 +52,24 @@ class Access:
     read: list[Path]
     write: list[Path]
     # Folders whose names may be listed although not all in them may be read.
-    listed: list[Path]
+    listable: list[Path]
 
     @classmethod
     def of(cls, project: ProjectDir, sandbox: Sandbox, scratch: Path) -> "Access":
         home = Path.home().resolve()
         private = [*project.private_paths(), scratch, *Path(tempfile.gettempdir()).resolve().glob("dsh-runner-*")]
         private += [(home / name).resolve() for name in HOME_SECRETS] + [Path("/etc", n) for n in SYSTEM_SECRETS]
-        asked = {key: [_existing(project, path, key) for path in getattr(sandbox, key)] for key in ("read", "write")}
-        for path in asked["write"]:
+        readable = [_resolve_existing(project, path, "read") for path in sandbox.read]
+        writable = [_resolve_existing(project, path, "write") for path in sandbox.write]
+        for path in writable:
             refuse_project(project, path, "sandbox.write")
         # A project under /usr/src is no system file, and neither is a home folder.
-        system = [piece for path in map(Path, SYSTEM) for piece in _without(path, [*private, project.root, home])]
-        tools = [
-            piece for path in _tool_folders(home, project.root) for piece in _without(path, [*private, project.root])
-        ]
-        read = [piece for path in asked["read"] for piece in _without(path, [*private, *_dotenv_files(path, private)])]
-        write = [piece for path in asked["write"] for piece in _without(path, private)]
+        system = _exclude(map(Path, SYSTEM), [*private, project.root, home])
+        tools = _exclude(_tool_folders(home, project.root), [*private, project.root])
+        read = [piece for path in readable for piece in _exclude([path], [*private, *_dotenv_files(path, private)])]
+        write = _exclude(writable, private)
         resolver = Path("/etc/resolv.conf").resolve()
-        return cls(_outermost([*system, resolver, *tools, *read]), write, [p for p in asked["read"] if p not in read])
+        return cls(_outermost([*system, resolver, *tools, *read]), write, [p for p in readable if p not in read])
 
 
 def refuse_project(project: ProjectDir, path: Path, key: str) -> None:
@@ -103,10 +102,10 @@ def _dotenv_files(top: Path, private: list[Path]) -> list[Path]:
     return found
 
 
-def _existing(project: ProjectDir, written: str, key: str) -> Path:
-    path = project.locate(written)
+def _resolve_existing(project: ProjectDir, configured: str, key: str) -> Path:
+    path = project.locate(configured)
     if not path.exists():
-        raise UserError(f"sandbox.{key}: {written} does not exist. Create it, or remove it from the list.")
+        raise UserError(f"sandbox.{key}: {configured} does not exist. Create it, or remove it from the list.")
     return path.resolve()
 
 
@@ -117,29 +116,32 @@ def _tool_folders(home: Path, project: Path) -> list[Path]:
     for folder in (*on_path, Path(sys.executable).parent):
         folders.append(folder)
         if folder.name in ("bin", "shims", "condabin"):
-            folders += [folder.parent, *_link_prefixes(folder / "python3")]
+            folders += [folder.parent, *_link_installations(folder / "python3")]
     shared = (home / ".local", project, Path(tempfile.gettempdir()).resolve())
     return [f for f in folders if os.path.isdir(f) and not any(each.is_relative_to(f.resolve()) for each in shared)]
 
 
-def _link_prefixes(program: Path) -> list[Path]:
+def _link_installations(program: Path) -> list[Path]:
     """Return the installations that a link points into, as a virtual environment's Python does."""
     if not os.path.islink(program):
         return []
     return [(program.parent / os.readlink(program)).parent.parent, Path(os.path.realpath(program)).parent.parent]
 
 
-def _without(path: Path, private: list[Path]) -> list[Path]:
-    real = Path(os.path.realpath(path))
-    prefix = os.path.join(real, "")
-    inside = [each for each in private if f"{each}/".startswith(prefix)]
-    if real in inside or not os.path.exists(real):
-        return []
-    if not inside:
-        # bubblewrap needs the name too: /bin is a link to /usr/bin, and scripts say /bin/sh.
-        return list(dict.fromkeys([real, Path(os.path.abspath(path))]))
-    # A link needs no grant of its own: what it points to is granted or it is not.
-    return [piece for child in real.iterdir() if not child.is_symlink() for piece in _without(child, inside)]
+def _exclude(paths: Iterable[Path], private: list[Path]) -> list[Path]:
+    """Return the paths to grant. A folder that holds a private path is replaced by its other contents."""
+    granted: list[Path] = []
+    for path in paths:
+        real = Path(os.path.realpath(path))
+        prefix = os.path.join(real, "")
+        inside = [each for each in private if f"{each}/".startswith(prefix)]
+        if real in inside or not os.path.exists(real):
+            continue
+        if inside:  # a link needs no grant of its own: what it points to is granted or it is not
+            granted += _exclude([child for child in real.iterdir() if not child.is_symlink()], inside)
+        else:  # bubblewrap needs the name too: /bin is a link to /usr/bin, and scripts say /bin/sh
+            granted += dict.fromkeys([real, Path(os.path.abspath(path))])
+    return granted
 
 
 def _outermost(paths: list[Path]) -> list[Path]:

@@ -12,7 +12,7 @@ from runner.harness import sandbox_exec, seccomp
 from runner.spec.agent import Sandbox
 
 # The versions of Landlock that stop a command from truncating any file, signalling, and connecting to Unix sockets.
-OLDEST_LANDLOCK, LANDLOCK_SIGNALS, LANDLOCK_SOCKETS = 3, 6, 9
+MIN_LANDLOCK, LANDLOCK_SIGNALS, LANDLOCK_SOCKETS = 3, 6, 9
 
 
 @cache
@@ -77,7 +77,7 @@ def _landlock_version() -> int:
 def _landlock_problem() -> str | None:
     if sys.platform != "linux":
         return "Landlock needs Linux"
-    if _landlock_version() < OLDEST_LANDLOCK:
+    if _landlock_version() < MIN_LANDLOCK:
         return "this kernel has no usable Landlock"
     return None if can_supervise() else _seccomp_problem(supervised=False)
 
@@ -87,7 +87,7 @@ def _seccomp_problem(*, supervised: bool) -> str | None:
     """Return why the filter cannot be installed, if so. It binds only one thread, so a temporary one tries it."""
     problems: list[str] = []
 
-    def attempt() -> None:
+    def probe() -> None:
         try:
             listener = seccomp.install(supervised=supervised, network=True)
             if supervised:
@@ -95,7 +95,7 @@ def _seccomp_problem(*, supervised: bool) -> str | None:
         except OSError as error:
             problems.append(error.strerror or str(error))
 
-    (thread := threading.Thread(target=attempt)).start()
+    (thread := threading.Thread(target=probe)).start()
     thread.join()
     return next(iter(problems), None)
 
@@ -104,5 +104,5 @@ def _bubblewrap_problem() -> str | None:
     if not (program := shutil.which("bwrap")):
         return "bubblewrap is not installed"
     argv = sandbox_exec.bubblewrap(program, ["/usr", "/bin", "/lib", "/lib64"], [os.getcwd()], network=True)
-    tried = subprocess.run([*argv, "/bin/true"], capture_output=True, text=True)
-    return f"bubblewrap cannot start ({tried.stderr.strip()})" if tried.returncode else None
+    result = subprocess.run([*argv, "/bin/true"], capture_output=True, text=True)
+    return f"bubblewrap cannot start ({result.stderr.strip()})" if result.returncode else None

@@ -25,37 +25,37 @@ class Call:
 
     session: str
     # When the throttle let it through.
-    admitted: float | None = None
+    admitted_at: float | None = None
     # `sent` and `received` bytes, the HTTP `status`, the provider's `counts`, and the harness's `usage` and `finish`.
-    seen: dict[str, Any] = field(default_factory=dict)
+    report: dict[str, Any] = field(default_factory=dict)
 
     @property
     def failure(self) -> dict[str, Any] | None:
-        finish = self.seen.get("finish", {})
+        finish = self.report.get("finish", {})
         return finish.get("failure") if finish.get("kind") == "error" else None
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - (self.admitted or time.monotonic())
+        return time.monotonic() - (self.admitted_at or time.monotonic())
 
     def tokens(self) -> tuple[Tokens | None, bool]:
         """Return the tokens used (None if the provider did no work), and whether any count is an estimate."""
-        seen, is_whole = self.seen, self.seen.get("finish", {}).get("kind") not in (None, "error", "aborted")
-        tokens = Tokens.reported(seen.get("usage", {}))
-        if is_whole and tokens.total:
+        report, is_complete = self.report, self.report.get("finish", {}).get("kind") not in (None, "error", "aborted")
+        tokens = Tokens.reported(report.get("usage", {}))
+        if is_complete and tokens.total:
             return tokens, False
-        if not seen.get("sent") or seen.get("status", 200) >= 300 or seen.get("unreachable"):
+        if not report.get("sent") or report.get("status", 200) >= 300 or report.get("unreachable"):
             return None, False
-        counted, received = _from_counts(seen.get("counts", {})), estimated_tokens(seen.get("received", 0))
-        has_input = counted.total > counted.output
+        reported, received = _tokens_from_usage(report.get("counts", {})), estimated_tokens(report.get("received", 0))
+        has_input = reported.total > reported.output
         # A stream starts with an output count of a few tokens, which only its end puts right.
-        has_output = counted.output > 1 and 4 * counted.output > received
-        estimates = {} if has_input else {"input": estimated_tokens(seen["sent"])}
-        estimates |= {} if has_output else {"output": max(counted.output, received)}
-        return counted.model_copy(update=estimates), bool(estimates)
+        has_output = reported.output > 1 and 4 * reported.output > received
+        estimates = {} if has_input else {"input": estimated_tokens(report["sent"])}
+        estimates |= {} if has_output else {"output": max(reported.output, received)}
+        return reported.model_copy(update=estimates), bool(estimates)
 
 
-def _from_counts(counts: dict[str, Any]) -> Tokens:
+def _tokens_from_usage(counts: dict[str, Any]) -> Tokens:
     """Convert the `usage` of an Anthropic or OpenAI stream."""
 
     def count(name: str, source: Any = counts) -> int:

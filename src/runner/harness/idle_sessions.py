@@ -11,7 +11,7 @@ from runner.spec.serve import Serve
 class _IdleSession:
     session: Session
     # All that must be the same for the next turn to use it.
-    condition: str
+    fingerprint: str
     timer: asyncio.TimerHandle
 
 
@@ -20,16 +20,16 @@ class IdleSessions:
         self._idle: dict[str, _IdleSession] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
-    def put(self, name: str, session: Session, condition: str, limits: Serve) -> None:
+    def put(self, name: str, session: Session, fingerprint: str, limits: Serve) -> None:
         self.release(name)
         timer = asyncio.get_running_loop().call_later(limits.idle_timeout, self.release, name)
-        self._idle[name] = _IdleSession(session, condition, timer)
+        self._idle[name] = _IdleSession(session, fingerprint, timer)
         if len(self._idle) > limits.max_idle:
             self.release(next(iter(self._idle)))
 
-    def take(self, name: str, condition: str) -> Session | None:
+    def take(self, name: str, fingerprint: str) -> Session | None:
         idle = self._idle.get(name)
-        if idle is None or idle.condition != condition or not idle.session.runtime.alive:
+        if idle is None or idle.fingerprint != fingerprint or not idle.session.runtime.alive:
             self.release(name)
             return None
         self._idle.pop(name).timer.cancel()

@@ -18,10 +18,10 @@ def check_rows(rows: Rows, patch: Path, environment: Mapping[str, str]) -> None:
     from jsonschema.exceptions import best_match
 
     command = [*resolve_bundled_launch_args(), "--profile", "sdk", "--patch", str(patch), "--dump-config-schema"]
-    dumped = subprocess.run(command, env=environment, cwd=patch.parent, capture_output=True, timeout=120)
-    if not dumped.stdout:
-        raise UserError(f"the runtime cannot load these rows: {dumped.stderr.decode(errors='replace')[-600:]}")
-    schema = json.loads(dumped.stdout)
+    result = subprocess.run(command, env=environment, cwd=patch.parent, capture_output=True, timeout=120)
+    if not result.stdout:
+        raise UserError(f"the runtime cannot load these rows: {result.stderr.decode(errors='replace')[-600:]}")
+    schema = json.loads(result.stdout)
     entries = schema["x-cordis"]["entries"]
     known = {entry["id"]: entry for entry in entries}
     for row in (each for patch_row in rows for each in patch_row.get("insert", [patch_row])):
@@ -41,22 +41,22 @@ def check_rows(rows: Rows, patch: Path, environment: Mapping[str, str]) -> None:
             raise UserError(f"{key}: {error.message[:300]}.")
 
 
-def _forms(schema: Schema) -> Iterator[Schema]:
+def _subschemas(schema: Schema) -> Iterator[Schema]:
     yield schema
     for option in (*schema.get("anyOf", []), *schema.get("allOf", [])):
-        yield from _forms(option)
+        yield from _subschemas(option)
 
 
 def _unknown_keys(value: Any, schema: Schema, where: str) -> Iterator[str]:
     """Yield an error for each undeclared key. The runtime and its schema both let those through."""
-    forms = list(_forms(schema))
+    parts = list(_subschemas(schema))
     if isinstance(value, list):
         for index, each in enumerate(value):
-            yield from _unknown_keys(each, {"anyOf": [f["items"] for f in forms if "items" in f]}, f"{where}.{index}")
+            yield from _unknown_keys(each, {"anyOf": [p["items"] for p in parts if "items" in p]}, f"{where}.{index}")
     if not isinstance(value, dict) or "__jsExpr" in value:
         return
-    declared = {key: sub for form in forms for key, sub in form.get("properties", {}).items()}
-    others = next((f["additionalProperties"] for f in forms if isinstance(f.get("additionalProperties"), dict)), None)
+    declared = {key: sub for part in parts for key, sub in part.get("properties", {}).items()}
+    others = next((p["additionalProperties"] for p in parts if isinstance(p.get("additionalProperties"), dict)), None)
     for key, each in value.items():
         if declared and key not in declared and others is None:
             yield f"{where}: {unknown('key', key, declared)}"

@@ -30,7 +30,7 @@ MANAGED = {
     **dict.fromkeys(["sandbox", "sandbox-policy", "bash-sandbox", "fs-sandbox", "approval"], "the `sandbox` group"),
     "skill-filesystem": "`skills` and `skill_paths`",
 }
-KEPT: dict[str, dict[str, Any]] = {
+DEFAULT_CONFIG: dict[str, dict[str, Any]] = {
     # A command that outlives its call would wake the model after the task has ended.
     "tool-bash": {"enableRunInBackground": False, "promoteOnTimeout": False},
     "tool-fs": {"readImage": False},
@@ -41,7 +41,7 @@ KEPT: dict[str, dict[str, Any]] = {
 def base_rows(adapter: Path, spill: Path) -> Rows:
     return [
         *({"id": row, "disabled": True} for row in (*LEAKS, *UNUSED, *REPLACED)),
-        *({"id": row, "config": config} for row, config in KEPT.items()),
+        *({"id": row, "config": config} for row, config in DEFAULT_CONFIG.items()),
         {"id": "spill-local", "config": {"root": str(spill), "cleanupPeriodDays": 0}},
         {"insert": [{"id": "dsh-runner-adapter", "name": str(adapter), "inject": ["sdkAppStartup", "loader"]}]},
     ]
@@ -55,7 +55,7 @@ def plugin_rows(plugins: Plugins, profile: Path) -> Rows:
             raise UserError(f"rows.{row_id}: this row is set by {MANAGED[row_id]}. Remove it.")
         fields = {"id": row_id, **row.plain(), "disabled": row.disabled}
         if row.config is not None:
-            fields["config"] = {**KEPT.get(row_id, {}), **row.config}
+            fields["config"] = {**DEFAULT_CONFIG.get(row_id, {}), **row.config}
         if row.name and row.name.startswith("./"):
             fields["name"] = str(profile / row.name)
         rows.append({"insert": [fields]} if row.name else fields)

@@ -10,7 +10,7 @@ from pathlib import Path
 from runner.errors import UserError
 from runner.harness.access import PROXY_VARIABLES, Access, command_variables, host_variables
 from runner.harness.providers import KEY_VARIABLE, api_key, endpoint
-from runner.harness.runtime import Runtime, deciding_rows
+from runner.harness.runtime import Runtime, process_config
 from runner.harness.sandbox import Confinement
 from runner.harness.scratch import Scratch
 from runner.harness.throttle import Throttle
@@ -22,7 +22,7 @@ from runner.store.blobs import Blobs
 RESCAN_SECONDS = 10
 
 
-def bare_agent(model: Model) -> Agent:
+def minimal_agent(model: Model) -> Agent:
     """Return the smallest agent that a runtime can be started for."""
     rest = {"persona": Persona(prompt="none"), "plugins": Plugins(), "sandbox": Sandbox(mode="read-only")}
     return Agent.model_validate({"names": {"model": model.id}, "model": model, **rest})
@@ -40,7 +40,7 @@ class Pool:
 
     async def runtime(self, agent: Agent) -> Runtime:
         """Return a running process for this agent. One that has died is replaced."""
-        key, create = self._identify(agent)
+        key, create = self._key_and_factory(agent)
         if key not in self._runtimes or not self._runtimes[key][0].alive:
             runtime = self._prewarmed.pop(key, None) or create()
             self._runtimes[key] = runtime, asyncio.create_task(runtime.start())
@@ -50,7 +50,7 @@ class Pool:
 
     def prewarm(self, agent: Agent) -> None:
         """Start a process for this agent before there is an event loop."""
-        key, create = self._identify(agent)
+        key, create = self._key_and_factory(agent)
         self._prewarmed[key] = create()
         self._prewarmed[key].spawn()
 
@@ -58,7 +58,7 @@ class Pool:
         while self._prewarmed:
             self._prewarmed.popitem()[1].kill()
 
-    def _identify(self, agent: Agent) -> tuple[str, Callable[[], Runtime]]:
+    def _key_and_factory(self, agent: Agent) -> tuple[str, Callable[[], Runtime]]:
         """Return the key of the runtime that an agent needs, and a function that creates it."""
         url, variables = endpoint(agent.model, self.project.environ), self._variables(agent)
 
@@ -68,7 +68,7 @@ class Pool:
             self.blobs.materialize(agent.plugin_files, runtime.profile)
             return runtime
 
-        return digest([deciding_rows(agent, url), variables]), create
+        return digest([process_config(agent, url), variables]), create
 
     def _variables(self, agent: Agent) -> dict[str, str]:
         # Without keys, a plugin such as web search cannot spend during a scripted run.
@@ -101,7 +101,7 @@ class Pool:
         """Return the command that runs `argv` inside the confinement."""
         if confinement.backend == "harness":  # only the runtime knows how its own sandbox is started
             policy = {"mode": confinement.sandbox.mode, "workspaceRoot": str(confinement.workspace)}
-            agent = bare_agent(Model(provider="demo", id="none", base_url="http://127.0.0.1"))
+            agent = minimal_agent(Model(provider="demo", id="none", base_url="http://127.0.0.1"))
             argv = await (await self.runtime(agent)).command("confine", argv=list(argv), policy=policy)
         return [*confinement.command_prefix, *argv]
 

@@ -7,20 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.harness.pool import Pool, bare_agent
+from runner.harness.pool import Pool, minimal_agent
 from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent, Model
 from runner.store.files import write_atomically
 
 
-def _guess_file(project: ProjectDir) -> Path:
+def _last_model_file(project: ProjectDir) -> Path:
     return project.state / "last-model.json"
 
 
 def prewarmed_pool(project: ProjectDir) -> Pool:
     pool = Pool(project)
     with suppress(OSError, ValueError, UserError):  # with no guess, or no key for it, the run starts its own
-        pool.prewarm(bare_agent(Model.model_validate_json(_guess_file(project).read_bytes())))
+        pool.prewarm(minimal_agent(Model.model_validate_json(_last_model_file(project).read_bytes())))
     return pool
 
 
@@ -28,6 +28,6 @@ def remember(project: ProjectDir, agents: list[Agent]) -> None:
     """Save the model to prewarm. Skip scripted ones, whose port changes, and plugins, which may have effects."""
     plain = [a.model for a in agents if a.model.provider != "demo" and a.sandbox.confined and not a.plugins.rows]
     if plain:
-        write_atomically(_guess_file(project), plain[0].model_dump_json(exclude_defaults=True))
+        write_atomically(_last_model_file(project), plain[0].model_dump_json(exclude_defaults=True))
     else:
-        _guess_file(project).unlink(missing_ok=True)
+        _last_model_file(project).unlink(missing_ok=True)

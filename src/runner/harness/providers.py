@@ -52,29 +52,29 @@ def provider_rows(model: Model, url: str) -> Rows:
         compaction: Rows = []
         if model.context_window:
             shared |= {"defaultContextWindow": model.context_window, "models": [{"id": model.id}]}
-            compaction = _compaction(model.context_window)
+            compaction = _compaction_rows(model.context_window)
         return [{"id": "llm-pi-ai", "disabled": True}, {"id": "llm-deepseek", "config": shared}, *compaction]
     entry: dict[str, Any] = {
         "id": model.id,
         "contextWindow": model.context_window or DEFAULT_CONTEXT_WINDOW,
         "maxTokens": max_output(model),
-        "reasoningEfforts": _efforts(model),
+        "reasoningEfforts": _reasoning_efforts(model),
         **({"compat": model.compat} if model.compat else {}),
     }
     provider = {**shared, "api": APIS[model.provider], "models": [entry]}
     return [
         {"id": "llm-deepseek", "disabled": True},
         {"id": "llm-pi-ai", "config": {"providers": {"runner": provider}}},
-        *_compaction(entry["contextWindow"]),
+        *_compaction_rows(entry["contextWindow"]),
     ]
 
 
-def _compaction(window: int) -> Rows:
+def _compaction_rows(window: int) -> Rows:
     """Scale the headroom to the window. With its default, the harness silently never compacts a small one."""
     return [{"id": "compaction-basic", "config": {"headroomTokens": min(HARNESS_HEADROOM, window // 8 + 1)}}]
 
 
-def _efforts(model: Model) -> dict[str, str | None] | bool:
+def _reasoning_efforts(model: Model) -> dict[str, str | None] | bool:
     if model.reasoning is None:
         return False
     plain_openai = model.provider == "openai" and model.compat.get("thinkingFormat", "openai") == "openai"
@@ -82,7 +82,7 @@ def _efforts(model: Model) -> dict[str, str | None] | bool:
     return {"off": "none" if plain_openai else None, **levels}
 
 
-def route(model: Model) -> dict[str, Any]:
+def model_options(model: Model) -> dict[str, Any]:
     """Return the provider, model and generation settings of one session."""
     fields = {
         "provider": "runner" if model.provider in APIS else "deepseek-official",

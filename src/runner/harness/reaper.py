@@ -22,11 +22,11 @@ CONFINED = 1 << 62
 MARK_BITS = 30
 
 
-def _bits(value: str) -> int:
+def _hash_mark(value: str) -> int:
     return zlib.crc32(value.encode()) % (1 << MARK_BITS)
 
 
-def _limit(pid: int) -> tuple[int, int]:
+def _get_limit(pid: int) -> tuple[int, int]:
     """Return the soft and hard limit, or -1 for none."""
     with suppress(OSError, AttributeError):
         return resource.prlimit(pid, RLIMIT_LOCKS)
@@ -35,7 +35,7 @@ def _limit(pid: int) -> tuple[int, int]:
 
 def set_mark(pid: int, owner: str, scope: str, *, confined: bool = False) -> None:
     """Mark a process, and all that it starts from now on."""
-    soft, hard = (1 << MARK_BITS | _bits(owner)) << MARK_BITS | _bits(scope), _limit(pid)[1]
+    soft, hard = (1 << MARK_BITS | _hash_mark(owner)) << MARK_BITS | _hash_mark(scope), _get_limit(pid)[1]
     if confined:
         hard = CONFINED if hard < 0 or hard > CONFINED else hard - 1
     with suppress(OSError, AttributeError):
@@ -43,14 +43,14 @@ def set_mark(pid: int, owner: str, scope: str, *, confined: bool = False) -> Non
 
 
 def is_confined(pid: int) -> bool:
-    own, hard = _limit(0)[1], _limit(pid)[1]
+    own, hard = _get_limit(0)[1], _get_limit(pid)[1]
     return 0 <= hard <= CONFINED and (own < 0 or hard < own)
 
 
 def end_marked(mark: str, *values: str) -> None:
-    wanted, bits = [f"\0{mark}={value}\0".encode() for value in values], {*map(_bits, values)}
+    wanted, bits = [f"\0{mark}={value}\0".encode() for value in values], {*map(_hash_mark, values)}
     for _ in range(MAX_ROUNDS):  # a process may fork while it is being looked for
-        found = [pid for pid in processes() if _carries(pid, wanted, bits, MARK_BITS * (mark == OWNER))]
+        found = [pid for pid in processes() if _has_mark(pid, wanted, bits, MARK_BITS * (mark == OWNER))]
         if not found:
             return
         for pid in found:
@@ -62,8 +62,8 @@ def processes() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()] if os.path.isdir("/proc") else []
 
 
-def _carries(pid: int, wanted: list[bytes], bits: set[int], shift: int) -> bool:
-    soft = _limit(pid)[0]
+def _has_mark(pid: int, wanted: list[bytes], bits: set[int], shift: int) -> bool:
+    soft = _get_limit(pid)[0]
     if soft >> 2 * MARK_BITS == 1 and (soft >> shift) % (1 << MARK_BITS) in bits:
         with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
             return bool(file.read(1))  # a zombie has none

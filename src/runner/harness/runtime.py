@@ -42,7 +42,7 @@ def runtime_version() -> str:
     return version("deepseek-harness-runtime-bin")
 
 
-def deciding_rows(agent: Agent, url: str) -> list[object]:
+def process_config(agent: Agent, url: str) -> list[object]:
     return [agent.plugins.plain().get("rows"), agent.plugin_files, provider_rows(agent.model, url)]
 
 
@@ -50,7 +50,7 @@ class RuntimeDied(Outage):
     """The process is gone. The task did nothing wrong."""
 
 
-class _Started(BaseModel):
+class _Startup(BaseModel):
     pid: int
     inactive: dict[str, str]
 
@@ -65,7 +65,7 @@ class Runtime:
         self.throttle = throttle
         # The process has one thread. Given every turn at once, it prepares them all in step and then idles while all
         # wait for the model. A few at a time, its work and their waits overlap.
-        self.starting = asyncio.Semaphore(TURNS_STARTING)
+        self.start_slots = asyncio.Semaphore(TURNS_STARTING)
         self.alive = True
         # By the id of a root session: who gets its messages, a run of one kind and session at a time.
         self.receivers: dict[str, Callable[[list[Message]], None]] = {}
@@ -79,8 +79,8 @@ class Runtime:
         adapter = Path(shutil.copy(ADAPTER, self.profile))  # only from here can it import the bundled packages
         own, provider = plugin_rows(agent.plugins, self.profile), provider_rows(agent.model, url)
         self._patch.write_text(json.dumps([*base_rows(adapter, self.spill), *provider, *own]), encoding="utf-8")
-        self._to_check = own + (provider if agent.model.compat else [])
-        self._checked = state / "checked-rows" / digest([deciding_rows(agent, url), runtime_version()])
+        self._rows_to_check = own + (provider if agent.model.compat else [])
+        self._checked_marker = state / "checked-rows" / digest([process_config(agent, url), runtime_version()])
         # Node fills this at a clean exit, with new entries each time. So once it is filled, the process is killed.
         compiled = state / "compiled" / f"{runtime_version()}-{agent.model.provider}"
         self._exits_cleanly = bool(own) or not any(compiled.glob("*/*"))
@@ -108,29 +108,29 @@ class Runtime:
         except BaseException:
             self.kill()
             raise
-        threading.Thread(target=self._pump, args=[asyncio.get_running_loop()], daemon=True).start()
+        threading.Thread(target=self._read_messages, args=[asyncio.get_running_loop()], daemon=True).start()
 
     def _boot(self) -> None:
-        if self._to_check and not self._checked.exists():  # the check takes longer than the start
-            check_rows(self._to_check, self._patch, self._variables)
-            write_atomically(self._checked, "")
+        if self._rows_to_check and not self._checked_marker.exists():  # the check takes longer than the start
+            check_rows(self._rows_to_check, self._patch, self._variables)
+            write_atomically(self._checked_marker, "")
         try:
             self.spawn()
-            started = self._client.request("initialize", {}, response_model=_Started, timeout_seconds=START_SECONDS)
+            started = self._client.request("initialize", {}, response_model=_Startup, timeout_seconds=START_SECONDS)
         except (HarnessError, OSError) as error:
             raise UserError(f"the harness runtime did not start: {str(error)[-1500:]}") from error
         reaper.set_mark(started.pid, self._variables[reaper.OWNER], self._mark)
         if started.inactive:
             raise UserError("; ".join(f"rows.{row} did not activate: {why}" for row, why in started.inactive.items()))
 
-    def _pump(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _read_messages(self, loop: asyncio.AbstractEventLoop) -> None:
         with suppress(RuntimeError):  # the loop has closed
             try:
                 while True:
                     batch: Any = self._client.next_notification().payload
                     loop.call_soon_threadsafe(self._receive, batch["messages"])
             except HarnessError as error:
-                loop.call_soon_threadsafe(self._died, str(error))
+                loop.call_soon_threadsafe(self._on_exit, str(error))
 
     def _receive(self, messages: list[Message]) -> None:
         for (kind, root, _), group in groupby(messages, lambda m: (m["kind"], m.get("root"), m.get("session"))):
@@ -139,13 +139,13 @@ class Runtime:
                 continue
             for message in group:
                 if kind == "done":
-                    self._settle(message)
+                    self._resolve_command(message)
                 elif kind == "retry-after" and urlsplit(message["url"]).netloc == self._host:
                     self.throttle.pause(message["wait"])
                 elif "ticket" in message:
-                    self.tell("answer", ticket=message["ticket"], error="no open session may make this call")
+                    self.notify("answer", ticket=message["ticket"], error="no open session may make this call")
 
-    def _settle(self, message: Message) -> None:
+    def _resolve_command(self, message: Message) -> None:
         future = self._pending.pop(message["ticket"], None)
         if future and not future.done():
             if "error" in message:
@@ -153,7 +153,7 @@ class Runtime:
             else:
                 future.set_result(message.get("value"))
 
-    def _died(self, why: str) -> None:
+    def _on_exit(self, why: str) -> None:
         if self.alive:
             self.kill()
         for future in self._pending.values():
@@ -161,7 +161,7 @@ class Runtime:
                 future.set_exception(RuntimeDied(f"the harness runtime died: {why[-500:]}"))
         self._pending.clear()
 
-    def tell(self, method: str, **params: Any) -> None:
+    def notify(self, method: str, **params: Any) -> None:
         with suppress(HarnessError):  # `_read_messages` reports that the process died
             self._client.notify(method, params)
 
@@ -170,7 +170,7 @@ class Runtime:
             raise RuntimeDied("the harness runtime died")
         ticket = next(self._tickets)
         future = self._pending[ticket] = asyncio.get_running_loop().create_future()
-        self.tell(method, ticket=ticket, **params)
+        self.notify(method, ticket=ticket, **params)
         return await future
 
     def kill(self) -> None:

@@ -70,13 +70,13 @@ class Confinement:
             "program": shutil.which("bwrap") if self.backend == "bubblewrap" else None,
             "read": self._readable,
             "write": self._writable,
-            "listed": self._access.listed,
+            "listable": self._access.listable,
             "environment": {**own, **command_variables(self._project, self.sandbox), **self._scratch.mark},
         }
         self._policy.write_text(json.dumps(policy, default=str), encoding="utf-8")
         return [sys.executable, "-I", "-S", sandbox_exec.__file__, str(self._policy)]
 
-    def refusal(self, tool: str, path: object, command: object) -> str | None:
+    def denial_reason(self, tool: str, path: object, command: object) -> str | None:
         """Return why a file tool may not use this path, if so. The adapter asks again once the file is open."""
         if not isinstance(path, str) or not path:
             return None
@@ -85,11 +85,10 @@ class Confinement:
         # Node folds `..` before it follows links, and the kernel does it after.
         joined = os.path.join(self.workspace, path)
         for spelling in {joined, os.path.normpath(joined)}:
-            target = _follow(spelling)
+            target = _resolve_links(spelling)
             if target is None or {target, *target.parents}.isdisjoint(allowed):
-                pieces = [
-                    str(each) for each in allowed if target and target in self._access.listed and each.parent == target
-                ]
+                is_listable = target in self._access.listable
+                pieces = [str(each) for each in allowed if is_listable and each.parent == target]
                 hint = f"You may use: {', '.join(pieces[:40])}" if pieces else f"Your workspace is {self.workspace}."
                 return f"[sandbox: cannot {'write' if writes else 'read'} {path} under {self.sandbox.mode} mode] {hint}"
         return None
@@ -97,8 +96,8 @@ class Confinement:
     def stage(self, path: str) -> str:
         """Make a private copy of a file for a tool to change. No command can swap a link on the way to it."""
         self._staged.append(copy := self._scratch.name("staged"))
-        with suppress(FileNotFoundError), pinned(path) as (descriptor, place):
-            self._check_writable(place)
+        with suppress(FileNotFoundError), pinned(path) as (descriptor, real_path):
+            self._check_writable(real_path)
             if stat.S_ISREG(os.fstat(descriptor).st_mode):
                 shutil.copy(f"/proc/self/fd/{descriptor}", copy)
             else:
@@ -109,29 +108,29 @@ class Confinement:
         """Put a staged copy in the file's place, through folders that are open and have been checked."""
         target = Path(path)
         existing = next(folder for folder in target.parents if os.path.lexists(folder))
-        with ExitStack() as held:
-            folder, place = held.enter_context(pinned(str(existing)))
-            self._check_writable(place / (inner := target.relative_to(existing)))
+        with ExitStack() as stack:
+            folder, real_path = stack.enter_context(pinned(str(existing)))
+            self._check_writable(real_path / (inner := target.relative_to(existing)))
             for name in inner.parent.parts:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
                 folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-                held.callback(os.close, folder)
+                stack.callback(os.close, folder)
             temporary = f".{uuid.uuid4().hex}.tmp"
-            written = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
             try:
-                with open(written, "wb") as file, open(copy, "rb") as source:
+                with open(descriptor, "wb") as file, open(copy, "rb") as source:
                     shutil.copyfileobj(source, file)
-                    os.fchmod(written, stat.S_IMODE(os.fstat(source.fileno()).st_mode) & 0o777)
+                    os.fchmod(descriptor, stat.S_IMODE(os.fstat(source.fileno()).st_mode) & 0o777)
                 os.rename(temporary, target.name, src_dir_fd=folder, dst_dir_fd=folder)
             except OSError:
                 os.unlink(temporary, dir_fd=folder)
                 raise
         os.unlink(copy)
 
-    def _check_writable(self, place: Path) -> None:
-        if ".." in place.parts or {place, *place.parents}.isdisjoint(self._writable):
-            raise TaskError(f"[sandbox: cannot write {place} under {self.sandbox.mode} mode]")
+    def _check_writable(self, real_path: Path) -> None:
+        if ".." in real_path.parts or {real_path, *real_path.parents}.isdisjoint(self._writable):
+            raise TaskError(f"[sandbox: cannot write {real_path} under {self.sandbox.mode} mode]")
 
     def remove(self) -> None:
         self._policy.unlink(missing_ok=True)
@@ -141,7 +140,7 @@ class Confinement:
                 copy.rmdir() if copy.is_dir() else copy.unlink()
 
 
-def _follow(path: str) -> Path | None:
+def _resolve_links(path: str) -> Path | None:
     """Resolve links like realpath. Return None through /proc or /dev, whose links differ for the runtime."""
     done, pending, links = "/", path.split("/")[::-1], 0
     while pending:

@@ -29,7 +29,7 @@ def drop_capabilities() -> None:
         raise OSError(ctypes.get_errno(), "cannot drop capabilities")
 
 
-def landlock(read: list[str], write: list[str], listed: list[str], *, network: bool, supervised: bool) -> None:
+def landlock(read: list[str], write: list[str], listable: list[str], *, network: bool, supervised: bool) -> None:
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 
     from runner.harness import seccomp, supervisor
@@ -42,7 +42,7 @@ def landlock(read: list[str], write: list[str], listed: list[str], *, network: b
         for paths, access in (
             ([*read, "/proc", "/sys"], reading),
             ([*write, *DEVICES], writing),
-            (listed, AccessFS.READ_DIR),
+            (listable, AccessFS.READ_DIR),
         ):
             for path in filter(os.path.exists, paths):
                 rules.allow_path(path, access if os.path.isdir(path) else access & on_files)
@@ -75,7 +75,7 @@ def main() -> None:
         os.makedirs(environment["TMPDIR"], exist_ok=True)
         read, write, network = policy["read"], policy["write"], policy["network"]
         if policy["backend"] == "landlock":
-            landlock(read, write, policy["listed"], network=network, supervised=policy["supervised"])
+            landlock(read, write, policy["listable"], network=network, supervised=policy["supervised"])
         elif policy["backend"] == "bubblewrap":
             argv = bubblewrap(policy["program"], read, write, network=network) + argv
     except Exception as error:

@@ -65,7 +65,7 @@ def _program(machine: str, supervised: bool, network: bool) -> list[Instruction]
     def when(test: int, value: int, *then: Instruction) -> list[Instruction]:
         return [(test, 0, len(then), value), *then]
 
-    def give(action: int) -> Instruction:
+    def ret(action: int) -> Instruction:
         return RETURN, 0, 0, action
 
     def load(offset: int) -> Instruction:
@@ -76,16 +76,16 @@ def _program(machine: str, supervised: bool, network: bool) -> list[Instruction]
     actions |= dict.fromkeys(ATTRIBUTE_CALLS[machine], FAIL | errno.EOPNOTSUPP)
     actions |= dict.fromkeys(ABSENT_CALLS, FAIL | errno.ENOSYS)
     # The 32-bit interfaces have other numbers, and are closed.
-    program = [load(MACHINE), (IF_EQUAL, 1, 0, machine_id), give(FAIL | errno.ENOSYS), load(NUMBER)]
-    program += when(IF_AT_LEAST, X32_CALLS, give(FAIL | errno.ENOSYS))
+    program = [load(MACHINE), (IF_EQUAL, 1, 0, machine_id), ret(FAIL | errno.ENOSYS), load(NUMBER)]
+    program += when(IF_AT_LEAST, X32_CALLS, ret(FAIL | errno.ENOSYS))
     for number, action in actions.items():
-        program += when(IF_EQUAL, number, give(action))
-    refusals = [step for request in ATTRIBUTE_IOCTLS for step in when(IF_EQUAL, request, give(FAIL | errno.EPERM))]
-    program += when(IF_EQUAL, ioctl, load(SECOND_ARGUMENT), *refusals, give(ALLOW))
+        program += when(IF_EQUAL, number, ret(action))
+    refusals = [step for request in ATTRIBUTE_IOCTLS for step in when(IF_EQUAL, request, ret(FAIL | errno.EPERM))]
+    program += when(IF_EQUAL, ioctl, load(SECOND_ARGUMENT), *refusals, ret(ALLOW))
     # With a listener of its own, a command could let its calls through once the supervisor is gone.
-    no_listener = when(IF_ANY_BIT, NEW_LISTENER, give(FAIL | errno.EBUSY))
-    program += when(IF_EQUAL, seccomp, load(SECOND_ARGUMENT), *no_listener, give(ALLOW))
+    no_listener = when(IF_ANY_BIT, NEW_LISTENER, ret(FAIL | errno.EBUSY))
+    program += when(IF_EQUAL, seccomp, load(SECOND_ARGUMENT), *no_listener, ret(ALLOW))
     if not network:
-        only_local = when(IF_EQUAL, AF_UNIX, give(ALLOW))
-        program += when(IF_EQUAL, socket, load(FIRST_ARGUMENT), *only_local, give(FAIL | errno.EACCES))
-    return [*program, give(ALLOW)]
+        only_local = when(IF_EQUAL, AF_UNIX, ret(ALLOW))
+        program += when(IF_EQUAL, socket, load(FIRST_ARGUMENT), *only_local, ret(FAIL | errno.EACCES))
+    return [*program, ret(ALLOW)]

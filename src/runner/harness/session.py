@@ -17,7 +17,7 @@ from runner.harness.calls import Call, model_error
 from runner.harness.observer import Observer
 from runner.harness.pool import Pool
 from runner.harness.runtime import Message, Runtime
-from runner.harness.session_options import opening, spill_folder
+from runner.harness.session_options import session_options, spill_folder
 from runner.harness.throttle import retry_delay
 from runner.spec.agent import Agent
 from runner.store.records import estimated_tokens
@@ -26,7 +26,7 @@ from runner.store.sessionlog import Entry, text_of
 STOP_SECONDS = 2.0
 MAX_START_SECONDS = 0.25
 # A failure to answer one of these is a tool's error, which the model is told of.
-TOOL_QUESTIONS = ("tool", "stage", "commit")
+TOOL_REQUESTS = ("tool", "stage", "commit")
 T = TypeVar("T")
 
 
@@ -54,19 +54,19 @@ class Session:
         self._tools = {tool.name: tool for tool in tools}
         self._confinement = pool.confinement(agent.sandbox, workspace)
         self._runtime: Runtime | None = None
-        self._family = {self.id}
-        self._answering: set[asyncio.Task[None]] = set()
+        self._session_ids = {self.id}
+        self._request_tasks: set[asyncio.Task[None]] = set()
         self._calls: dict[str, Call] = {}
         # By session: the HTTP status of its last call.
         self._statuses: dict[str, int | None] = {}
         self._failures: Counter[str] = Counter()
         self._used_shell = False
         self._steps_left = self._max_steps = 0
-        self._starting: asyncio.TimerHandle | None = None
+        self._start_timer: asyncio.TimerHandle | None = None
         self._stopping = False
-        self._fault: Exception | None = None
+        self._error: Exception | None = None
         self._text = ""
-        self._reason: dict[str, Any] = {}
+        self._end_reason: dict[str, Any] = {}
 
     @property
     def runtime(self) -> Runtime:
@@ -82,7 +82,7 @@ class Session:
             {"name": t.name, "description": t.description, "parameters": t.parameters, "concludes": t.concludes}
             for t in self._tools.values()
         ]
-        settings = opening(self._pool, self.agent, self._confinement)
+        settings = session_options(self._pool, self.agent, self._confinement)
         self.tool_names = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
 
     def attach(self, observer: Observer, tools: Sequence[Tool]) -> None:
@@ -92,54 +92,54 @@ class Session:
     async def turn(self, prompt: str, max_steps: int) -> str:
         """Send a prompt, wait until the agent and its subagents are done, and return its last message."""
         self._steps_left = self._max_steps = max_steps
-        self._text, self._reason, self._stopping, self._fault = "", {}, False, None
-        await self.runtime.starting.acquire()
+        self._text, self._end_reason, self._stopping, self._error = "", {}, False, None
+        await self.runtime.start_slots.acquire()
         # A plugin may take its time before the first call, and must not hold up other sessions.
-        self._starting = asyncio.get_running_loop().call_later(MAX_START_SECONDS, self._started)
+        self._start_timer = asyncio.get_running_loop().call_later(MAX_START_SECONDS, self._release_start_slot)
         try:
             await self.runtime.command("prompt", id=self.id, text=prompt)
         except asyncio.CancelledError:
             await self._stop("cancel")
             raise
         finally:
-            self._started()
-        if self._fault:
-            raise self._fault
-        self._check_ending()
+            self._release_start_slot()
+        if self._error:
+            raise self._error
+        self._check_end_reason()
         return self._text
 
-    def _started(self) -> None:
-        if self._starting:
-            self._starting.cancel()
-            self._starting = None
-            self.runtime.starting.release()
+    def _release_start_slot(self) -> None:
+        if self._start_timer:
+            self._start_timer.cancel()
+            self._start_timer = None
+            self.runtime.start_slots.release()
 
-    def _check_ending(self) -> None:
-        kind = self._reason.get("kind")
+    def _check_end_reason(self) -> None:
+        kind = self._end_reason.get("kind")
         if kind == "max-tokens":
             raise TaskError("the reply was cut off at the output limit. Raise the model's max_tokens, or ask for less.")
         if kind == "error":
-            raise model_error(self._reason["error"], self._statuses.get(self.id), self.agent.model)
+            raise model_error(self._end_reason["error"], self._statuses.get(self.id), self.agent.model)
         if kind != "completed":
             raise TaskError(f"the agent's turn ended as '{kind}'.")
 
     async def _stop(self, command: str) -> None:
-        self._refuse_more()
+        self._abort()
         with suppress(TimeoutError, TaskError):
             await asyncio.wait_for(self.runtime.command(command, id=self.id), STOP_SECONDS)
 
-    def _refuse_more(self) -> None:
+    def _abort(self) -> None:
         self._stopping = True
-        for task in self._answering:
+        for task in self._request_tasks:
             task.cancel()
         if self._used_shell:  # the harness would first ask them to exit, and wait
-            reaper.end_marked(reaper.SESSION, *self._family)
+            reaper.end_marked(reaper.SESSION, *self._session_ids)
 
     def _fail(self, error: Exception) -> None:
-        if not self._fault:
-            self._fault = error
-            self.runtime.tell("cancel", id=self.id, ticket=None)
-            self._refuse_more()
+        if not self._error:
+            self._error = error
+            self.runtime.notify("cancel", id=self.id, ticket=None)
+            self._abort()
 
     async def close(self) -> None:
         try:
@@ -160,26 +160,26 @@ class Session:
                 return
             for message in messages:
                 if kind in ("calling", "called"):
-                    self._hear_of_call(message)
+                    self._update_call(message)
                 else:
-                    self._answer(message)
+                    self._handle_request(message)
         except Exception as error:  # such as a full disk: `turn` raises it
             self._fail(error)
 
     def _log(self, session_id: str, entries: list[Entry]) -> None:
-        self._family.add(session_id)
+        self._session_ids.add(session_id)
         for entry in entries:
             if entry["type"] == "tool/call":
                 self._used_shell |= entry["data"]["name"] == "bash"
             elif session_id == self.id and entry["type"] == "assistant/message":
                 self._text = text_of(entry["data"]["message"])
             elif session_id == self.id and entry["type"] == "turn/end":
-                self._reason = entry["data"]["reason"]
+                self._end_reason = entry["data"]["reason"]
         self.observer.log(session_id, entries)
 
-    def _hear_of_call(self, message: Message) -> None:
+    def _update_call(self, message: Message) -> None:
         if call := self._calls.get(message["call"]):
-            call.seen = message["seen"]
+            call.report = message["seen"]
             if message["kind"] == "called":
                 self._end_call(message["call"])
             elif tokens := call.tokens()[0]:
@@ -187,9 +187,10 @@ class Session:
 
     def _end_call(self, call_id: str) -> None:
         call = self._calls.pop(call_id)
-        failure, status = call.failure, call.seen.get("status")
-        if call.admitted is not None:
-            self.runtime.throttle.release(call.admitted, rate_limited=bool(failure and failure["code"] == "RATE_LIMIT"))
+        failure, status = call.failure, call.report.get("status")
+        if call.admitted_at is not None:
+            rate_limited = bool(failure and failure["code"] == "RATE_LIMIT")
+            self.runtime.throttle.release(call.admitted_at, rate_limited=rate_limited)
         self._statuses[call.session] = status
         tokens, estimated = call.tokens()
         if status is None and self.observer.is_refused:  # it was cut before its own refusal came
@@ -206,44 +207,44 @@ class Session:
             self.observer.delayed(call.seconds)
 
     @contextmanager
-    def _delayed(self) -> Iterator[None]:
+    def _measure_delay(self) -> Iterator[None]:
         began = time.monotonic()
         try:
             yield
         finally:
             self.observer.delayed(time.monotonic() - began)
 
-    def _answer(self, question: Message) -> None:
+    def _handle_request(self, request: Message) -> None:
         """Handle a request from the adapter. Reply even when cancelled, because the runtime waits."""
 
         def reply(task: asyncio.Task[Any]) -> None:
-            self._answering.discard(task)
+            self._request_tasks.discard(task)
             error = TaskError("stopped") if task.cancelled() else task.exception()
             for_the_model = (
-                question["kind"] in TOOL_QUESTIONS and isinstance(error, TaskError) and error.failure == "agent"
+                request["kind"] in TOOL_REQUESTS and isinstance(error, TaskError) and error.failure == "agent"
             )
             if isinstance(error, Exception) and not task.cancelled() and not for_the_model:
                 self._fail(error)
             answer = {"error": str(error) or type(error).__name__} if error else {"value": task.result()}
-            self.runtime.tell("answer", ticket=question["ticket"], **answer)
+            self.runtime.notify("answer", ticket=request["ticket"], **answer)
 
-        task = asyncio.create_task(getattr(self, f"_on_{question['kind']}")(question))
-        self._answering.add(task)
+        task = asyncio.create_task(getattr(self, f"_on_{request['kind']}")(request))
+        self._request_tasks.add(task)
         task.add_done_callback(reply)
         if self._stopping:
             task.cancel()
 
-    async def _on_call(self, question: Message) -> dict[str, Any]:
-        self._started()
+    async def _on_call(self, request: Message) -> dict[str, Any]:
+        self._release_start_slot()
         if self._steps_left <= 0:
             raise TaskError(f"the agent did not finish within {self._max_steps} model calls. Raise its max_steps.")
         self._steps_left -= 1
-        call_id, call = uuid.uuid4().hex, Call(question["session"])
-        await self.observer.reserve(call_id, estimated_tokens(question["size"]))
+        call_id, call = uuid.uuid4().hex, Call(request["session"])
+        await self.observer.reserve(call_id, estimated_tokens(request["size"]))
         self._calls[call_id] = call
         try:
-            with self._delayed():
-                call.admitted = await self.runtime.throttle.acquire()
+            with self._measure_delay():
+                call.admitted_at = await self.runtime.throttle.acquire()
             self.observer.admit(call.session)
         except BaseException:
             if call_id in self._calls:
@@ -251,9 +252,9 @@ class Session:
             raise
         return {"call": call_id, "progress": self.observer.wants_progress}
 
-    async def _on_failed(self, question: Message) -> dict[str, str] | None:
-        session, code = question["session"], question["failure"]["code"]
-        error = model_error(question["failure"], self._statuses.get(session), self.agent.model)
+    async def _on_failed(self, request: Message) -> dict[str, str] | None:
+        session, code = request["session"], request["failure"]["code"]
+        error = model_error(request["failure"], self._statuses.get(session), self.agent.model)
         self._failures[session] += 1
         # The harness has this one code for every error inside an OpenAI or Anthropic stream.
         if code == "PI_AI_ERROR" and type(error) is Outage:
@@ -264,24 +265,24 @@ class Session:
             if session != self.id and isinstance(error, Outage):
                 raise error  # its parent would take the outage for the subagent's answer
             return None
-        with self._delayed():
+        with self._measure_delay():
             await asyncio.sleep(delay)
         return {"kind": "retry"}
 
-    async def _on_guard(self, question: Message) -> str | None:
-        return self._confinement.refusal(question["tool"], question.get("path"), question.get("command"))
+    async def _on_guard(self, request: Message) -> str | None:
+        return self._confinement.denial_reason(request["tool"], request.get("path"), request.get("command"))
 
-    async def _on_stage(self, question: Message) -> str:
-        return await _for_file_tool(self._confinement.stage, question["path"])
+    async def _on_stage(self, request: Message) -> str:
+        return await _run_file_operation(self._confinement.stage, request["path"])
 
-    async def _on_commit(self, question: Message) -> None:
-        await _for_file_tool(self._confinement.commit, question["copy"], question["path"])
+    async def _on_commit(self, request: Message) -> None:
+        await _run_file_operation(self._confinement.commit, request["copy"], request["path"])
 
-    async def _on_tool(self, question: Message) -> str:
-        return await self._tools[question["tool"]].handle(_arguments(question["args"]))
+    async def _on_tool(self, request: Message) -> str:
+        return await self._tools[request["tool"]].handle(_parse_arguments(request["args"]))
 
 
-async def _for_file_tool(work: Callable[..., T], *paths: str) -> T:
+async def _run_file_operation(work: Callable[..., T], *paths: str) -> T:
     try:
         return await asyncio.to_thread(work, *paths)
     except OSError as error:
@@ -290,9 +291,9 @@ async def _for_file_tool(work: Callable[..., T], *paths: str) -> T:
         raise TaskError(f"cannot write {paths[-1]}: {error.strerror}") from error
 
 
-def _arguments(written: str) -> Any:
+def _parse_arguments(text: str) -> Any:
     """Parse a tool's arguments. They come as text, so that too deep a value cannot end the runtime's stream."""
     try:
-        return json.loads(written)
+        return json.loads(text)
     except (ValueError, RecursionError):
         raise TaskError("The arguments are nested too deeply.") from None

@@ -11,7 +11,7 @@ from deepseek_harness_runtime import resolve_bundled_launch_args
 from runner.harness import sandbox_exec
 from runner.harness.backends import has_backend
 from runner.harness.pool import Pool
-from runner.harness.providers import route
+from runner.harness.providers import model_options
 from runner.harness.sandbox import PATH_ARGUMENTS, Confinement
 from runner.spec.agent import Agent, McpServer
 
@@ -23,7 +23,7 @@ SHELL_RULES = {
 }
 
 
-def opening(pool: Pool, agent: Agent, confinement: Confinement) -> dict[str, Any]:
+def session_options(pool: Pool, agent: Agent, confinement: Confinement) -> dict[str, Any]:
     folders = {name: pool.skill_folder(skill) for name, skill in agent.skills.items()}
     confinement.allow_reading(list(folders.values()))
     on_demand = {name: skill for name, skill in agent.skills.items() if name not in agent.preload_skills}
@@ -33,7 +33,7 @@ def opening(pool: Pool, agent: Agent, confinement: Confinement) -> dict[str, Any
     ]
     settings: dict[str, Any] = {
         "cwd": str(confinement.workspace),
-        "model": route(agent.model),
+        "model": model_options(agent.model),
         "request": {} if agent.model.temperature is None else {"temperature": agent.model.temperature},
         "persona": "\n\n".join([agent.persona.prompt.strip(), *preloaded]),
         "sandbox": agent.sandbox.mode,
@@ -53,14 +53,14 @@ def opening(pool: Pool, agent: Agent, confinement: Confinement) -> dict[str, Any
     }
     if agent.sandbox.confined:
         settings["opensFiles"] = sys.platform == "linux"
-        if agent.plugins.has_shell or (_searches(agent) and has_backend(agent.sandbox.backend)):
+        if agent.plugins.has_shell or (_has_search_tools(agent) and has_backend(agent.sandbox.backend)):
             native = confinement.backend == "harness"
             confinement.allow_reading([_ripgrep_folder()])
             settings["confinement"] = {"prefix": confinement.command_prefix, "native": native, **SHELL_RULES}
     return settings
 
 
-def _searches(agent: Agent) -> bool:
+def _has_search_tools(agent: Agent) -> bool:
     """Whether it has `grep` or `glob`. They run a command, while another task's shell may be swapping links."""
     return agent.plugins.tools is None or not {"grep", "glob"}.isdisjoint(agent.plugins.tools)
 

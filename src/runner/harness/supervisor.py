@@ -51,7 +51,7 @@ def start(writable: list[str], *, network: bool) -> None:
     status_out, status_in = os.pipe()
     if os.fork():
         os.close(status_in)
-        _end_as(os.read(status_out, 4))
+        _exit_with(os.read(status_out, 4))
     _libc.prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     ours, theirs = socket.socketpair()
     if not (command := os.fork()):
@@ -65,7 +65,7 @@ def start(writable: list[str], *, network: bool) -> None:
         os._exit(0)
 
 
-def _end_as(status: bytes) -> NoReturn:
+def _exit_with(status: bytes) -> NoReturn:
     code = os.waitstatus_to_exitcode(int.from_bytes(status)) if status else -signal.SIGKILL
     if code < 0:
         with suppress(OSError):
@@ -77,12 +77,12 @@ def _end_as(status: bytes) -> NoReturn:
 def _supervise(command: int, listeners: list[int], status_in: int, writable: list[str]) -> None:
     for stream in range(3):  # whoever reads the command's output waits for these to close
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    woken, waker = os.pipe2(os.O_NONBLOCK)
-    signal.set_wakeup_fd(waker)
+    wakeup_out, wakeup_in = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wakeup_in)
     for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
     events = select.poll()
-    for descriptor in (woken, *listeners):
+    for descriptor in (wakeup_out, *listeners):
         events.register(descriptor, select.POLLIN)
     while True:
         # It raises ChildProcessError once nothing is left.
@@ -91,24 +91,24 @@ def _supervise(command: int, listeners: list[int], status_in: int, writable: lis
                 with suppress(OSError):
                     os.write(status_in, ended[1].to_bytes(4))
         for descriptor, event in events.poll():
-            if descriptor == woken:
-                os.read(woken, 4096)
+            if descriptor == wakeup_out:
+                os.read(wakeup_out, 4096)
             elif event & select.POLLIN:
-                _answer(descriptor, writable)
+                _handle_notification(descriptor, writable)
             else:
                 events.unregister(descriptor)
 
 
-def _answer(listener: int, writable: list[str]) -> None:
+def _handle_notification(listener: int, writable: list[str]) -> None:
     with suppress(OSError):  # the caller may be killed at any point
         fcntl.ioctl(listener, RECEIVE, received := bytearray(NOTIFICATION.size))
         call, pid, _, number, _, _, *values = NOTIFICATION.unpack(received)
         name, error, opened = seccomp.supervised_calls()[number], 0, []
         arguments = dict(zip(ARGUMENTS[name].split(), values, strict=False))
         try:
-            opened.append(_open(pid, arguments | ({"flags": AT_SYMLINK_NOFOLLOW} if name == "lchown" else {})))
+            opened.append(_open_target(pid, arguments | ({"flags": AT_SYMLINK_NOFOLLOW} if name == "lchown" else {})))
             fcntl.ioctl(listener, IS_VALID, struct.pack("Q", call))  # the pid is still the caller's
-            _change(pid, opened[0], arguments, writable)
+            _apply_change(pid, opened[0], arguments, writable)
         except (OSError, ValueError, OverflowError, struct.error) as failure:
             error = getattr(failure, "errno", None) or errno.EFAULT
         finally:
@@ -117,16 +117,16 @@ def _answer(listener: int, writable: list[str]) -> None:
         fcntl.ioctl(listener, SEND, RESPONSE.pack(call, 0, -error, 0))
 
 
-def _read(pid: int, address: int, size: int) -> bytes:
+def _read_memory(pid: int, address: int, size: int) -> bytes:
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         return os.pread(memory.fileno(), size, address)
 
 
-def _open(pid: int, arguments: dict[str, int]) -> int:
+def _open_target(pid: int, arguments: dict[str, int]) -> int:
     """Open the file that the call names, resolving the path as the caller would."""
     folder, flags = ctypes.c_int(arguments.get("fd", AT_FDCWD)).value, arguments.get("flags", 0)
     start = f"/proc/{pid}/" + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
-    path = _read(pid, arguments["path"], PATH_MAX).partition(b"\0")[0] if arguments.get("path") else None
+    path = _read_memory(pid, arguments["path"], PATH_MAX).partition(b"\0")[0] if arguments.get("path") else None
     if path is None or (not path and flags & AT_EMPTY_PATH):
         return os.open(start, os.O_PATH)
     if not path:
@@ -138,11 +138,11 @@ def _open(pid: int, arguments: dict[str, int]) -> int:
     )
 
 
-def _change(pid: int, descriptor: int, arguments: dict[str, int], writable: list[str]) -> None:
+def _apply_change(pid: int, descriptor: int, arguments: dict[str, int], writable: list[str]) -> None:
     path, status = f"/proc/self/fd/{descriptor}", os.fstat(descriptor)
-    place = os.readlink(path)
-    has_no_name = not place.startswith("/") or not status.st_nlink  # a pipe, or a file in memory
-    if not has_no_name and not any(f"{place}/".startswith(f"{folder}/") for folder in writable):
+    real_path = os.readlink(path)
+    has_no_name = not real_path.startswith("/") or not status.st_nlink  # a pipe, or a file in memory
+    if not has_no_name and not any(f"{real_path}/".startswith(f"{folder}/") for folder in writable):
         raise PermissionError(errno.EPERM, "")
     if "mode" in arguments:
         if stat.S_ISLNK(status.st_mode):
@@ -150,17 +150,17 @@ def _change(pid: int, descriptor: int, arguments: dict[str, int], writable: list
         os.chmod(path, arguments["mode"] & 0o7777)
     elif "user" in arguments:
         os.chown(path, ctypes.c_int(arguments["user"]).value, ctypes.c_int(arguments["group"]).value)
-    elif _libc.utimensat(AT_FDCWD, path.encode(), _times(pid, arguments), 0):
+    elif _libc.utimensat(AT_FDCWD, path.encode(), _read_times(pid, arguments), 0):
         raise OSError(ctypes.get_errno(), "")
 
 
-def _times(pid: int, arguments: dict[str, int]) -> bytes | None:
+def _read_times(pid: int, arguments: dict[str, int]) -> bytes | None:
     """Read the call's times in the form that utimensat takes. None means now."""
     if address := arguments.get("seconds"):
-        used, changed = struct.unpack("2q", _read(pid, address, 16))
-        return struct.pack("4q", used, 0, changed, 0)
+        atime, mtime = struct.unpack("2q", _read_memory(pid, address, 16))
+        return struct.pack("4q", atime, 0, mtime, 0)
     if address := arguments.get("microseconds"):
-        used, used_part, changed, changed_part = struct.unpack("4q", _read(pid, address, 32))
-        return struct.pack("4q", used, used_part * 1000, changed, changed_part * 1000)
+        atime, atime_usec, mtime, mtime_usec = struct.unpack("4q", _read_memory(pid, address, 32))
+        return struct.pack("4q", atime, atime_usec * 1000, mtime, mtime_usec * 1000)
     address = arguments.get("nanoseconds")
-    return _read(pid, address, 32).ljust(32, b"\0") if address else None
+    return _read_memory(pid, address, 32).ljust(32, b"\0") if address else None

@@ -30,19 +30,19 @@ class Throttle:
         self._active = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._paused_until = 0.0
-        self._last_cut = 0.0
+        self._last_decrease = 0.0
 
     async def acquire(self) -> float:
         """Wait for a slot. Returns the time to give to `release`."""
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+        slot = asyncio.get_running_loop().create_future()
+        self._waiting.append(slot)
         self._admit()
         try:
-            await turn
+            await slot
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
         except asyncio.CancelledError:
-            if not turn.cancelled():
+            if not slot.cancelled():
                 self._active -= 1
                 self._admit()
             raise
@@ -51,8 +51,8 @@ class Throttle:
     def release(self, acquired: float, *, rate_limited: bool) -> None:
         if not rate_limited:
             self.limit += 1 / math.sqrt(self.limit)
-        elif acquired > self._last_cut:  # calls that were already in flight say nothing new
-            self.limit, self._last_cut = max(1.0, min(self.limit, self._active) / 2), time.monotonic()
+        elif acquired > self._last_decrease:  # calls that were already in flight say nothing new
+            self.limit, self._last_decrease = max(1.0, min(self.limit, self._active) / 2), time.monotonic()
         self._active -= 1
         self._admit()
 
@@ -65,7 +65,7 @@ class Throttle:
 
     def _admit(self) -> None:
         while self._waiting and self._active + 1 <= self.limit:
-            turn = self._waiting.popleft()
-            if not turn.cancelled():
+            slot = self._waiting.popleft()
+            if not slot.cancelled():
                 self._active += 1
-                turn.set_result(None)
+                slot.set_result(None)
