@@ -11,29 +11,29 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from runner.errors import UserError
 from runner.harness.peers import Peers
 from runner.project_dir import ProjectDir
-from runner.server.schemas import Refused
+from runner.server.schemas import ApiError
 from runner.spec.serve import Serve
 
-SHORTEST_TOKEN = 16
+MIN_TOKEN_CHARS = 16
 STATIC = "/docs/static"
-WITHOUT_TOKEN = ("/health", "/docs", "/openapi.json")
+PUBLIC_PATHS = ("/health", "/docs", "/openapi.json")
 
 
-def token_for(project: ProjectDir, serve: Serve, *, loopback: bool) -> str | None:
+def read_token(project: ProjectDir, serve: Serve, *, loopback: bool) -> str | None:
     token = project.environ.get(serve.token_env, "").strip()
     fix = f"Put {serve.token_env}=... in .env, for example with the output of `openssl rand -hex 24`."
     if not token and not loopback:
         raise UserError(f"the bridge runs commands, so it needs a token to listen on {serve.host}. {fix}")
-    if token and not (len(token) >= SHORTEST_TOKEN and token.isascii()):
-        raise UserError(f"{serve.token_env} must be {SHORTEST_TOKEN} or more ASCII characters. {fix}")
+    if token and not (len(token) >= MIN_TOKEN_CHARS and token.isascii()):
+        raise UserError(f"{serve.token_env} must be {MIN_TOKEN_CHARS} or more ASCII characters. {fix}")
     return token or None
 
 
-def too_large(serve: Serve) -> Refused:
-    return Refused(413, f"the body is over the limit of {serve.max_body:,} bytes (serve.max_body).")
+def too_large(serve: Serve) -> ApiError:
+    return ApiError(413, f"the body is over the limit of {serve.max_body:,} bytes (serve.max_body).")
 
 
-class Guard:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, serve: Serve, token: str | None, loopback: bool) -> None:
         self._app = app
         self._serve = serve
@@ -46,9 +46,9 @@ class Guard:
             self._check(scope["path"], Headers(scope=scope))
             if not self._token and await self._peers.may_be_confined(scope["client"], scope["server"]):
                 fix = f"If this request comes through a tunnel or a proxy, set {self._serve.token_env}."
-                raise Refused(403, f"a confined task may not use the bridge. {fix}")
-        except Refused as refused:
-            await refused.response()(scope, receive, send)
+                raise ApiError(403, f"a confined task may not use the bridge. {fix}")
+        except ApiError as api_error:
+            await api_error.response()(scope, receive, send)
             return
         # Scripts and `curl -d` often label JSON as something else. A page that does so has been refused by its origin.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
@@ -56,18 +56,18 @@ class Guard:
 
     def _check(self, path: str, headers: Headers) -> None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
-        if not self._is_own(host):
-            raise Refused(403, f"the bridge does not answer to the name '{host}'. Add it to serve.allowed_hosts.")
+        if not self._is_allowed_host(host):
+            raise ApiError(403, f"the bridge does not answer to the name '{host}'. Add it to serve.allowed_hosts.")
         if origin is not None and origin not in (f"http://{host}", f"https://{host}", *self._serve.allowed_origins):
-            raise Refused(403, f"pages from '{origin}' may not use the bridge. Add it to serve.allowed_origins.")
-        if self._token and path not in WITHOUT_TOKEN and not path.startswith(f"{STATIC}/"):
+            raise ApiError(403, f"pages from '{origin}' may not use the bridge. Add it to serve.allowed_origins.")
+        if self._token and path not in PUBLIC_PATHS and not path.startswith(f"{STATIC}/"):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), self._token.encode()):
-                raise Refused(401, "send the bridge's token as `Authorization: Bearer TOKEN`.")
+                raise ApiError(401, "send the bridge's token as `Authorization: Bearer TOKEN`.")
         if int(headers.get("content-length", 0)) > self._serve.max_body:
             raise too_large(self._serve)
 
-    def _is_own(self, host: str) -> bool:
+    def _is_allowed_host(self, host: str) -> bool:
         """Whether the bridge answers to this host. A page can rebind its name to this machine, but not an address."""
         with suppress(ValueError):
             name = urlsplit(f"//{host}").hostname or ""

@@ -17,9 +17,9 @@ from fastapi_offline import FastAPIOffline
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from runner.errors import UserError
-from runner.server.access import STATIC, Guard, token_for
+from runner.server.access import STATIC, AccessMiddleware, read_token
 from runner.server.bridge import Bridge
-from runner.server.errors import EXPECTED, as_refusal
+from runner.server.errors import EXPECTED, to_api_error
 from runner.server.routes import router
 from runner.server.schemas import Health
 from runner.spec.serve import Serve
@@ -45,16 +45,16 @@ def build_app(bridge: Bridge, token: str | None, *, loopback: bool) -> FastAPI:
         """Needs no token."""
         return Health()
 
-    async def refuse(_: Request, error: Exception) -> Response:
-        return as_refusal(bridge, error).response()
+    async def handle_error(_: Request, error: Exception) -> Response:
+        return to_api_error(bridge, error).response()
 
-    # The guard checks the token. This only tells the docs of it.
+    # AccessMiddleware checks the token. This only tells the docs of it.
     app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [])
     for kind in (*EXPECTED, OSError, Exception):
-        app.add_exception_handler(kind, refuse)
-    # For a body of unstated length. The guard refuses the others, which this would answer in plain text.
+        app.add_exception_handler(kind, handle_error)
+    # For a body of unstated length. AccessMiddleware refuses the others, which this would answer in plain text.
     app.add_middleware(RequestBodyLimitMiddleware, bridge.serve.max_body)
-    app.add_middleware(Guard, bridge.serve, token, loopback)
+    app.add_middleware(AccessMiddleware, bridge.serve, token, loopback)
     app.add_middleware(
         CORSMiddleware,
         allow_origins=bridge.serve.allowed_origins,
@@ -75,10 +75,10 @@ class _Server(uvicorn.Server):
 async def serve(bridge: Bridge, on_ready: Callable[[str], None]) -> None:
     """Serve until a signal comes. Then interrupt what runs, tell its clients, and finish the MLflow uploads."""
     async with bridge.runner:
-        with _bound(bridge.serve) as listener:
+        with _bind(bridge.serve) as listener:
             address, port = listener.getsockname()[:2]
             loopback = ip_address(address).is_loopback
-            token = token_for(bridge.project, bridge.serve, loopback=loopback)
+            token = read_token(bridge.project, bridge.serve, loopback=loopback)
             bridge.project.redact.add_key(bridge.serve.token_env, token or "")
             await bridge.warm_up()
             config = uvicorn.Config(
@@ -104,7 +104,7 @@ async def serve(bridge: Bridge, on_ready: Callable[[str], None]) -> None:
             await serving
 
 
-def _bound(serve: Serve) -> socket.socket:
+def _bind(serve: Serve) -> socket.socket:
     try:
         found = socket.getaddrinfo(serve.host.strip("[]"), serve.port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)

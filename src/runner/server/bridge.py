@@ -15,7 +15,7 @@ from runner.launch.runner import Runner
 from runner.project_dir import ProjectDir
 from runner.server.operation import Operation
 from runner.server.pipelines import PipelineCatalog
-from runner.server.schemas import Answer, Offer, Refused, Run, Usage
+from runner.server.schemas import Answer, ApiError, Offer, Run, Usage
 from runner.store.folder import Listener, RunFolder
 from runner.store.index import find
 from runner.store.journal import Event
@@ -36,13 +36,13 @@ class Bridge:
         self.project = project
         self._composer = Composer(project)
         config = compose(self._composer, overrides)
-        self._named, settings = config.choices.get("project"), config.settings()
+        self._project_name, settings = config.choices.get("project"), config.settings()
         self.serve = settings.serve
         # Where it listens says nothing about a run.
         overrides = [each for each in overrides if not each.startswith(("serve.host=", "serve.port="))]
-        self._pinned = NamedSession(name="", overrides=overrides, workspace=workspace)
+        self._session_template = NamedSession(name="", overrides=overrides, workspace=workspace)
         self._catalog = PipelineCatalog(self._composer, self.serve, overrides)
-        self._one_build = asyncio.Lock()
+        self._build_lock = asyncio.Lock()
         self.runner = Runner(project, [self._on_event, *listeners])
         self._chat = Chat(self.runner, self._composer, settings.concurrency)
         # All that has not ended, oldest first.
@@ -51,98 +51,98 @@ class Bridge:
 
     async def warm_up(self) -> None:
         """Start the runtime, and find what is wrong with the config before a client does."""
-        await self.runner.check(Command([question(self._composer, "hello", self._pinned)]))
+        await self.runner.check(Command([question(self._composer, "hello", self._session_template)]))
 
     async def stop(self) -> None:
         self._stopping = True
-        for work in self._operations:
-            work.cancel()
-        await asyncio.gather(*(work.task for work in self._operations), return_exceptions=True)
+        for operation in self._operations:
+            operation.cancel()
+        await asyncio.gather(*(operation.task for operation in self._operations), return_exceptions=True)
 
-    def say(self, message: str, session_id: str | None) -> Operation:
+    def queue_turn(self, message: str, session_id: str | None) -> Operation:
         """Queue a turn."""
         check_message(message)
         name = check_name(session_id or new_name())
-        if len(self._of(name)) >= self.serve.max_session_turns:
-            raise Refused(429, "this session has too many turns waiting (serve.max_session_turns). Try again soon.")
-        if len(self._operations) - len(self._of(None)) >= self.serve.max_turns:
-            raise Refused(429, "too many turns are waiting (serve.max_turns). Try again soon.")
-        pinned = self._pinned.model_copy(update={"name": name}, deep=True)
-        return self._admit(name, lambda work: self._chat.remote_turn(message, pinned, work.begin))
+        if len(self._operations_of(name)) >= self.serve.max_session_turns:
+            raise ApiError(429, "this session has too many turns waiting (serve.max_session_turns). Try again soon.")
+        if len(self._operations) - len(self._operations_of(None)) >= self.serve.max_turns:
+            raise ApiError(429, "too many turns are waiting (serve.max_turns). Try again soon.")
+        session = self._session_template.model_copy(update={"name": name}, deep=True)
+        return self._admit(name, lambda operation: self._chat.remote_turn(message, session, operation.on_start))
 
-    async def answer(self, work: Operation) -> Answer:
-        """Wait for a turn. Raises Refused unless it succeeds."""
-        await work.ended()
-        known: dict[str, Any] = {"session_id": work.session}
-        if work.folder:
-            record = work.folder.state.record
-            known |= {"run_id": record.id, "usage": Usage.of(record)}
+    async def answer(self, operation: Operation) -> Answer:
+        """Wait for a turn. Raises ApiError unless it succeeds."""
+        await operation.wait_until_done()
+        fields: dict[str, Any] = {"session_id": operation.session}
+        if operation.folder:
+            record = operation.folder.state.record
+            fields |= {"run_id": record.id, "usage": Usage.of(record)}
             if record.status == "succeeded":
-                return Answer(reply=record.result, finish_reason="completed", sources=record.sources, **known)
+                return Answer(reply=record.result, finish_reason="completed", sources=record.sources, **fields)
             if record.status == "failed":
                 error = (record.error or "").removeprefix(f"{TASK}: ")
-                partial = _cut_off(work.folder)
+                partial = _partial_reply(operation.folder)
                 reason = "error" if partial is None else "max-tokens"
-                raise Refused(502, error, finish_reason=reason, reply=partial, **known)
+                raise ApiError(502, error, finish_reason=reason, reply=partial, **fields)
         status, error = (503, STOPPING) if self._stopping else (409, "the turn was cancelled.")
-        raise Refused(status, error, finish_reason="cancelled", **known)
+        raise ApiError(status, error, finish_reason="cancelled", **fields)
 
     def current_turn(self, session_id: str) -> Operation | None:
-        return next(iter(self._of(session_id)), None)
+        return next(iter(self._operations_of(session_id)), None)
 
-    async def offers(self) -> list[Offer]:
-        async with self._one_build:
-            return await asyncio.to_thread(list, self._catalog.offers())
+    async def list_pipelines(self) -> list[Offer]:
+        async with self._build_lock:
+            return await asyncio.to_thread(list, self._catalog.list_pipelines())
 
     async def start(self, pipeline: str, inputs: Mapping[str, Any]) -> RunFolder:
         """Start a pipeline, and return once it has been checked and is running."""
 
-        async def perform(work: Operation) -> None:
-            async with self._one_build:  # in a thread, because it copies the pipeline's files
+        async def run(operation: Operation) -> None:
+            async with self._build_lock:  # in a thread, because it copies the pipeline's files
                 job = await asyncio.to_thread(self._catalog.job, pipeline, inputs)
-            await self.runner.run(Command([job]), work.begin)
+            await self.runner.run(Command([job]), operation.on_start)
 
-        if len(self._of(None)) >= self.serve.max_pipelines:
-            raise Refused(429, "too many pipelines are running (serve.max_pipelines). Try again when one has ended.")
-        work = self._admit(None, perform)
-        await work.begun.wait()
-        if work.folder:
-            return work.folder
-        await work.ended()
-        raise Refused(503, STOPPING)
+        if len(self._operations_of(None)) >= self.serve.max_pipelines:
+            raise ApiError(429, "too many pipelines are running (serve.max_pipelines). Try again when one has ended.")
+        operation = self._admit(None, run)
+        await operation.started.wait()
+        if operation.folder:
+            return operation.folder
+        await operation.wait_until_done()
+        raise ApiError(503, STOPPING)
 
     def running(self, run_id: str) -> Operation | None:
-        return next((work for work in self._operations if work.folder and work.folder.id == run_id), None)
+        return next((each for each in self._operations if each.folder and each.folder.id == run_id), None)
 
     def folder(self, run_id: str) -> RunFolder:
         """Find a run by its whole id only, so that a client finds no run that it has not been told of."""
-        if (work := self.running(run_id)) and work.folder:
-            return work.folder
+        if (operation := self.running(run_id)) and operation.folder:
+            return operation.folder
         with suppress(UserError):
-            if RUN_ID.fullmatch(run_id) and (folder := find(self.project, run_id)).read().project == self._named:
+            if RUN_ID.fullmatch(run_id) and (folder := find(self.project, run_id)).read().project == self._project_name:
                 return folder
-        raise Refused(404, "there is no run with that id.")
+        raise ApiError(404, "there is no run with that id.")
 
     def describe(self, folder: RunFolder) -> Run:
         """Return a run's state. One in progress is taken from memory, so that a poll need not read its journal."""
         return Run.of(folder.state.record if self.running(folder.id) else folder.read())
 
-    def _of(self, session: str | None) -> list[Operation]:
-        return [work for work in self._operations if work.session == session]
+    def _operations_of(self, session: str | None) -> list[Operation]:
+        return [operation for operation in self._operations if operation.session == session]
 
-    def _admit(self, session: str | None, perform: Callable[[Operation], Awaitable[object]]) -> Operation:
+    def _admit(self, session: str | None, run: Callable[[Operation], Awaitable[object]]) -> Operation:
         if self._stopping:
-            raise Refused(503, STOPPING)
-        self._operations.append(work := Operation(session, perform))
-        work.task.add_done_callback(lambda _: self._operations.remove(work))
-        return work
+            raise ApiError(503, STOPPING)
+        self._operations.append(operation := Operation(session, run))
+        operation.task.add_done_callback(lambda _: self._operations.remove(operation))
+        return operation
 
     def _on_event(self, folder: RunFolder, event: Event) -> None:
-        if work := self.running(folder.id):
-            work.on_event(folder, event)
+        if operation := self.running(folder.id):
+            operation.on_event(folder, event)
 
 
-def _cut_off(folder: RunFolder) -> str | None:
+def _partial_reply(folder: RunFolder) -> str | None:
     """Return the partial reply, if the output limit cut it off."""
     result = folder.state.results.get(TASK)
     log = result and result.sessions.get(MAIN_ROLE)

@@ -14,22 +14,22 @@ MAX_UNREAD = 1000
 
 
 class Operation:
-    def __init__(self, session: str | None, perform: Callable[["Operation"], Awaitable[object]]) -> None:
-        """Start `perform` as a task. `session` is None for a pipeline."""
+    def __init__(self, session: str | None, run: Callable[["Operation"], Awaitable[object]]) -> None:
+        """Start `run` as a task. `session` is None for a pipeline."""
         self.session = session
         self.folder: RunFolder | None = None
         # Set once it has a folder, or has ended without one.
-        self.begun = asyncio.Event()
+        self.started = asyncio.Event()
         self._listeners: set[asyncio.Queue[Progress | None]] = set()
-        self.task = asyncio.ensure_future(perform(self))
-        self.task.add_done_callback(self._end)
+        self.task = asyncio.ensure_future(run(self))
+        self.task.add_done_callback(self._on_done)
 
-    def begin(self, folder: RunFolder) -> None:
+    def on_start(self, folder: RunFolder) -> None:
         self.folder = folder
-        self.begun.set()
+        self.started.set()
 
-    def _end(self, _: object) -> None:
-        self.begun.set()
+    def _on_done(self, _: object) -> None:
+        self.started.set()
         for queue in self._listeners:
             queue.put_nowait(None)
 
@@ -37,14 +37,14 @@ class Operation:
         if not self.task.cancelling():  # a second time would interrupt its clean-up
             self.task.cancel()
 
-    async def ended(self) -> None:
+    async def wait_until_done(self) -> None:
         """Wait for the end, and raise the operation's error unless it was cancelled."""
         await asyncio.wait([self.task])
         if not self.task.cancelled():
             self.task.result()
 
     def on_event(self, folder: RunFolder, event: Event) -> None:
-        if self._listeners and (progress := _progress(folder, event)):
+        if self._listeners and (progress := _to_progress(folder, event)):
             for queue in self._listeners:
                 if queue.qsize() < MAX_UNREAD:
                     queue.put_nowait(progress)
@@ -55,7 +55,7 @@ class Operation:
         self._listeners.add(queue)
         is_over = self.task.done()
         try:
-            await self.begun.wait()
+            await self.started.wait()
             if self.folder:
                 yield "started", {"runId": self.folder.id}
             while not is_over and (progress := await queue.get()):
@@ -64,7 +64,7 @@ class Operation:
             self._listeners.discard(queue)
 
 
-def _progress(folder: RunFolder, event: Event) -> Progress | None:
+def _to_progress(folder: RunFolder, event: Event) -> Progress | None:
     match event["type"]:
         case "attempt":
             return "task", {"task": event["task"], "status": "running"}

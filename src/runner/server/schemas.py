@@ -17,35 +17,35 @@ FinishReason = Literal["completed", "cancelled", "max-tokens", "error"]
 SessionId = Annotated[str, Field(max_length=MAX_NAME_CHARS)]
 
 
-class Body(BaseModel):
+class RequestBody(BaseModel):
     """Unknown keys are refused, so that a client never believes that it has set one."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", coerce_numbers_to_str=True)
 
 
-class Message(Body):
+class Message(RequestBody):
     message: str = Field(min_length=1, examples=["Summarise README.md"])
     session_id: SessionId | None = Field(None, description="Any name. Without one, a new session is made.")
 
 
-class Cancellation(Body):
+class Cancellation(RequestBody):
     session_id: SessionId
 
 
-class Inputs(Body):
+class Inputs(RequestBody):
     inputs: dict[str, JsonValue] = {}
 
 
-class Shape(BaseModel):
+class ResponseBody(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
 
 
-class Health(Shape):
+class Health(ResponseBody):
     ok: Literal[True] = True
     service: str = "dsh-runner"
 
 
-class Usage(Shape):
+class Usage(ResponseBody):
     """The token counts do not overlap. An unknown price is null."""
 
     input: int
@@ -61,7 +61,7 @@ class Usage(Shape):
         return cls(**spent.tokens.model_dump(), cost_usd=spent.cost_usd, estimated=spent.estimated)
 
 
-class Answer(Shape):
+class Answer(ResponseBody):
     ok: Literal[True] = True
     reply: str
     session_id: str
@@ -71,7 +71,7 @@ class Answer(Shape):
     sources: list[str]
 
 
-class Problem(Shape):
+class Problem(ResponseBody):
     """The keys after `error` are there when a turn had begun."""
 
     ok: Literal[False] = False
@@ -86,40 +86,40 @@ class Problem(Shape):
         return {key: value for key, value in self.model_dump().items() if value is not None}
 
 
-class Refused(Exception):
-    def __init__(self, status: int, error: str, headers: Mapping[str, str] | None = None, **known: Any) -> None:
+class ApiError(Exception):
+    def __init__(self, status: int, error: str, headers: Mapping[str, str] | None = None, **fields: Any) -> None:
         self.status = status
         self.headers = headers or HEADERS.get(status)
-        self.problem = Problem(error=error, **known)
+        self.problem = Problem(error=error, **fields)
 
     def response(self) -> JSONResponse:
         return JSONResponse(self.problem.plain(), self.status, self.headers)
 
 
-class Cancelled(Shape):
+class Cancelled(ResponseBody):
     ok: Literal[True] = True
     cancelled: bool = Field(description="False if there was nothing left to cancel.")
 
 
-class Offer(Shape):
+class Offer(ResponseBody):
     name: str
     description: str
     inputs: dict[str, JsonValue] = Field(description="The inputs that a client may set, as they are declared.")
 
 
-class Offers(Shape):
+class Offers(ResponseBody):
     ok: Literal[True] = True
     pipelines: list[Offer]
 
 
-class Task(Shape):
+class Task(ResponseBody):
     status: Status
     text: str
     data: Any
     error: str | None
 
 
-class Run(Shape):
+class Run(ResponseBody):
     """`ok` says that the request worked. `status` says how the run is doing."""
 
     ok: Literal[True] = True
