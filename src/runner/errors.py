@@ -61,14 +61,14 @@ def classify_error(error: BaseException) -> tuple[Failure, str]:
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is no `kind`, and what would be."""
     names = sorted(known)
-    folded = {_folded(each): each for each in names}
-    if close := get_close_matches(_folded(name[:200]), folded, n=1):
+    folded = {_fold_case(each): each for each in names}
+    if close := get_close_matches(_fold_case(name[:200]), folded, n=1):
         return f"unknown {kind} '{name}'. Did you mean '{folded[close[0]]}'?"
     choices = ", ".join(names[:MAX_CHOICES]) + (" and more" if len(names) > MAX_CHOICES else "")
     return f"unknown {kind} '{name}'. " + (f"Choose from: {choices}." if names else "There are none.")
 
 
-def _folded(name: str) -> str:
+def _fold_case(name: str) -> str:
     return normalize("NFKC", name).casefold()
 
 

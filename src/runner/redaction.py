@@ -13,12 +13,12 @@ MASK = "[redacted]"
 MASKED = "redacted"
 SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_?\d+)?$", re.IGNORECASE)
 # Shorter values are placeholders such as `none`.
-SHORTEST_SECRET = 8
+MIN_SECRET_CHARS = 8
 # Such as `postgres`, `created_at` or `12345678`, which text holds by chance.
-ORDINARY = re.compile(rf"(?=.{{,12}}$)([A-Za-z][a-z]*([_-][a-z]+)?|\d+)|.{{,{SHORTEST_SECRET - 1}}}")
+ORDINARY = re.compile(rf"(?=.{{,12}}$)([A-Za-z][a-z]*([_-][a-z]+)?|\d+)|.{{,{MIN_SECRET_CHARS - 1}}}")
 CHUNK_BYTES = 1 << 18
 
-_ASSIGNED = r"""[\\"']{0,3} {0,2}[=:] {0,2}[\\"']{0,3}"""
+_ASSIGNMENT = r"""[\\"']{0,3} {0,2}[=:] {0,2}[\\"']{0,3}"""
 _URL_USER = r"://[^\s:/@]{0,200}:"
 # In config, these keys hold a secret whatever it looks like. Other keys do when it looks random.
 _CREDENTIAL = re.compile(r"(?i)(api[_-]?key|(access|secret)[_-]?key|secret|passw(or)?d|authorization)$")
@@ -53,11 +53,11 @@ class Redactor:
 
     def add_variables(self, environ: Mapping[str, str]) -> None:
         for name, value in environ.items():
-            if SECRET_NAME.search(name) and not value.startswith("/") and len(value.strip()) >= SHORTEST_SECRET:
+            if SECRET_NAME.search(name) and not value.startswith("/") and len(value.strip()) >= MIN_SECRET_CHARS:
                 self.add(name, value, is_key="API_KEY" in name.upper())
 
     def add_key(self, name: str, value: str) -> None:
-        if len(value.strip()) >= SHORTEST_SECRET:
+        if len(value.strip()) >= MIN_SECRET_CHARS:
             self.add(name, value, is_key=True)
 
     def add_config(self, value: Any, key: str = "") -> None:
@@ -82,17 +82,17 @@ class Redactor:
         value = value.strip()
         if value and ((known := self._secrets.get(value)) is None or is_key > known.is_key):
             # A log holds a tool's arguments as JSON inside JSON.
-            forms = {_in_json(value): f"{name}:json", value: name}
+            forms = {_json_escape(value): f"{name}:json", value: name}
             # Replaced, not changed: other threads are reading it.
             self._secrets = self._secrets | {form: Secret(label, form, is_key) for form, label in forms.items()}
-            self._search = [*map(_in_json, self._secrets)], self._pattern()
+            self._search = [*map(_json_escape, self._secrets)], self._pattern()
 
     def _pattern(self) -> re.Pattern[str]:
         """Compile the pattern of all secrets. A match's last group is the value, and the one before its prefix."""
         secrets = sorted(self._secrets.values(), key=lambda secret: -len(secret.value))
         anywhere = [re.escape(secret.value) for secret in secrets if secret.is_key or not secret.is_ordinary]
         labelled = [
-            rf"((?i:{re.escape(secret.label)})\d*{_ASSIGNED}|{_URL_USER}(?={value}@))({value})(?!\w)"
+            rf"((?i:{re.escape(secret.label)})\d*{_ASSIGNMENT}|{_URL_USER}(?={value}@))({value})(?!\w)"
             for secret in secrets
             if (value := re.escape(secret.value)) not in anywhere
         ]
@@ -139,10 +139,10 @@ class Redactor:
 
         def walk(value: Any, field: str, depth: int) -> Any:
             if field in identifiers and depth <= 2:
-                return _mapped(value, lambda text, _: self.without_keys(text) if isinstance(text, str) else text)
+                return _map_json(value, lambda text, _: self.without_keys(text) if isinstance(text, str) else text)
             if isinstance(value, dict) and depth < 2:
                 return {mask(name, ""): walk(each, name, depth + 1) for name, each in value.items()}
-            return _mapped(value, mask, field)
+            return _map_json(value, mask, field)
 
         found: dict[str, Any] = walk(data, "", 0)
         return {**found, MASKED: names} if any(names) and not for_good else found
@@ -161,7 +161,7 @@ class Redactor:
             return re.sub(re.escape(MASK), lambda _: known.get(next(names, None) or "", MASK), text)
 
         lost = [name.removesuffix(":json") for name in data[MASKED] if name and name not in known]
-        return _mapped(rest, restore), list(dict.fromkeys(lost))
+        return _map_json(rest, restore), list(dict.fromkeys(lost))
 
     def secret_in(self, path: Path) -> str | None:
         """Return the name of a secret that the file holds, if any."""
@@ -183,16 +183,16 @@ class Redactor:
 _CODECS = ("utf-8", "utf-16-le")
 
 
-def _in_json(text: str) -> str:
+def _json_escape(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def _mapped(value: Any, change: Callable[[Any, str], Any], field: str = "") -> Any:
+def _map_json(value: Any, change: Callable[[Any, str], Any], field: str = "") -> Any:
     """Apply `change` to each key and scalar of JSON data, passing it the name of the field too."""
     if isinstance(value, dict):
-        return {change(name, ""): _mapped(each, change, str(name)) for name, each in value.items()}
+        return {change(name, ""): _map_json(each, change, str(name)) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_mapped(each, change, field) for each in value]
+        return [_map_json(each, change, field) for each in value]
     return change(value, field)
 
 

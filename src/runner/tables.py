@@ -81,8 +81,8 @@ def _holds_units(rows: list[dict[str, str]]) -> bool:
     first, *rest = rows[:SAMPLE_ROWS]
     if not rest or next(iter(first.values())):
         return False
-    filled = [title for title, cell in first.items() if cell]
-    return all(not DIGIT.search(first[title]) and all(DIGIT.search(row[title]) for row in rest) for title in filled)
+    nonempty = [title for title, cell in first.items() if cell]
+    return all(not DIGIT.search(first[title]) and all(DIGIT.search(row[title]) for row in rest) for title in nonempty)
 
 
 def parse_csv(text: str, name: str) -> list[dict[str, str]]:
@@ -103,14 +103,14 @@ def parse_csv(text: str, name: str) -> list[dict[str, str]]:
                 f"{name}, line {line}: this row does not fit the {len(columns)} titles on line {header_line}. Use one "
                 f"header row that titles every column, quote values that hold {delimiter!r}, and remove notes."
             )
-        if not _repeats(header, row) and any(row[index] for index, _ in columns):
+        if not _repeats_header(header, row) and any(row[index] for index, _ in columns):
             records.append({title: row[index] for index, title in columns})
     if not records:
         raise UserError(f"{name} has a header and no data.")
     return records
 
 
-def _repeats(header: list[str], row: list[str]) -> bool:
+def _repeats_header(header: list[str], row: list[str]) -> bool:
     """Whether the row repeats the header, as in joined files. In a single column, a value may equal it."""
     return row == header and any(header[1:])
 
@@ -124,7 +124,7 @@ def _scan_csv(text: str, name: str) -> Iterator[Any]:
     _, (_, header), rows = split_csv(text, name)
     index_only, named = 0, bool(header[0])
     for _, row in rows:
-        if _repeats(header, row):
+        if _repeats_header(header, row):
             continue
         named = named or _is_name(row[0])
         if named or any(row[1:]):
@@ -140,8 +140,8 @@ def split_csv(text: str, name: str) -> tuple[str, Row, Iterator[Row]]:
     csv.field_size_limit(DATA_BYTES)
     if declared := re.match(r'"?sep=(.)"?\n', text):
         text = text[declared.end() - 1 :]
-    delimiter = declared[1] if declared else max(DELIMITERS, key=lambda candidate: _fit(text, candidate))
-    rows = _filled_rows(text, delimiter, name)
+    delimiter = declared[1] if declared else max(DELIMITERS, key=lambda candidate: _delimiter_score(text, candidate))
+    rows = _nonempty_rows(text, delimiter, name)
     sample = list(islice(rows, 1))
     if not sample:
         raise UserError(f"{name} is empty. It needs a header row and data.")
@@ -157,7 +157,7 @@ def _lines(text: str) -> Iterator[str]:
     return (match[0] for match in LINE.finditer(text))
 
 
-def _filled_rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
+def _nonempty_rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
     # Strict, since a quote that never closes would take the rest of the file into one cell.
     reader, line = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True, strict=True), 0
     try:
@@ -171,7 +171,7 @@ def _filled_rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
         ) from error
 
 
-def _fit(text: str, delimiter: str) -> tuple[int, int]:
+def _delimiter_score(text: str, delimiter: str) -> tuple[int, int]:
     """Score a delimiter: how many sample rows it cuts into the same number of cells, and into how many."""
     rows = islice(csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True), SAMPLE_ROWS)
     widths = [len(row) for row in rows if row]
@@ -183,19 +183,19 @@ def _header_index(rows: list[list[str]]) -> int:
     """Return the index of the first row that fills more than one cell. A title fills only one."""
     if len(rows[0]) == 2 and not rows[0][0]:  # one column beside an index
         return 0
-    filled = [sum(map(bool, row)) for row in rows]
+    nonempty = [sum(map(bool, row)) for row in rows]
     is_table = Counter(map(len, rows)).most_common(1)[0][0] > 1
-    return next((index for index, count in enumerate(filled[:-1]) if count > 1), 0) if is_table else 0
+    return next((index for index, count in enumerate(nonempty[:-1]) if count > 1), 0) if is_table else 0
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError(f"the key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' appears twice")
     return found
 
 
 # Python and pandas write NaN for a missing number.
-_JSON = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=lambda _: None)
+_JSON = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=lambda _: None)
 
 
 def _loads(text: Any) -> Any:

@@ -69,9 +69,9 @@ def parse_day(text: str, today: date) -> date:
         return today + timedelta(_OFFSETS[word])
     if (number := weekday(word)) is not None:
         return today + timedelta((number - today.weekday()) % 7)
-    if (written := re.fullmatch(_DATE, word)) and int(written[1]) in YEARS:
+    if (match := re.fullmatch(_DATE, word)) and int(match[1]) in YEARS:
         try:
-            return date(*map(int, written.groups()))
+            return date(*map(int, match.groups()))
         except ValueError as error:
             raise UserError(f"there is no such day as {text}: {error}.") from None
     raise UserError(f"cannot read '{text}' as a day. Write {today}, today, tomorrow, yesterday or a weekday.")

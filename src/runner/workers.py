@@ -36,14 +36,14 @@ class _Worker:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(command, process_group=0, **pipes)
 
-    def ask(self, request: bytes) -> Any:
+    def submit(self, request: bytes) -> Any:
         assert self.process.stdin
         assert self.process.stdout
         pickle.dump(request, self.process.stdin)
         self.process.stdin.flush()
         return pickle.load(self.process.stdout)
 
-    def end(self) -> None:
+    def kill(self) -> None:
         self.process.kill()
         with suppress(OSError):
             self.process.communicate()
@@ -51,21 +51,21 @@ class _Worker:
 
 _idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
 _busy: set[_Worker] = set()
-_choosing = threading.Lock()
+_acquire_lock = threading.Lock()
 _is_blocking = ContextVar("is_blocking", default=False)
 _threads = ThreadPoolExecutor(MAX_WORKERS)
 
 
-def _take() -> _Worker:
-    with _choosing:
+def _acquire_worker() -> _Worker:
+    with _acquire_lock:
         with suppress(queue.Empty):
             while (worker := _idle.get(bool(_busy), WAIT_SECONDS)).process.poll() is not None:
-                worker.end()
+                worker.kill()
             _busy.add(worker)
             return worker
         _busy.add(worker := _Worker())
         with suppress(OSError, EOFError):  # the job meets the same fault, and reports it
-            worker.ask(pickle.dumps((_import, ["jinja2"])))
+            worker.submit(pickle.dumps((_import, ["jinja2"])))
         return worker
 
 
@@ -77,13 +77,13 @@ class _Job(Generic[T]):
         self._lock = threading.Lock()
 
     def run(self) -> T:
-        request, worker = pickle.dumps(self._call), _take()
+        request, worker = pickle.dumps(self._call), _acquire_worker()
         try:
             with self._lock:
                 self._worker = worker
-            error, value = (TaskError("stopped"), None) if self._is_cancelled else worker.ask(request)
+            error, value = (TaskError("stopped"), None) if self._is_cancelled else worker.submit(request)
         except BaseException as failure:
-            worker.end()
+            worker.kill()
             if not isinstance(failure, OSError | EOFError | pickle.UnpicklingError):
                 raise
             if worker.process.returncode == -signal.SIGPROF:
@@ -93,7 +93,7 @@ class _Job(Generic[T]):
             with self._lock:
                 self._worker = None
                 if self._is_cancelled:
-                    worker.end()
+                    worker.kill()
                 else:
                     _idle.put(worker)
         finally:
@@ -137,7 +137,7 @@ def blocking(work: Coroutine[Any, Any, T]) -> T:
 def close() -> None:
     with suppress(queue.Empty):
         while True:
-            _idle.get_nowait().end()
+            _idle.get_nowait().kill()
 
 
 def _import(module: str) -> None:
@@ -146,8 +146,8 @@ def _import(module: str) -> None:
 
 def _limit_memory(extra: int | None) -> None:
     with suppress(OSError, ValueError), open("/proc/self/statm") as sizes:
-        used, most = int(sizes.read().split()[0]) * resource.getpagesize(), resource.getrlimit(resource.RLIMIT_AS)[1]
-        resource.setrlimit(resource.RLIMIT_AS, (most if extra is None else used + extra, most))
+        used, hard = int(sizes.read().split()[0]) * resource.getpagesize(), resource.getrlimit(resource.RLIMIT_AS)[1]
+        resource.setrlimit(resource.RLIMIT_AS, (hard if extra is None else used + extra, hard))
 
 
 def serve() -> None:

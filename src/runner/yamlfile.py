@@ -12,7 +12,7 @@ from runner.text import read_text
 
 _MERGE = "tag:yaml.org,2002:merge"
 # As in `prompt: Fix issue #12`.
-_NUMBERED = re.compile(r" (#\d+)")
+_HASH_NUMBER = re.compile(r" (#\d+)")
 _HINTS = {
     r" *[\t\u00a0\u3000]": "Indent with plain spaces, not tabs or wide spaces.",
     r" *[\w-]+:[\u00a0\u3000]": "Put a plain space after the colon, not a no-break or wide one.",
@@ -86,16 +86,16 @@ def _check_events(text: str, source: object) -> None:
     depth = 0
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        _refuse_depth(depth, source)
+        _check_depth(depth, source)
         is_plain = isinstance(event, yaml.ScalarEvent) and not event.style and event.value[:1].isalpha()
-        if is_plain and event.end_mark and (cut := _NUMBERED.match(text, event.end_mark.index)):
+        if is_plain and event.end_mark and (cut := _HASH_NUMBER.match(text, event.end_mark.index)):
             raise UserError(
                 f"{source}, line {event.end_mark.line + 1}: YAML would drop the text from '{cut[1]}' on. "
                 "Quote the value, or put a space after the # of a comment."
             )
 
 
-def _refuse_depth(depth: int, source: object) -> None:
+def _check_depth(depth: int, source: object) -> None:
     if depth > YAML_DEPTH:
         raise UserError(f"{source} is nested deeper than the limit of {YAML_DEPTH} levels.")
 
@@ -105,7 +105,7 @@ def _check_nodes(root: yaml.Node, source: object) -> None:
     pending, count, size = [(root, 0)], 1, 0
     while pending:
         node, depth = pending.pop()
-        _refuse_depth(depth, source)
+        _check_depth(depth, source)
         size += len(node.value)
         if size > CONFIG_BYTES:
             raise UserError(f"{source} is over the limit of {CONFIG_BYTES // MB} MB once aliases are expanded.")

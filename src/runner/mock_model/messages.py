@@ -64,9 +64,9 @@ def stream(request: Request, reply: Reply, request_bytes: int) -> list[bytes]:
     calls = [
         (f"call_{uuid.uuid4().hex[:12]}", name, json.dumps(args, ensure_ascii=False)) for name, args in reply.tools
     ]
-    written = len((reply.text + "".join(arguments for *_, arguments in calls)).encode(errors="replace"))
-    counted = {"input": request_bytes // 4, "output": written // 4 + 1} if reply.usage is None else reply.usage
-    usage = {"input": 0, "cache_read": 0, "cache_write": 0, "output": 0, **counted}
+    reply_bytes = len((reply.text + "".join(arguments for *_, arguments in calls)).encode(errors="replace"))
+    reported = {"input": request_bytes // 4, "output": reply_bytes // 4 + 1} if reply.usage is None else reply.usage
+    usage = {"input": 0, "cache_read": 0, "cache_write": 0, "output": 0, **reported}
     if request.is_openai:
         lines = [f"data: {json.dumps(chunk)}" for chunk in _openai(request, reply, calls, usage)] + ["data: [DONE]"]
     else:
@@ -107,11 +107,11 @@ def _openai(request: Request, reply: Reply, calls: list[tuple[str, str, str]], u
             {"index": index, "id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
             for index, (call_id, name, arguments) in enumerate(calls)
         ]
-    read = usage["input"] + usage["cache_read"]
+    prompt_tokens = usage["input"] + usage["cache_read"]
     counts = {
-        "prompt_tokens": read,
+        "prompt_tokens": prompt_tokens,
         "completion_tokens": usage["output"],
-        "total_tokens": read + usage["output"],
+        "total_tokens": prompt_tokens + usage["output"],
         "prompt_tokens_details": {"cached_tokens": usage["cache_read"]},
     }
     stop = "length" if reply.fault == "cut" else "tool_calls" if calls else "stop"

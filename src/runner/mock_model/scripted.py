@@ -34,9 +34,9 @@ class Scripted:
         for step in self._steps:
             if step.when is None or blocking(evaluate(step.when, variables)):
                 return _reply(step, variables)
-        return self._unscripted(request)
+        return self._default_reply(request)
 
-    def _unscripted(self, request: Request) -> Reply:
+    def _default_reply(self, request: Request) -> Reply:
         if self._unwritten and "write" in request.tools:
             paths, self._unwritten = self._unwritten, []
             return Reply(tools=[("write", {"file_path": path, "content": f"{NOTICE}\n"}) for path in paths])

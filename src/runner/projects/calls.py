@@ -17,7 +17,7 @@ from runner.times import parse_day, zone_of
 SUMMARY_FILE = "summary.md"
 
 
-class _Caller:
+class _CallingRun:
     def __init__(self) -> None:
         self.project = ProjectDir.open(os.environ["RUNNER_PROJECT_ROOT"])
         self.run = os.environ["RUNNER_RUN_ID"]
@@ -37,14 +37,14 @@ def add_todos(_: Path, todos: list[str | dict[str, Any]]) -> list[Todo]:
     items = [{"text": each} if isinstance(each, str) else each for each in todos] if isinstance(todos, list) else [{}]
     if not all(isinstance(each, dict) and isinstance(each.get("text"), str) for each in items):
         raise UserError("`todos` is a list, and each of them is a text or {text: ..., due: ...}.")
-    caller = _Caller()
+    caller = _CallingRun()
     with transaction(caller.project) as database:
         return caller.add(database, [(each["text"], str(each.get("due") or "")) for each in items])
 
 
 def collect_day(_: Path, day: str = "today", today: str = "") -> dict[str, Any]:
     """Return the day's entries, numbered from 1. `day` may be relative to `today`."""
-    caller = _Caller()
+    caller = _CallingRun()
     chosen = parse_day(day, parse_day(today or "today", caller.now.date()))
     found = read_day(caller.project, caller.spec, chosen)
     kept, zone = fit_to_budget(found), caller.now.tzinfo
@@ -64,7 +64,7 @@ def collect_day(_: Path, day: str = "today", today: str = "") -> dict[str, Any]:
 
 def save_day(workspace: Path, day: dict[str, Any], result: dict[str, Any] | None) -> str:
     """Add the summary's todos, and write it out. `result` is null on an empty day."""
-    caller = _Caller()
+    caller = _CallingRun()
     lines = ["# " + " ".join(filter(None, [caller.name, day["date"]])), ""]
     if result is None:
         lines.append("There were no messages, answers or new documents on this day.")
@@ -80,7 +80,7 @@ def save_day(workspace: Path, day: dict[str, Any], result: dict[str, Any] | None
     return text
 
 
-def _add_once(caller: _Caller, day: dict[str, Any], proposed: list[dict[str, Any]]) -> list[Todo]:
+def _add_once(caller: _CallingRun, day: dict[str, Any], proposed: list[dict[str, Any]]) -> list[Todo]:
     """Add todos only from entries that no summary has read, since a model words a todo differently each time."""
     ids = [f"{'scripted ' * caller.spec.scripted}{each}" for each in day["ids"]]
     key = [caller.name, day["date"]]
@@ -90,10 +90,10 @@ def _add_once(caller: _Caller, day: dict[str, Any], proposed: list[dict[str, Any
         if not caller.spec.replay_of:
             database.executemany("INSERT OR IGNORE INTO summarised VALUES (?, ?, ?)", ([*key, each] for each in ids))
         fresh = [todo for todo in proposed if not read or todo["entry"] in new]
-        return caller.add(database, [(todo["text"], _due(todo.get("due"), day)) for todo in fresh])
+        return caller.add(database, [(todo["text"], _parse_due(todo.get("due"), day)) for todo in fresh])
 
 
-def _due(proposed: str | None, day: dict[str, Any]) -> str:
+def _parse_due(proposed: str | None, day: dict[str, Any]) -> str:
     """Parse a due date. One that a model got wrong, such as 30 February, becomes tomorrow."""
     try:
         return parse_day(proposed or "tomorrow", date.fromisoformat(day["date"])).isoformat()

@@ -38,23 +38,24 @@ def read_day(project: ProjectDir, spec: RunSpec, day: date) -> list[Entry]:
     """Return the day's entries in order of time. `spec` is the summary's own, which names the project."""
     span = day_span(day, zone_of(spec.settings.project))
     wanted = {"project": spec.choices.get("project"), "runs": None, **({} if spec.scripted else {"scripted": False})}
-    runs = filter(None, map(_exchange, matching(project, wanted, span)))
-    return sorted([*runs, *_documents(project, spec, span)], key=lambda entry: (entry.time, entry.source))
+    runs = filter(None, map(_run_entry, matching(project, wanted, span)))
+    return sorted([*runs, *_document_entries(project, spec, span)], key=lambda entry: (entry.time, entry.source))
 
 
-def _exchange(folder: RunFolder) -> Entry | None:
+def _run_entry(folder: RunFolder) -> Entry | None:
     spec, record = folder.spec(), folder.read()
     if is_summary(spec) or spec.replay_of:
         return None
     # The message as typed, without the passages and files that were put before it.
-    said = str(spec.inputs.get("message", "")) if spec.inline and not spec.rerun_of else ""
+    message = str(spec.inputs.get("message", "")) if spec.inline and not spec.rerun_of else ""
     answer = record.result if record.status == "succeeded" else ""
-    texts = {name: _cut(text, MAX_TEXT_CHARS) for name, text in (("user", said), ("answer", answer)) if text.strip()}
+    parts = {"user": message, "answer": answer}
+    texts = {name: _elide(text, MAX_TEXT_CHARS) for name, text in parts.items() if text.strip()}
     source = f"{record.pipeline} {record.id}"
     return Entry(digest([record.id, texts]), record.created, source, texts) if texts else None
 
 
-def _documents(project: ProjectDir, spec: RunSpec, span: tuple[float, float]) -> Iterator[Entry]:
+def _document_entries(project: ProjectDir, spec: RunSpec, span: tuple[float, float]) -> Iterator[Entry]:
     if not spec.settings.project or not spec.settings.project.knowledge:
         return
     from runner.knowledge.base import Base
@@ -65,7 +66,7 @@ def _documents(project: ProjectDir, spec: RunSpec, span: tuple[float, float]) ->
         for document in Base(project, name, spec.knowledge[name]).documents(since, until):
             if document.path not in seen:  # two bases may share a folder
                 seen.add(document.path)
-                texts = {"document": _cut(document.text, MAX_TEXT_CHARS)}
+                texts = {"document": _elide(document.text, MAX_TEXT_CHARS)}
                 yield Entry(digest([document.path, document.text]), document.changed, document.path, texts)
 
 
@@ -73,16 +74,16 @@ def fit_to_budget(entries: list[Entry]) -> list[Entry]:
     """Drop and shorten entries until they fit. Documents are dropped first, then the earliest entries."""
     kept = sorted(entries, key=lambda entry: ("document" not in entry.texts, entry.time))[-MAX_ENTRIES:]
     lengths = sorted(len(text) for entry in kept for text in entry.texts.values())
-    room, share = ROOM_CHARS, MAX_TEXT_CHARS
+    budget, share = ROOM_CHARS, MAX_TEXT_CHARS
     for index, length in enumerate(lengths):
-        if length > (share := room // (len(lengths) - index)):
+        if length > (share := budget // (len(lengths) - index)):
             break
-        room -= length
-    short = [replace(entry, texts={name: _cut(text, share) for name, text in entry.texts.items()}) for entry in kept]
+        budget -= length
+    short = [replace(entry, texts={name: _elide(text, share) for name, text in entry.texts.items()}) for entry in kept]
     return sorted(short, key=lambda entry: (entry.time, entry.source))
 
 
-def _cut(text: str, length: int) -> str:
+def _elide(text: str, length: int) -> str:
     """Shorten text by removing its middle, since next steps tend to be at the end."""
     mark = " […] "
     tail = (length - len(mark)) // 3

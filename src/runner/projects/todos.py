@@ -66,19 +66,19 @@ class Todos:
         return Todo(*row[1:])
 
     def add(self, text: str, due: str | None = None, run: str | None = None) -> Todo:
-        values = (_checked(text), self._due(due), self.now.timestamp(), None, run)
+        values = (_check_text(text), self._parse_due(due), self.now.timestamp(), None, run)
         query = f"INSERT INTO todos (project, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"
         return Todo(self._database.execute(query, [self._project, *values]).lastrowid or 0, *values)
 
     def add_new(self, wanted: Iterable[tuple[str, str | None]], run: str) -> list[Todo]:
         """Add todos, except those that are open, were done for the same due time, or came from this run before."""
         known = self.listed(with_done=True)
-        standing = {_gist(todo.text) for todo in known if not todo.done or todo.run == run}
-        finished = {(_gist(todo.text), todo.due) for todo in known if todo.done and todo.due}
+        existing = {_dedup_key(todo.text) for todo in known if not todo.done or todo.run == run}
+        finished = {(_dedup_key(todo.text), todo.due) for todo in known if todo.done and todo.due}
         added = []
         for text, due in wanted:
-            if (gist := _gist(text)) not in standing and (gist, self._due(due)) not in finished:
-                standing.add(gist)
+            if (key := _dedup_key(text)) not in existing and (key, self._parse_due(due)) not in finished:
+                existing.add(key)
                 added.append(self.add(text, due, run))
         return added
 
@@ -87,8 +87,8 @@ class Todos:
         old = self.get(number)
         todo = replace(
             old,
-            text=old.text if text is None else _checked(text),
-            due=old.due if due is None else self._due(due),
+            text=old.text if text is None else _check_text(text),
+            due=old.due if due is None else self._parse_due(due),
             done=old.done if done is None else (old.done or self.now.timestamp()) if done else None,
         )
         query = f"UPDATE todos SET ({_COLUMNS}) = (?, ?, ?, ?, ?) WHERE id = ?"
@@ -100,11 +100,11 @@ class Todos:
         self._database.execute("DELETE FROM todos WHERE id = ?", [number])
         return todo
 
-    def _due(self, written: str | None) -> str | None:
-        return None if tidy(written or "") in ("", "none") else parse_moment(written or "", self.now).isoformat()
+    def _parse_due(self, text: str | None) -> str | None:
+        return None if tidy(text or "") in ("", "none") else parse_moment(text or "", self.now).isoformat()
 
 
-def _checked(text: str) -> str:
+def _check_text(text: str) -> str:
     if not 0 < len(text.strip()) <= MAX_TEXT_CHARS:
         raise UserError(f"a todo has 1 to {MAX_TEXT_CHARS:,} characters, and this has {len(text.strip()):,}.")
     if text != text.encode(errors="replace").decode():
@@ -112,6 +112,6 @@ def _checked(text: str) -> str:
     return text.strip()
 
 
-def _gist(text: str) -> str:
+def _dedup_key(text: str) -> str:
     """Return a key that ignores case, spacing and final punctuation."""
     return re.sub(r"\s", "", tidy(text)).rstrip(".!。")

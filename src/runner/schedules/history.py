@@ -21,7 +21,7 @@ MAX_MISSED = 1000
 # How many of the latest unfinished runs are checked for a `resume` in progress.
 MAX_RESUMABLE = 200
 # A file's own time can be anything, such as 1980 out of an archive.
-FIRST_LOOK_BACK_SECONDS = 31 * DAY_SECONDS
+MAX_LOOKBACK_SECONDS = 31 * DAY_SECONDS
 # A trial is a run by hand with overrides of its own. It is no part of the schedule's conversation.
 Origin = Literal["clock", "hand", "trial"]
 
@@ -48,9 +48,9 @@ class History:
     def lock(self, timeout: float = 0.05) -> Iterator[bool]:
         """Try to lock the schedule. Yield whether it is locked with no occurrence running, even under `resume`."""
         self._lock.parent.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as held:
+        with ExitStack() as stack:
             try:
-                held.enter_context(locked(self._lock, timeout))
+                stack.enter_context(locked(self._lock, timeout))
                 free = not any(folder.is_live for folder in self._unfinished())
             except BlockingIOError:
                 free = False
@@ -69,20 +69,20 @@ class History:
             database.execute(
                 "DELETE FROM occurrences WHERE schedule = ? AND claim > ? AND status = 'missed'", [self._name, now]
             )
-            since = self._since(database, schedule, now)
+            since = self._search_start(database, schedule, now)
             database.execute("REPLACE INTO looks VALUES (?, ?, ?)", [self._name, schedule.rule, now])
-            come: deque[float] = deque(maxlen=MAX_MISSED + 1)
+            elapsed: deque[float] = deque(maxlen=MAX_MISSED + 1)
             count = 0
             for moment in schedule.when.after(since) if schedule.file.enabled else ():
                 if moment > now:
                     break
-                come.append(moment)
+                elapsed.append(moment)
                 count += 1
-            due = come.pop() if come and now - come[-1] < DAY_SECONDS else None
-            unlisted = count - len(come) - (due is not None)
+            due = elapsed.pop() if elapsed and now - elapsed[-1] < DAY_SECONDS else None
+            unlisted = count - len(elapsed) - (due is not None)
             note = f"and {unlisted:,} more since {shown(since, schedule.when.zone)}" if unlisted else ""
-            for moment in come:
-                self._insert(database, moment, "clock", "missed", note if moment == come[0] else "")
+            for moment in elapsed:
+                self._insert(database, moment, "clock", "missed", note if moment == elapsed[0] else "")
             return None if due is None else self._insert(database, due, "clock", "running")
 
     def add_manual(self, due: float, origin: Origin) -> Occurrence:
@@ -97,22 +97,22 @@ class History:
             return None
         found = None
         with transaction(self._project) as database:
-            for moment in schedule.when.after(max(self._since(database, schedule, now), now - DAY_SECONDS)):
+            for moment in schedule.when.after(max(self._search_start(database, schedule, now), now - DAY_SECONDS)):
                 if moment > now and found is not None:
                     break
                 query = "SELECT 1 FROM occurrences WHERE schedule = ? AND claim = ? AND status != 'missed'"
                 found = None if database.execute(query, [self._name, moment]).fetchone() else moment
         return found
 
-    def _since(self, database: Connection, schedule: Schedule, now: float) -> float:
+    def _search_start(self, database: Connection, schedule: Schedule, now: float) -> float:
         """Return the time to search from: the last check, or the minute in which a new rule was written."""
         if schedule.when.once is not None:
             return schedule.when.once - 1
-        look = database.execute("SELECT rule, time FROM looks WHERE schedule = ?", [self._name]).fetchone()
-        if look and look["rule"] == schedule.rule:
-            return float(min(look["time"], now))
-        written = math.floor(min(schedule.path.stat().st_mtime, now) / 60) * 60 - 1
-        return float(max(written, min(look["time"], now) if look else now - FIRST_LOOK_BACK_SECONDS))
+        last_check = database.execute("SELECT rule, time FROM looks WHERE schedule = ?", [self._name]).fetchone()
+        if last_check and last_check["rule"] == schedule.rule:
+            return float(min(last_check["time"], now))
+        edited = math.floor(min(schedule.path.stat().st_mtime, now) / 60) * 60 - 1
+        return float(max(edited, min(last_check["time"], now) if last_check else now - MAX_LOOKBACK_SECONDS))
 
     def _insert(
         self, database: Connection, due: float, origin: Origin, status: str, note: str = ""

@@ -40,19 +40,19 @@ async def run_occurrence(runner: Runner, schedule: Schedule, occurrence: Occurre
         history.update(replace(occurrence, status=status, folder=runner.latest, note=note))
 
 
-def _continues(schedule: Schedule, occurrence: Occurrence) -> bool:
+def _continues_conversation(schedule: Schedule, occurrence: Occurrence) -> bool:
     return schedule.file.conversation == "continue" and occurrence.origin != "trial"
 
 
 async def _ask(runner: Runner, schedule: Schedule, occurrence: Occurrence) -> None:
     message, overrides = schedule.message(occurrence.due), schedule.arguments(occurrence.due)
-    session = schedule.session + ("" if _continues(schedule, occurrence) else f"/{occurrence.id}")
+    session = schedule.session + ("" if _continues_conversation(schedule, occurrence) else f"/{occurrence.id}")
     try:
         _forget_deleted_turns(runner.project, session)
         await Chat(runner).turn(message, session=session, overrides=overrides, from_scratch=True)
     except UserError as error:
         job = schedule.question(Composer(runner.project), occurrence.due)
-        _leave_run(runner, occurrence, Command([job]), error)
+        _record_failed_start(runner, occurrence, Command([job]), error)
 
 
 def _forget_deleted_turns(project: ProjectDir, name: str) -> None:
@@ -67,16 +67,16 @@ async def _run_pipeline(runner: Runner, schedule: Schedule, occurrence: Occurren
     command = schedule.command(Builder(runner.project), occurrence.due)
     first = command.jobs[0]
     # A sweep's runs are separate samples, and a summary must not see earlier ones.
-    if _continues(schedule, occurrence) and not command.sweep and not is_summary(first.spec):
-        logs = _conversations(runner.project, schedule, first.spec)
+    if _continues_conversation(schedule, occurrence) and not command.sweep and not is_summary(first.spec):
+        logs = _previous_logs(runner.project, schedule, first.spec)
         command = replace(command, jobs=[replace(first, spec=first.spec.model_copy(update={"history": logs}))])
     try:
         await runner.run(command)
     except UserError as error:
-        _leave_run(runner, occurrence, command, error)
+        _record_failed_start(runner, occurrence, command, error)
 
 
-def _conversations(project: ProjectDir, schedule: Schedule, spec: RunSpec) -> dict[str, str]:
+def _previous_logs(project: ProjectDir, schedule: Schedule, spec: RunSpec) -> dict[str, str]:
     """Return each unit's log from the last time that it succeeded."""
     last = next(iter(History(project, schedule.name).latest(1, conversation=True)), None)
     if not last or not last.folder or (record := last.folder.state.record).runs is not None:
@@ -91,7 +91,7 @@ def _conversations(project: ProjectDir, schedule: Schedule, spec: RunSpec) -> di
     return {unit: log for unit, log in logs.items() if (project.root / log).is_file()}
 
 
-def _leave_run(runner: Runner, occurrence: Occurrence, command: Command, error: UserError) -> None:
+def _record_failed_start(runner: Runner, occurrence: Occurrence, command: Command, error: UserError) -> None:
     """Record a resumable failed run, since nobody saw why it did not start, such as a key that cron lacks."""
     if runner.latest or occurrence.origin != "clock":
         raise error

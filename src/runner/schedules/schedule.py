@@ -52,14 +52,14 @@ class Schedule:
     def session(self) -> str:
         return f"schedule/{self.name}"
 
-    def facts(self, due: float) -> dict[str, str]:
+    def template_values(self, due: float) -> dict[str, str]:
         """Return the values that an occurrence's templates see as `scheduled`."""
         local = datetime.fromtimestamp(due, self.when.zone)
         return {"name": self.name, "date": f"{local:%Y-%m-%d}", "time": f"{local:%H:%M}", "timezone": self.zone_name}
 
     def arguments(self, due: float) -> list[str]:
         """Return the overrides with their inputs rendered. Any other `{{ }}` is the pipeline's own."""
-        variables = {"scheduled": self.facts(due)}
+        variables = {"scheduled": self.template_values(due)}
         return [
             f"{each.prefix}{each.key}={blocking(render(each.text or '', variables))}"
             if each.key.partition(".")[0] == "inputs" and is_template(each.text or "")
@@ -69,9 +69,9 @@ class Schedule:
 
     def command(self, builder: Builder, due: float) -> Command:
         """Build the pipeline's command. As overrides, `scheduled` reaches `${...}`, MLflow's params and a resume."""
-        written = {**self.facts(due), "name": quote(self.name)}
-        facts = [f"+scheduled.{key}={value}" for key, value in written.items()]
-        return Command.of(builder, [*facts, *self.arguments(due)], multirun=self.sweep)
+        written = {**self.template_values(due), "name": quote(self.name)}
+        values = [f"+scheduled.{key}={value}" for key, value in written.items()]
+        return Command.of(builder, [*values, *self.arguments(due)], multirun=self.sweep)
 
     def question(self, composer: Composer, due: float) -> Job:
         """Build the prompt's job, outside any conversation."""
@@ -86,9 +86,9 @@ class Schedule:
 
     def message(self, due: float) -> str:
         """Render the prompt with its due time, so that a late occurrence does not take today for its day."""
-        facts, local = self.facts(due), datetime.fromtimestamp(due, self.when.zone)
-        prompt = blocking(render(self.file.prompt or "", {"scheduled": facts})).strip()
-        return f"{prompt}\n\n(Scheduled for {local:%A} {facts['date']} {facts['time']}, {self.zone_name} time.)"
+        values, local = self.template_values(due), datetime.fromtimestamp(due, self.when.zone)
+        prompt = blocking(render(self.file.prompt or "", {"scheduled": values})).strip()
+        return f"{prompt}\n\n(Scheduled for {local:%A} {values['date']} {values['time']}, {self.zone_name} time.)"
 
 
 def load_schedule(composer: Composer, name: str, extra: Sequence[str] = ()) -> Schedule:
@@ -104,8 +104,8 @@ def load_schedule(composer: Composer, name: str, extra: Sequence[str] = ()) -> S
         if file.prompt and (sweep or any(Override.parse(each).key == "pipeline" for each in overrides)):
             raise UserError("a `prompt` is one question, so it takes no pipeline and no -m. Remove one or the other.")
         # Only what decides the project: the rest may be a sweep, which has no one config.
-        deciding = [each for each in overrides if re.match(r"(project|experiment)\b", Override.parse(each).key)]
-        config = composer.compose(deciding)
+        relevant = [each for each in overrides if re.match(r"(project|experiment)\b", Override.parse(each).key)]
+        config = composer.compose(relevant)
         zone = ZoneInfo(file.timezone) if file.timezone else zone_of(config.settings().project)
         with error_context("when"):
             when = parse_when(file.when, zone)

@@ -17,7 +17,7 @@ from runner.times import shown
 # How soon `serve` sees an edited schedule, or that the machine has been asleep.
 POLL_SECONDS = 15.0
 # Each has a runtime of its own. The rest wait their turn.
-MAX_AT_ONCE = 4
+MAX_CONCURRENT = 4
 
 
 class Clock:
@@ -36,12 +36,12 @@ class Scheduler:
     # Schedule -> why it cannot be used.
     problems: dict[str, str] = field(default_factory=dict)
     _running: dict[str, asyncio.Task[Occurrence | None]] = field(default_factory=dict)
-    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_AT_ONCE))
+    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_CONCURRENT))
 
     async def tick(self) -> list[Occurrence]:
         """Run what is due, side by side, and return how each ended."""
         async with asyncio.TaskGroup() as group:
-            self._look(group)
+            self._start_due(group)
         return [ended for task in self._running.values() if (ended := task.result())]
 
     async def serve(self) -> None:
@@ -49,10 +49,10 @@ class Scheduler:
         async with asyncio.TaskGroup() as group:
             while True:
                 now = self.clock.now()
-                coming = [next(each.when.after(now), float("inf")) for each in self._look(group)]
-                await self.clock.sleep(max(0, min([now + POLL_SECONDS, *coming]) - self.clock.now()))
+                upcoming = [next(each.when.after(now), float("inf")) for each in self._start_due(group)]
+                await self.clock.sleep(max(0, min([now + POLL_SECONDS, *upcoming]) - self.clock.now()))
 
-    def _look(self, group: asyncio.TaskGroup) -> list[Schedule]:
+    def _start_due(self, group: asyncio.TaskGroup) -> list[Schedule]:
         schedules, problems = load_schedules(Composer(self.project))
         for name, problem in problems.items():
             self._report_error(name, problem)
@@ -60,7 +60,7 @@ class Scheduler:
         self._running = {name: task for name, task in self._running.items() if not task.done()}
         for schedule in schedules:
             if schedule.name not in self._running:
-                self._running[schedule.name] = group.create_task(self._attend(schedule))
+                self._running[schedule.name] = group.create_task(self._run_if_due(schedule))
         return schedules
 
     def _report_error(self, name: str, problem: str) -> None:
@@ -68,16 +68,16 @@ class Scheduler:
             self.say(f"error: {self.project.redact(problem)}")
         self.problems[name] = problem
 
-    async def _attend(self, schedule: Schedule) -> Occurrence | None:
+    async def _run_if_due(self, schedule: Schedule) -> Occurrence | None:
         """Run the schedule if it is due. Report errors without raising, so that other schedules go on."""
         history = History(self.project, schedule.name)
         try:
             async with self._slots:
-                with history.lock() as alone:
-                    if alone and (occurrence := history.claim(schedule, self.clock.now())):
+                with history.lock() as is_free:
+                    if is_free and (occurrence := history.claim(schedule, self.clock.now())):
                         await self._run(schedule, occurrence)
                         ended = history.latest(1)[0]
-                        self._tell(schedule, ended)
+                        self._report(schedule, ended)
                         return ended
         except (UserError, OSError) as error:
             self._report_error(schedule.name, f"{schedule.name}: {error}")
@@ -90,14 +90,14 @@ class Scheduler:
         from runner.launch.runner import Runner
         from runner.schedules.occurrence import run_occurrence
 
-        self._tell(schedule, occurrence)
+        self._report(schedule, occurrence)
         async with Runner(self.project) as runner:
             with suppress(UserError):  # it is in the history
                 await run_occurrence(runner, schedule, occurrence)
         if problem := next(iter(runner.tracker.failures.values()), None):
             self.say(f"{schedule.name} is not in MLflow ({problem}). Upload it later with: dsh-runner sync")
 
-    def _tell(self, schedule: Schedule, occurrence: Occurrence) -> None:
+    def _report(self, schedule: Schedule, occurrence: Occurrence) -> None:
         run = f" (run {occurrence.folder.id})" if occurrence.folder else ""
         what = f"{schedule.name} {shown(occurrence.due, schedule.when.zone)} {occurrence.status}{run}"
         self.say(": ".join(filter(None, [what, occurrence.note])))

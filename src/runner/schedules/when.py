@@ -38,9 +38,9 @@ def parse_when(text: str, zone: tzinfo) -> When:
     assert parts
     kind, rest = _KINDS.get(parts[1], parts[1]), parts[2]
     if kind == "once" or (not kind and re.match(r"\d{4}", rest)):
-        return When(zone, once=_once(rest.removeprefix("at "), zone))
+        return When(zone, once=_parse_once(rest.removeprefix("at "), zone))
     if kind == "cron" or (not kind and re.fullmatch(r"[\d*]\S*( \S+){4,}", rest)):
-        return When(zone, crons=(_cron(rest.strip("'\"")),))
+        return When(zone, crons=(_check_cron(rest.strip("'\"")),))
     clocks = [parse_clock(clock) for clock in re.findall(CLOCK, rest)]
     between = [_words(part) for part in re.split(CLOCK, rest)]
     words = [word for part in between for word in part]
@@ -48,7 +48,8 @@ def parse_when(text: str, zone: tzinfo) -> When:
         raise UserError(f"cannot read '{text}'. Write one of: {FORMS}.")
     if len(clocks) > 1 and any(between[1:-1]):
         raise UserError(f"'{text}' gives its days different times. Write a schedule for each.")
-    days = [fields for word in words for fields in (_weekly if kind == "weekly" else _monthly)(word)] or ["* * *"]
+    day_fields = _weekly_fields if kind == "weekly" else _monthly_fields
+    days = [fields for word in words for fields in day_fields(word)] or ["* * *"]
     return When(zone, crons=tuple(f"{clock.minute} {clock.hour} {fields}" for clock in clocks for fields in days))
 
 
@@ -56,7 +57,7 @@ def _words(text: str) -> list[str]:
     return [word for word in re.split("[ ,、和]", text) if word not in _FILLERS]
 
 
-def _once(text: str, zone: tzinfo) -> float:
+def _parse_once(text: str, zone: tzinfo) -> float:
     # A word such as `tomorrow` would name another day each day.
     moment = parse_moment(text, datetime.now(zone)) if re.match(r"\d{4}", text) else None
     if not isinstance(moment, datetime):
@@ -64,7 +65,7 @@ def _once(text: str, zone: tzinfo) -> float:
     return moment.timestamp()
 
 
-def _cron(line: str) -> str:
+def _check_cron(line: str) -> str:
     if len(line.split()) != 5:
         raise UserError(f"'{line}' is not a cron line, which has five fields: minute hour day month weekday.")
     try:
@@ -74,7 +75,7 @@ def _cron(line: str) -> str:
     return line
 
 
-def _weekly(word: str) -> list[str]:
+def _weekly_fields(word: str) -> list[str]:
     """Return cron's day, month and weekday fields for a weekday, or for a range such as mon-fri."""
     ends = [weekday(end) for end in re.split("[-至到]", word, maxsplit=1)]
     first, last = ends[0], ends[-1]
@@ -83,9 +84,9 @@ def _weekly(word: str) -> list[str]:
     return [f"* * {(first + step) % 7 + 1}" for step in range((last - first) % 7 + 1)]
 
 
-def _monthly(word: str) -> list[str]:
+def _monthly_fields(word: str) -> list[str]:
     """Return cron's fields for a day of the month. A month that lacks the day uses its last day."""
-    written = re.fullmatch(r"(\d\d?)(st|nd|rd|th|日|号)?", "31" if word in ("last", "月底", "最后一天") else word)
-    if not written or not 1 <= (day := int(written[1])) <= 31:
+    match = re.fullmatch(r"(\d\d?)(st|nd|rd|th|日|号)?", "31" if word in ("last", "月底", "最后一天") else word)
+    if not match or not 1 <= (day := int(match[1])) <= 31:
         raise UserError(f"'{word}' is not a day of the month. Write 1 to 31, where 31 is each month's last day.")
     return ["L * *"] if day == 31 else [f"{day} * *", *(["L 2 *"] if day > 28 else [])]
