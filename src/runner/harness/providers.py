@@ -1,4 +1,4 @@
-"""A model as the harness's providers want it."""
+"""Converts a model to the settings of the harness's providers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -49,35 +49,32 @@ def max_output(model: Model) -> int:
 def provider_rows(model: Model, url: str) -> Rows:
     shared = {"baseURL": url, "apiKeyEnv": KEY_VARIABLE, "streamIdleTimeoutMs": model.idle_timeout * 1000}
     if model.provider not in APIS:
+        compaction: Rows = []
         if model.context_window:
             shared |= {"defaultContextWindow": model.context_window, "models": [{"id": model.id}]}
-        return [
-            {"id": "llm-pi-ai", "disabled": True},
-            {"id": "llm-deepseek", "config": shared},
-            *_compaction(model.context_window),
-        ]
+            compaction = _compaction_rows(model.context_window)
+        return [{"id": "llm-pi-ai", "disabled": True}, {"id": "llm-deepseek", "config": shared}, *compaction]
     entry: dict[str, Any] = {
         "id": model.id,
         "contextWindow": model.context_window or DEFAULT_CONTEXT_WINDOW,
         "maxTokens": max_output(model),
-        "reasoningEfforts": _efforts(model),
+        "reasoningEfforts": _reasoning_efforts(model),
         **({"compat": model.compat} if model.compat else {}),
     }
     provider = {**shared, "api": APIS[model.provider], "models": [entry]}
     return [
         {"id": "llm-deepseek", "disabled": True},
         {"id": "llm-pi-ai", "config": {"providers": {"runner": provider}}},
-        *_compaction(entry["contextWindow"]),
+        *_compaction_rows(entry["contextWindow"]),
     ]
 
 
-def _compaction(window: int | None) -> Rows:
-    """With its own headroom, the harness never compacts in a small window, and does not say so."""
-    headroom = min(HARNESS_HEADROOM, window // 8 + 1) if window else None
-    return [{"id": "compaction-basic", "config": {"headroomTokens": headroom}}] if headroom else []
+def _compaction_rows(window: int) -> Rows:
+    """Scale the headroom to the window. With its default, the harness silently never compacts a small one."""
+    return [{"id": "compaction-basic", "config": {"headroomTokens": min(HARNESS_HEADROOM, window // 8 + 1)}}]
 
 
-def _efforts(model: Model) -> dict[str, str | None] | bool:
+def _reasoning_efforts(model: Model) -> dict[str, str | None] | bool:
     if model.reasoning is None:
         return False
     plain_openai = model.provider == "openai" and model.compat.get("thinkingFormat", "openai") == "openai"
@@ -85,8 +82,8 @@ def _efforts(model: Model) -> dict[str, str | None] | bool:
     return {"off": "none" if plain_openai else None, **levels}
 
 
-def route(model: Model) -> dict[str, Any]:
-    """What one session asks of the provider."""
+def model_options(model: Model) -> dict[str, Any]:
+    """Return the provider, model and generation settings of one session."""
     fields = {
         "provider": "runner" if model.provider in APIS else "deepseek-official",
         "model": model.id,
