@@ -1,6 +1,5 @@
 """`--help`. Hydra's own takes seconds to list the groups."""
 
-from runner.cli.main import VERBS
 from runner.config.layout import group_names, option_names
 from runner.project_dir import ProjectDir
 
@@ -24,10 +23,10 @@ Flags: -m  --json  --cfg job  --info  --version  --hydra-help"""
 NOT_CHOSEN = {"demo", "knowledge", "mcp", "schedule", "team"}
 
 
-def help_text(project: ProjectDir) -> str:
+def help_text(project: ProjectDir, verbs: dict[str, str]) -> str:
     groups = sorted({group for root in project.roots for group in group_names(root)} - NOT_CHOSEN)
     options = {group: {name for root in project.roots for name in option_names(root, group)} for group in groups}
     return HELP.format(
-        verbs="\n".join(f"  {verb:<9} {what}" for verb, what in VERBS.items()),
+        verbs="\n".join(f"  {verb:<9} {what}" for verb, what in verbs.items()),
         groups="\n".join(f"  {group}: {', '.join(sorted(names))}" for group, names in options.items() if names),
     )

@@ -7,7 +7,8 @@ import os
 import sys
 from importlib import import_module
 
-from runner.errors import UserError, unknown
+from runner.cli import BAD_USAGE, FAILED, INTERRUPTED
+from runner.errors import UserError, is_disk_full, unknown
 
 # Verb -> what it does. Its module is cli/verbs/VERB.py, and is imported only when it is used.
 VERBS = {
@@ -32,7 +33,6 @@ VERBS = {
     "todo": "keep a project's todos",
     "schedule": "list and run scheduled work",
 }
-FAILED, BAD_USAGE, WAITING, INTERRUPTED = 1, 2, 3, 130
 
 
 def main() -> None:
@@ -71,6 +71,7 @@ def _dispatch(argv: list[str]) -> int:
     module = import_module(f"runner.cli.verbs.{verb or 'run'}")
     prog, description = f"dsh-runner {verb or ''}".strip(), VERBS.get(verb or "")
     parser = argparse.ArgumentParser(prog, description=description, add_help=bool(verb), allow_abbrev=False)
+    parser.set_defaults(verbs=VERBS)  # for --help
     module.arguments(parser)
     parser.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="config overrides")
     options = parser.parse_intermixed_args(argv[1:] if verb else argv)
@@ -78,8 +79,6 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def _disk_problem(error: OSError) -> str:
-    from runner.errors import is_disk_full
-
     if is_disk_full(error):
         return "the disk is full. Free some space. A run that had started continues with: dsh-runner resume last"
     if error.filename is None:

@@ -3,9 +3,9 @@
 import json
 import sys
 
+from runner.cli import FAILED, INTERRUPTED, WAITING
 from runner.cli.comparison import print_comparison
 from runner.cli.format import command, printable, say, spending
-from runner.cli.main import FAILED, INTERRUPTED, WAITING
 from runner.comparison.sweep_files import PAGE, read_comparison
 from runner.launch.runner import Runner
 from runner.store.folder import RunFolder

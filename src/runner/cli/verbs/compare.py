@@ -2,9 +2,9 @@ import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from runner.cli import FAILED
 from runner.cli.comparison import print_comparison
 from runner.cli.format import say
-from runner.cli.main import FAILED
 from runner.cli.options import refuse_overrides
 from runner.comparison.exports import as_csv
 from runner.comparison.gate import regressions

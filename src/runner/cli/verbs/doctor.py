@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
+from runner.cli import FAILED
 from runner.cli.format import printable
-from runner.cli.main import FAILED
 from runner.config.agents import Agents
 from runner.config.build import Builder
 from runner.config.skills import find_skills

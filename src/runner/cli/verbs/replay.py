@@ -1,8 +1,8 @@
 import json
 from argparse import Namespace
 
+from runner.cli import FAILED, INTERRUPTED
 from runner.cli.format import printable
-from runner.cli.main import FAILED, INTERRUPTED
 from runner.cli.options import add_run
 from runner.cli.terminal import run_with_progress
 from runner.config.build import Builder, stored_spec

@@ -23,7 +23,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 def main(project: ProjectDir, options: Namespace) -> int:
     if options.help:
-        print(help_text(project))
+        print(help_text(project, options.verbs))
         return 0
     if options.version:
         from importlib.metadata import version

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from datetime import datetime, tzinfo
 from typing import Any
 
+from runner.cli import BAD_USAGE, FAILED, INTERRUPTED, WAITING
 from runner.cli.format import command, print_table, say
-from runner.cli.main import BAD_USAGE, FAILED, INTERRUPTED, WAITING
 from runner.cli.options import refuse_overrides
 from runner.cli.signals import until_signalled
 from runner.config.compose import Composer

@@ -1,8 +1,8 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
+from runner.cli import FAILED
 from runner.cli.format import say
-from runner.cli.main import FAILED
 from runner.cli.options import settings
 from runner.project_dir import ProjectDir
 from runner.spec.run import Mlflow
