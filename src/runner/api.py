@@ -42,9 +42,8 @@ def compare(
     from runner.comparison import compare, grouping
 
     opened = ProjectDir.open(project)
-    return compare.compare(
-        grouping.arms_of([find(opened, name) for name in runs or ["last"]]), baseline, lower_is_better
-    )
+    arms = grouping.arms_of([find(opened, name) for name in runs or ["last"]])
+    return compare.compare(arms, baseline, lower_is_better)
 
 
 def _arguments(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:

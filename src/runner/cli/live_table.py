@@ -76,9 +76,8 @@ class LiveTable(Lines):
                 rows.append((run.name, run, ", ".join(name for name, t in run.tasks.items() if t.status == "running")))
             else:
                 rows += [(name, task, self._activity(name, task)) for name, task in run.tasks.items()]
-        table = Table(
-            "run" if self._jobs else "task", "status", "doing", "tokens", "cost", box=None, header_style="dim"
-        )
+        subject = "run" if self._jobs else "task"
+        table = Table(subject, "status", "doing", "tokens", "cost", box=None, header_style="dim")
         for column in table.columns:
             column.no_wrap, column.justify = True, "right" if column.header in ("tokens", "cost") else "left"
         counts, room = Counter(row[1].status for row in rows), max(3, self._console.height - 6)

@@ -1,11 +1,10 @@
 """How a command that ran something ends: the result, where it is, what to do next, and the exit code."""
 
-import json
 import sys
 
 from runner.cli import FAILED, INTERRUPTED, WAITING
 from runner.cli.comparison import print_comparison
-from runner.cli.format import command, printable, say, spending
+from runner.cli.format import command, print_json, printable, say, spending
 from runner.comparison.sweep_files import PAGE, read_comparison
 from runner.launch.runner import Runner
 from runner.store.folder import RunFolder
@@ -21,7 +20,7 @@ def report(runner: Runner, *, as_json: bool) -> int:
     top, record, runs = runner.latest, runner.latest.read(), runner.latest.records()
     if as_json:
         dumped = [run.model_dump(mode="json") for run in runs]
-        print(json.dumps(dumped if record.runs else dumped[0], ensure_ascii=False, indent=1))
+        print_json(dumped if record.runs else dumped[0])
     elif record.runs:
         print_comparison(read_comparison(top))
     elif record.result:

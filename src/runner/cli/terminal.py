@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 
 from runner.cli.format import say
 from runner.cli.progress import Lines
@@ -22,7 +23,8 @@ def run_with_progress(
 ) -> Runner:
     """Give `work` a Runner. Ctrl-C and SIGTERM stop it in order, or raise KeyboardInterrupt if it had not begun."""
     progress = _progress()
-    approver = _Questions(progress).ask if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
+    is_interactive = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
+    approver = partial(_ask_approval, progress, asyncio.Lock()) if is_interactive else None
     runner = Runner(project, [progress], approver, pool or prewarmed_pool(project))
 
     async def shown() -> None:
@@ -44,21 +46,18 @@ def _progress() -> Lines:
     return LiveTable()
 
 
-class _Questions:
-    def __init__(self, progress: Lines) -> None:
-        self._progress = progress
-        self._one_at_a_time = asyncio.Lock()
-
-    async def ask(self, run_id: str, task: str, question: str) -> tuple[bool, str] | None:
-        async with self._one_at_a_time:
-            with self._progress.paused():
-                say(f"\n{task} (run {run_id}) asks:\n{question.rstrip()}")
-                while True:
-                    say("Approve? Type y or n, then any comment:")
-                    if not (line := await _read_line()):
-                        return None
-                    if answer := _ANSWER.fullmatch(line.strip()):
-                        return bool(answer["yes"]), answer["comment"] or ""
+async def _ask_approval(
+    progress: Lines, lock: asyncio.Lock, run_id: str, task: str, question: str
+) -> tuple[bool, str] | None:
+    async with lock:  # one question at a time
+        with progress.paused():
+            say(f"\n{task} (run {run_id}) asks:\n{question.rstrip()}")
+            while True:
+                say("Approve? Type y or n, then any comment:")
+                if not (line := await _read_line()):
+                    return None
+                if answer := _ANSWER.fullmatch(line.strip()):
+                    return bool(answer["yes"]), answer["comment"] or ""
 
 
 async def _read_line() -> str:

@@ -1,10 +1,10 @@
 from argparse import ArgumentParser, Namespace
-from functools import partial
 
 from runner.cli.options import add_run
 from runner.cli.summary import report
 from runner.cli.terminal import run_with_progress
 from runner.project_dir import ProjectDir
+from runner.store.folder import RunFolder
 from runner.store.index import find
 from runner.tasks.approval import record_decision
 
@@ -18,8 +18,9 @@ def arguments(parser: ArgumentParser) -> None:
 
 def main(project: ProjectDir, options: Namespace) -> int:
     folder = find(project, options.run)
-    answer = partial(record_decision, folder, options.task, approved=not options.reject, comment=options.comment)
-    return report(
-        run_with_progress(project, lambda runner: runner.resume(folder, options.overrides, lambda _: answer())),
-        as_json=options.json,
-    )
+
+    def answer(_: RunFolder) -> None:
+        record_decision(folder, options.task, approved=not options.reject, comment=options.comment)
+
+    runner = run_with_progress(project, lambda runner: runner.resume(folder, options.overrides, answer))
+    return report(runner, as_json=options.json)

@@ -61,13 +61,12 @@ def _python() -> str:
 def _tools(project: ProjectDir, agent: Agent) -> list[str]:
     """No key and no sandbox, so that each problem is reported once."""
     sandbox = agent.sandbox.model_copy(update={"backend": "harness", "network": "open"})
+    keyless = agent.model_copy(update={"model": Model(provider="demo", id="demo"), "sandbox": sandbox})
 
     async def trial() -> list[str]:
         services = Services(project)
         try:
-            return await try_agent(
-                services, agent.model_copy(update={"model": Model(provider="demo", id="demo"), "sandbox": sandbox})
-            )
+            return await try_agent(services, keyless)
         finally:
             await services.close()
 

@@ -1,15 +1,13 @@
-import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from dataclasses import asdict
-from datetime import datetime
 from textwrap import indent
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from runner.cli.format import command, print_table, printable, say, spending
+from runner.cli.format import command, format_time, print_json, print_table, printable, say, spending
 from runner.config.compose import TOP_KEYS, Composer
 from runner.config.knowledge import base_names
 from runner.engine.indexing import report_spending
@@ -52,7 +50,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     bases = _bases(project, words, overrides, embeds=options.action == "sync")
     counts = {base.name: _sync(base, rebuild=options.rebuild) for base in bases if options.action == "sync"}
     if options.json:
-        print(json.dumps([{"name": b.name, **asdict(b.status())} for b in bases], ensure_ascii=False, indent=1))
+        print_json([{"name": b.name, **asdict(b.status())} for b in bases])
     elif options.action == "sync":
         for base in bases:
             _report_sync(base, counts[base.name])
@@ -131,7 +129,7 @@ def _report_status(bases: list[Base], *, with_files: bool) -> None:
         status, embedding = base.status(), base.spec.embedding
         search = f"hybrid with {embedding.id}" if embedding else "keyword"
         search += f", {status.unembedded:,} passages not embedded yet" if status.unembedded else ""
-        synced = f"{datetime.fromtimestamp(status.synced):%Y-%m-%d %H:%M}" if status.synced else "never"
+        synced = format_time(status.synced) if status.synced else "never"
         rows.append([base.name, *(f"{count:,}" for count in _totals(status).values()), synced, search])
         shown = [file for file in status.files if with_files or file.state == "failed"]
         files += [[file.state, f"{file.passages:,}", file.path, file.reason] for file in shown]
@@ -145,7 +143,7 @@ def _search(base: Base, query: str, options: Namespace) -> None:
     _sync(base)
     hits = base.search(query, options.passages)
     if options.json:
-        print(json.dumps([{"source": hit.source, **asdict(hit)} for hit in hits], ensure_ascii=False, indent=1))
+        print_json([{"source": hit.source, **asdict(hit)} for hit in hits])
         return
     for rank, hit in enumerate(hits, 1):
         body = "\n".join(filter(None, [hit.heading and f"[{hit.heading}]", hit.text]))

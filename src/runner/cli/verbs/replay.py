@@ -1,8 +1,7 @@
-import json
 from argparse import Namespace
 
 from runner.cli import FAILED, INTERRUPTED
-from runner.cli.format import printable
+from runner.cli.format import print_json, printable
 from runner.cli.options import add_run
 from runner.cli.terminal import run_with_progress
 from runner.config.build import Builder, stored_spec
@@ -36,12 +35,10 @@ def main(project: ProjectDir, options: Namespace) -> int:
         for old, new in zip(recorded, top.runs(), strict=True)
     ]
     if options.json:
-        print(json.dumps(verdicts, ensure_ascii=False, indent=1))
-    for verdict in [] if options.json else verdicts:
-        outcome = "diverged:" if verdict["divergences"] else "is byte-identical"
-        print(
-            printable(
-                "\n  ".join([f"replay {verdict['replay']} of {verdict['run']} {outcome}", *verdict["divergences"]])
-            )
-        )
+        print_json(verdicts)
+    else:
+        for verdict in verdicts:
+            outcome = "diverged:" if verdict["divergences"] else "is byte-identical"
+            headline = f"replay {verdict['replay']} of {verdict['run']} {outcome}"
+            print(printable("\n  ".join([headline, *verdict["divergences"]])))
     return FAILED if any(verdict["divergences"] for verdict in verdicts) else 0

@@ -30,9 +30,8 @@ def main(project: ProjectDir, options: Namespace) -> int:
         say(f"  {line}")
     if len(differences) > MAX_DIFFERENCES_SHOWN:
         say(f"  and {len(differences) - MAX_DIFFERENCES_SHOWN} more")
-    return report(
-        run_with_progress(project, lambda runner: runner.run(Command(jobs, sweep=len(jobs) > 1))), as_json=options.json
-    )
+    runner = run_with_progress(project, lambda runner: runner.run(Command(jobs, sweep=len(jobs) > 1)))
+    return report(runner, as_json=options.json)
 
 
 def _past_specs(builder: Builder, options: Namespace) -> dict[str, RunSpec]:

@@ -11,6 +11,5 @@ arguments = add_run
 
 def main(project: ProjectDir, options: Namespace) -> int:
     folder = find(project, options.run)
-    return report(
-        run_with_progress(project, lambda runner: runner.resume(folder, options.overrides)), as_json=options.json
-    )
+    runner = run_with_progress(project, lambda runner: runner.resume(folder, options.overrides))
+    return report(runner, as_json=options.json)

@@ -1,11 +1,9 @@
-import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from runner.cli.format import figures, print_table, say
+from runner.cli.format import figures, format_time, print_json, print_table, say
 from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
@@ -38,7 +36,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     if not rows and (name := wanted.get("project")):
         _check_known(project, name, wanted)
     if options.json:
-        print(json.dumps(rows, ensure_ascii=False, indent=1))
+        print_json(rows)
     elif rows:
         columns = [column for column in rows[0] if any(row[column] for row in rows)]
         print_table(columns, [[row[column] or "-" for column in columns] for row in rows])
@@ -77,7 +75,7 @@ def _row(record: RunRecord) -> dict[str, Any]:
     tokens, cost = figures(record.spent)
     return {
         "id": record.id,
-        "started": f"{datetime.fromtimestamp(record.created):%Y-%m-%d %H:%M}",
+        "started": format_time(record.created),
         "status": record.status,
         "tokens": tokens,
         "cost": cost,

@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 from runner.cli import BAD_USAGE, FAILED, INTERRUPTED, WAITING
-from runner.cli.format import command, print_table, say
+from runner.cli.format import command, print_json, print_table, say
 from runner.cli.options import refuse_overrides
 from runner.cli.signals import until_signalled
 from runner.config.compose import Composer
@@ -108,7 +108,7 @@ def _time(moment: float, zone: tzinfo, options: Namespace) -> str:
 
 def _print(rows: list[dict[str, Any]], options: Namespace, if_none: str) -> None:
     if options.json:
-        print(json.dumps(rows, ensure_ascii=False, indent=1))
+        print_json(rows)
     elif rows:
         print_table(list(rows[0]), [[cell or "-" for cell in row.values()] for row in rows])
     elif if_none:

@@ -1,16 +1,14 @@
-import json
 import textwrap
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
-from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from runner.chat import history
-from runner.cli.format import dollars, print_table, printable, say, spending
+from runner.cli.format import dollars, format_time, print_json, print_table, printable, say, spending
 from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
 from runner.store.index import newest_first
@@ -50,7 +48,7 @@ def _list(project: ProjectDir, words: list[str], options: Namespace) -> None:
     found = [_summary(project, session) for session in sessions[: options.limit]]
     found.sort(key=lambda each: each["project"] or "")
     if options.json:
-        _print_json(found)
+        print_json(found)
     elif found:
         print_table(["project", "session", "turns", "last", "tokens", "cost", "first message"], list(map(_row, found)))
     else:
@@ -74,18 +72,18 @@ def _summary(project: ProjectDir, session: NamedSession) -> dict[str, Any]:
 
 
 def _row(each: dict[str, Any]) -> list[str]:
-    figures = [str(each["turns"]), _moment(each["last"]), f"{each['tokens']:,}", dollars(each["cost_usd"])]
-    return [each["project"] or "-", each["name"], *figures, each["title"]]
+    last = format_time(each["last"]) if each["last"] else "-"
+    usage = [f"{each['tokens']:,}", dollars(each["cost_usd"])]
+    return [each["project"] or "-", each["name"], str(each["turns"]), last, *usage, each["title"]]
 
 
 def _search(project: ProjectDir, words: list[str], options: Namespace) -> None:
     if not (words := " ".join(words).split()):
         raise UserError("say what to look for, as in: sessions search invoice.")
-    hits = list(
-        islice(history.search(project, history.newest_sessions(project, options.project), words), options.limit)
-    )
+    sessions = history.newest_sessions(project, options.project)
+    hits = list(islice(history.search(project, sessions, words), options.limit))
     if options.json:
-        _print_json([asdict(hit) for hit in hits])
+        print_json([asdict(hit) for hit in hits])
     elif hits:
         print_table(["session", "turn", "who", "text"], [[h.session, str(h.turn), h.who, h.text] for h in hits])
     else:
@@ -118,7 +116,8 @@ def _show(project: ProjectDir, words: list[str], options: Namespace) -> None:
         session = history.find_session(project, name, options.project)
     turns += [_turn(project, each.read(), each.state.results.get(TASK)) for each in session.folders(project)]
     if options.json:
-        _print_json({**session.model_dump(include={"name", "project", "overrides", "workspace"}), "turns": turns})
+        fields = session.model_dump(include={"name", "project", "overrides", "workspace"})
+        print_json(to_jsonable_python({**fields, "turns": turns}))
         return
     facts = [f"Session {session.name}", f"{len(turns)} turn(s)", spending(Usage.sum(each["usage"] for each in turns))]
     lines = [", ".join(facts), *([f"Overrides: {' '.join(session.overrides)}"] if session.overrides else [])]
@@ -150,7 +149,7 @@ def _turn(project: ProjectDir, record: RunRecord, result: Result | None) -> dict
 
 
 def _turn_lines(number: int, turn: dict[str, Any], *, full: bool) -> Iterator[str]:
-    facts = [_moment(turn["started"]), f"run {turn['run']}", f"{turn['status']} in {turn['seconds']:.1f} s"]
+    facts = [format_time(turn["started"]), f"run {turn['run']}", f"{turn['status']} in {turn['seconds']:.1f} s"]
     yield f"\n== Turn {number}: {', '.join(facts)}, {spending(turn['usage'])}"
     if not (full and turn["calls"]):
         yield _part("user", turn["message"] or "")
@@ -182,14 +181,6 @@ def _part(heading: str, text: str) -> str:
 def _shortened(text: str) -> str:
     start = "".join(text[:SHOWN_CHARS].splitlines(keepends=True)[:SHOWN_LINES])
     return text if start == text else f"{start.rstrip()}\n[{len(text) - len(start):,} more characters: add --full]"
-
-
-def _moment(time: float | None) -> str:
-    return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}" if time else "-"
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(to_jsonable_python(value), ensure_ascii=False, indent=1))
 
 
 ACTIONS = {"list": _list, "show": _show, "search": _search, "rm": _remove}

@@ -11,13 +11,9 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def main(project: ProjectDir, options: Namespace) -> int:
-    rows = [
-        [
-            skill.name,
-            "shipped" if skill.folder.is_relative_to(SHIPPED / ".dsh") else project.show(skill.folder),
-            skill.description[:100],
-        ]
-        for skill in find_skills(project, settings(project, options).skill_paths).values()
-    ]
+    rows = []
+    for skill in find_skills(project, settings(project, options).skill_paths).values():
+        origin = "shipped" if skill.folder.is_relative_to(SHIPPED / ".dsh") else project.show(skill.folder)
+        rows.append([skill.name, origin, skill.description[:100]])
     print_table(["skill", "from", "description"], rows)
     return 0

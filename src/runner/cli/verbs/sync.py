@@ -1,4 +1,5 @@
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 from dataclasses import replace
 
 from runner.cli import FAILED
@@ -17,10 +18,7 @@ TIMEOUT_SECONDS = 40
 
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "run",
-        nargs="?",
-        metavar="RUN",
-        help="upload this run or sweep, even an untracked or deleted one",
+        "run", nargs="?", metavar="RUN", help="upload this run or sweep, even an untracked or deleted one"
     )
 
 
@@ -30,21 +28,17 @@ def main(project: ProjectDir, options: Namespace) -> int:
     work = {folder.id: (folder, target) for folder, target in pending(project) if not folder.is_live}
     if options.run or options.overrides:
         chosen = Target.of(project, settings(project, options).mlflow)
-        named = (
-            [top := find(project, options.run), *top.runs()] if options.run else [folder for folder, _ in work.values()]
-        )
+        top = find(project, options.run) if options.run else None
+        named = [top, *top.runs()] if top else [folder for folder, _ in work.values()]
         work = {f.id: (f, work[f.id][1] if f.id in work and not options.overrides else chosen) for f in named}
     if options.run:
         work = {name: (folder, replace(target, even_if_deleted=True)) for name, (folder, target) in work.items()}
     follow_move(Target.of(project, Mlflow()))
-    tracker = Tracker(project)
-    try:
+    with closing(Tracker(project)) as tracker:
         tracker.close_abandoned()
         for folder, target in work.values():
             tracker.upload(folder, target)
         tracker.wait(TIMEOUT_SECONDS)
-    finally:
-        tracker.close()
     failures = {run_id: why for run_id, why in tracker.failures.items() if run_id in work}
     for run_id, why in failures.items():
         say(f"{run_id} was not uploaded to {work[run_id][1].shown}: {why}")

@@ -1,10 +1,9 @@
-import json
 import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from datetime import datetime
 
-from runner.cli.format import print_table, say
+from runner.cli.format import print_json, print_table, say
 from runner.config.compose import Composer
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
@@ -45,14 +44,19 @@ def main(project: ProjectDir, options: Namespace) -> int:
         if getattr(options, flag) is not None:
             raise UserError(f"--{flag} means nothing here. {_usage(action)}")
     config = Composer(project).compose([word for word in typed if _OVERRIDE.fullmatch(word)])
-    name, now = config.choices.get("project", ""), datetime.now(zone_of(config.settings().project))
+    name, zone = config.choices.get("project", ""), zone_of(config.settings().project)
+    now = datetime.now(zone)
     run = None if options.run is None else find(project, options.run).id
     with transaction(project) as database:
         todos = _act(Todos(database, name, now), action, words, options, run)
     if options.json:
-        print(json.dumps([{**asdict(t), "status": t.status(now)} for t in todos], ensure_ascii=False, indent=1))
+        print_json([{**asdict(t), "status": t.status(now)} for t in todos])
     elif todos:
-        _print(todos, now, removed=action == "rm")
+        rows = []
+        for todo in todos:
+            status = "removed" if action == "rm" else todo.status(now)
+            rows.append([str(todo.id), status, todo.due_in(zone) or "-", todo.run or "-", todo.text])
+        print_table(["todo", "status", "due", "run", "what"], rows)
     else:
         say(f"There are no {'' if options.all else 'open '}todos {f'in {name}' if name else 'outside named projects'}.")
     return 0
@@ -83,13 +87,3 @@ def _numbers(words: list[str]) -> list[int]:
 
 def _usage(action: str) -> str:
     return f"Write: todo {action} {ACTIONS[action][0]} [project=NAME]"
-
-
-def _print(todos: list[Todo], now: datetime, *, removed: bool) -> None:
-    zone = now.tzinfo
-    assert zone
-    rows = [
-        [str(todo.id), "removed" if removed else todo.status(now), todo.due_in(zone) or "-", todo.run or "-", todo.text]
-        for todo in todos
-    ]
-    print_table(["todo", "status", "due", "run", "what"], rows)
