@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from runner.config.compose import Config
-from runner.config.knowledge import base_names
 from runner.errors import UserError, unknown
 from runner.knowledge.readers import READERS, ending
 from runner.project_dir import is_dotenv
@@ -50,12 +49,12 @@ class _Names:
     def __init__(self, config: Config, workspace: str | None) -> None:
         self._project = config.composer.project
         self._private = self._project.private_paths()
-        self._bases = base_names(config)
+        self._bases = config.knowledge_base_names()
         self._folders = [*([self._project.locate(workspace).resolve()] if workspace else []), self._project.root]
         self._exists: dict[str, Callable[[str], bool]] = {
             "file": self._is_file,
             "kb": self._bases.__contains__,
-            "session": lambda name: name.isprintable() and bool(name.strip()) and self._is_session(name),
+            "session": self._is_session,
         }
 
     def mentioned(self, message: str) -> Iterator[tuple[str, str]]:
@@ -73,7 +72,7 @@ class _Names:
                 raise UserError(self._missing(kind or "file", document or names[0]))
 
     def _is_session(self, name: str) -> bool:
-        return session_file(self._project, name).exists()
+        return name.isprintable() and bool(name.strip()) and session_file(self._project, name).exists()
 
     def _is_file(self, name: str) -> bool:
         """A question may be pasted or piped from anywhere, so it reaches only what the agent could read itself."""

@@ -72,14 +72,12 @@ class Agents:
         return self._option(Model, "model", None)
 
     def _option(self, kind: type[SpecT], group: str, name: str | None) -> SpecT:
-        if name is None and group not in self._config.tree:
+        if name is not None:
+            data, file, key = self._config.mount(group, name)
+        elif group in self._config.tree:
+            data, file, key = self._config.get(group), self._config.label(group), group
+        else:
             raise UserError(f"no {group} is chosen. Add {group}=NAME.")
-        own = name is None
-        data, file, key = (
-            (self._config.get(group), self._config.label(group), group)
-            if own
-            else self._config.mount(group, name or "")
-        )
         for field in (field for field, value in data.items() if value == "???") if isinstance(data, dict) else ():
             raise UserError(f"{file}: {key}.{field} is required. Add {key}.{field}=VALUE to the command.")
         return validate(kind, data, file, key)
@@ -130,10 +128,8 @@ class Agents:
         for row_id, row in plugins.rows.items():
             if row.name and row.name.endswith((".mjs", ".js", ".cjs")) and not row.name.startswith("@"):
                 self._snapshots.take(row.name)
-                path = Path(row.name)
-                alone = self._snapshots.project.root.is_relative_to(
-                    self._snapshots.project.locate(row.name).resolve().parent
-                )
+                path, project = Path(row.name), self._snapshots.project
+                alone = project.root.is_relative_to(project.locate(row.name).resolve().parent)
                 source = self._snapshots.take(row.name if alone else str(path.parent))
                 files |= mounted_at(f"local/{row_id}/{path.name if alone else ''}", source)
                 rows[row_id] = row.model_copy(update={"name": f"./local/{row_id}/{path.name}"})

@@ -22,9 +22,8 @@ from runner.project_dir import ProjectDir
 from runner.redaction import MASK
 from runner.spec.agent import Agent, AgentChoice, Sandbox, harness_name
 from runner.spec.base import digest, validate
-from runner.spec.knowledge import KnowledgeBase
 from runner.spec.pipeline import Pipeline
-from runner.spec.run import Job, RunSpec, Settings, judge_id
+from runner.spec.run import Job, RunSpec, judge_id
 from runner.spec.task import Uses
 from runner.spec.team import Team, member_id
 from runner.store.blobs import Blobs
@@ -71,9 +70,10 @@ class Builder:
             pipeline = self._with_files_read(pipeline, config)
             files = PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
             parts = _Parts(config, pipeline, agents, self.code, files)
-        names = {
-            id(agent): digest(agent.plain())[:12] for agent in {id(a): a for a in parts.agents_by_id.values()}.values()
-        }
+        distinct = {id(agent): agent for agent in parts.agents_by_id.values()}
+        names = {key: digest(agent.plain())[:12] for key, agent in distinct.items()}
+        bases = [each.knowledge for task in pipeline.tasks.values() for each in task.uses.attachments if each.knowledge]
+        bases += settings.project.knowledge if settings.project else ()
         spec = RunSpec(
             name=config.choices["pipeline"],
             pipeline=pipeline,
@@ -85,13 +85,13 @@ class Builder:
             agents={names[id(agent)]: agent for agent in parts.agents_by_id.values()},
             teams=parts.teams,
             sandboxes=parts.sandboxes,
-            files=parts.files.files,
-            data=parts.files.data,
-            context_files=parts.files.context_files,
-            workspace=parts.files.workspace,
+            files=files.files,
+            data=files.data,
+            context_files=files.context_files,
+            workspace=files.workspace,
             code=parts.code,
             script=load_script(config, demo, pipeline) if demo else {},
-            knowledge=_knowledge(config, settings, pipeline),
+            knowledge={name: config.knowledge_base(name) for name in bases},
             inline=inline is not None,
         )
         check_priced(spec)
@@ -121,7 +121,7 @@ class _Parts:
     def __init__(
         self, config: Config, pipeline: Pipeline, agents: Agents, code: Functions, files: PipelineFiles
     ) -> None:
-        self._config, self._agents, self._code, self.files = config, agents, code, files
+        self._config, self._agents, self._code = config, agents, code
         self.agents_by_id: dict[str, Agent] = {}
         self.sandboxes: dict[str, Sandbox] = {}
         self.teams: dict[str, Team] = {}
@@ -155,12 +155,6 @@ class _Parts:
             own = [agent for agent_id, agent in self.agents_by_id.items() if agent_id.partition(".")[0] == name]
             if harness_name(uses.skill) not in (skills := {skill for agent in own for skill in agent.skills}):
                 raise UserError(f"skill_loaded: the task has no such skill: {unknown('skill', uses.skill, skills)}")
-
-
-def _knowledge(config: Config, settings: Settings, pipeline: Pipeline) -> dict[str, KnowledgeBase]:
-    names = [each.knowledge for task in pipeline.tasks.values() for each in task.uses.attachments if each.knowledge]
-    names += settings.project.knowledge if settings.project else ()
-    return {name: validate(KnowledgeBase, *config.mount("knowledge", name)) for name in names}
 
 
 def check_priced(spec: RunSpec) -> None:

@@ -24,6 +24,7 @@ from runner.config.source import PLACEHOLDER
 from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
 from runner.spec.base import validate
+from runner.spec.knowledge import KnowledgeBase
 from runner.spec.run import Settings
 
 PRIMARY = "runner"
@@ -73,6 +74,18 @@ class Config:
             self._mounted.add((group, name))
             self.composer.project.redact.add_config(mounts[name], f"{MOUNTS[group]}.{name}")
         return self.get(MOUNTS[group], name), self.composer.label(group, name), f"{MOUNTS[group]}.{name}"
+
+    def knowledge_base(self, name: str) -> KnowledgeBase:
+        return validate(KnowledgeBase, *self.mount("knowledge", name))
+
+    def knowledge_base_names(self) -> list[str]:
+        """List the bases that have a file, and those that are written into the tree."""
+        in_tree = self.tree.get("knowledge", {})
+        if not isinstance(in_tree, dict) or "knowledge" in self.choices:
+            raise UserError(
+                "knowledge=NAME chooses no base. Write @NAME in a question, or list it in conf/project/NAME.yaml."
+            )
+        return sorted({*self.composer.options("knowledge"), *in_tree})
 
     def label(self, group: str) -> str:
         """The file of the run's own option."""

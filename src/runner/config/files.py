@@ -65,14 +65,12 @@ class PipelineFiles:
                 self.data[path] = self._snapshots.take(path)
                 read_rows(self._project.locate(path), path, most=ITEMS)
         for attachment in task.uses.attachments:
-            if attachment.file and all(reference[0] == "inputs" for reference in references(attachment.file)):
-                with error_context("context"):
+            with error_context("context"):
+                if attachment.file and all(reference[0] == "inputs" for reference in references(attachment.file)):
                     self._add_attachment(name, self._path(attachment.file), self.data)
-            elif attachment.file:
-                with error_context("context"):
+                elif attachment.file:
                     self._add_templated(name, task, attachment.file)
-            elif attachment.session:
-                with error_context("context"):
+                elif attachment.session:
                     check_template(self._pipeline, "a session can use only inputs", attachment.session, ["inputs"])
                     session_text(self._project, self._path(attachment.session))
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -14,23 +15,19 @@ from runner.store.blobs import hash_file
 class Functions:
     def __init__(self, project: ProjectDir) -> None:
         self._project = project
-        self._hashes: dict[str, str] = {}
+        self.fingerprint = cache(self._fingerprint)
 
-    def fingerprint(self, target: str) -> str:
+    def _fingerprint(self, target: str) -> str:
         """A hash of the function's module, and of every module of the project that it imports."""
-        if target not in self._hashes:
-            module, function = target.split(":")
-            if path := self._find(module):
-                _check_defined(self._parse(path), function, self._project.show(path))
-            elif self._is_own(module.partition(".")[0]) or not PathFinder.find_spec(module.partition(".")[0]):
-                file = f"{module.replace('.', '/')}.py"
-                beside = [each.stem for each in (self._project.root / file).parent.glob("*.py")]
-                raise UserError(f"there is no {file}: {unknown('module', Path(file).stem, beside)}")
-            self._hashes[target] = digest(self._closure(module))
-        return self._hashes[target]
-
-    def _is_own(self, package: str) -> bool:
-        return any((root / package).is_dir() for root in self._project.roots)
+        module, function = target.split(":")
+        package = module.partition(".")[0]
+        if path := self._find(module):
+            _check_defined(self._parse(path), function, self._project.show(path))
+        elif any((root / package).is_dir() for root in self._project.roots) or not PathFinder.find_spec(package):
+            file = f"{module.replace('.', '/')}.py"
+            beside = [each.stem for each in (self._project.root / file).parent.glob("*.py")]
+            raise UserError(f"there is no {file}: {unknown('module', Path(file).stem, beside)}")
+        return digest(self._closure(module))
 
     def _find(self, module: str) -> Path | None:
         stem = module.replace(".", "/")

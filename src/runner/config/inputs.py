@@ -24,10 +24,9 @@ EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", lis
 def bind_inputs(config: Config) -> dict[str, Any]:
     """Every input's value, in its declared type."""
     kinds, missing = place_inputs(config)
-    for name in missing:
-        raise UserError(
-            f"{config.label('pipeline')}: inputs.{name} is required. Add inputs.{name}=VALUE to the command."
-        )
+    if missing:
+        key = f"inputs.{missing[0]}"
+        raise UserError(f"{config.label('pipeline')}: {key} is required. Add {key}=VALUE to the command.")
     return {name: _convert(value, kinds[name], f"inputs.{name}") for name, value in config.get("inputs").items()}
 
 
@@ -45,7 +44,8 @@ def place_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
     values, kinds = {}, {}
     for name, declaration in declared.items():
         kinds[name], default = _declaration(declaration, f"{file}: inputs.{name}")
-        values[name] = {**default, **given[name]} if _both_dicts(default, given.get(name)) else given.get(name, default)
+        value = given.get(name, default)
+        values[name] = {**default, **value} if isinstance(default, dict) and isinstance(value, dict) else value
         if override := typed.get(name):
             value = override.as_text if kinds[name] is str else override.value
             if kinds[name] is list and not isinstance(value, list | None):
@@ -53,10 +53,6 @@ def place_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
             values[name] = escape(value)
     config.tree["inputs"] = values
     return kinds, [name for name, value in values.items() if value == REQUIRED and name not in (*typed, *given)]
-
-
-def _both_dicts(left: Any, right: Any) -> bool:
-    return isinstance(left, dict) and isinstance(right, dict)
 
 
 def _declaration(written: Any, where: str) -> tuple[type, Any]:

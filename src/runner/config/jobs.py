@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from operator import attrgetter
 
 from hydra.types import RunMode
 
@@ -20,7 +21,7 @@ from runner.spec.run import Job, RunSpec
 from runner.spec.sweep import SCORE
 
 # One value of these must hold for all jobs.
-SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective")
+SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective", "budget.sweep")
 
 
 def read_arguments(
@@ -92,10 +93,8 @@ def check_count(count: int) -> None:
 def check_alike(specs: list[RunSpec]) -> None:
     _check_measures(specs)
     for key in SWEEP_WIDE:
-        if len({getattr(spec.settings, key) for spec in specs}) > 1:
+        if len({attrgetter(key)(spec.settings) for spec in specs}) > 1:
             raise UserError(f"{key} holds for a whole sweep, so it cannot be swept. Give it one value.")
-    if len({spec.settings.budget.sweep for spec in specs}) > 1:
-        raise UserError("budget.sweep holds for a whole sweep, so it cannot be swept. Give it one value.")
     if len({spec.scripted for spec in specs if spec.agents}) > 1:
         raise UserError("scripted and live results never mix. Sweep model=demo by itself.")
 

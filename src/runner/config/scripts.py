@@ -15,10 +15,6 @@ from runner.yamlfile import read_yaml
 VARIABLES = ["inputs", "tasks", "item", "persona", "attempt", "repeat", "result", "messages"]
 
 
-class _ScriptFile(RootModel[Script]):
-    pass
-
-
 def load_script(config: Config, model: Model, pipeline: Pipeline) -> Script:
     project, name = config.composer.project, config.choices["pipeline"]
     path = project.locate(model.script) if model.script else config.composer.file("demo", name)
@@ -27,7 +23,7 @@ def load_script(config: Config, model: Model, pipeline: Pipeline) -> Script:
     if path is None or (foreign and not model.script):
         return {}
     file = project.show(path)
-    script = validate(_ScriptFile, read_yaml(path) or {}, file).root
+    script = validate(RootModel[Script], read_yaml(path) or {}, file).root
     with error_context(file):
         for key, steps in script.items():
             if (task := key.partition(".")[0]) != "*" and task not in pipeline.tasks:

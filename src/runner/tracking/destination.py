@@ -1,7 +1,7 @@
 """What an upload needs of an MLflow store."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -17,10 +17,10 @@ NOTE = "mlflow.note.content"
 @dataclass(frozen=True)
 class Values:
     params: dict[str, str]
-    tags: dict[str, str] = field(default_factory=dict)
-    metrics: dict[str, float] = field(default_factory=dict)
+    tags: dict[str, str]
+    metrics: dict[str, float]
     # The time of the metrics. All times here are in milliseconds.
-    moment: int = 0
+    moment: int
 
 
 @dataclass(frozen=True)

@@ -79,9 +79,8 @@ class Embedded:
     def get_run(self, run_id: str) -> RemoteRun | None:
         if (stage := self._one("select lifecycle_stage from runs where run_uuid = ?", run_id)) is None:
             return None
-        return RemoteRun(
-            stage == "deleted", self._one("select value from tags where run_uuid = ? and key = ?", run_id, NOTE) or ""
-        )
+        description = self._one("select value from tags where run_uuid = ? and key = ?", run_id, NOTE)
+        return RemoteRun(stage == "deleted", description or "")
 
     def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
         query = """select run_uuid from tags join runs using (run_uuid)

@@ -62,12 +62,10 @@ class Trace:
         self.tags |= {"session": main.id} if (main := conversations.get(MAIN_ROLE)) else {}
         self.tags |= {"cached_from": result.cached.run} if result.cached else {}
         self.feedback = [
-            *(
-                Feedback(f"check/{n}", None if v.score is None else v.passed, v.reason)
-                for n, v in result.checks.items()
-            ),
-            *(Feedback(name, verdict.score, verdict.reason) for name, verdict in result.scores.items()),
+            Feedback(f"check/{name}", None if verdict.score is None else verdict.passed, verdict.reason)
+            for name, verdict in result.checks.items()
         ]
+        self.feedback += [Feedback(name, verdict.score, verdict.reason) for name, verdict in result.scores.items()]
         self.spans: list[Span] = []
         attributes = {"prompt": result.prompt, "skills_loaded": result.skills_loaded, "sources": result.sources}
         root = self._span(result.unit, "AGENT", None, (start, end), inputs, outputs, result.error, attributes)

@@ -86,23 +86,20 @@ class Upload:
         run_id, record = self._done.run_id or self._create(), self._record
         if self._done.deleted:
             self._note()
-            if not record.is_open and self._folder.refresh(record):
-                pending.unmark(self._folder)
-            return
-        if record.is_open:
+        elif record.is_open:
             self._log_values(run_id, {})
             results = self._folder.state.results.values()
             self._log_traces(run_id, [each for each in results if each.status == "succeeded" and not each.unscored])
             self._set_status(run_id, "RUNNING")
-            return
-        self._folder.add_tracking(record)
-        self._log_values(run_id, summary.metrics(record))
-        self._log_traces(run_id, list(self._folder.state.results.values()))
-        self._delete_superseded(run_id)
-        files = artifacts(self._folder, record, self._spec, self._read, inputs=self._target.log_inputs)
-        self._store.log_files(run_id, files)
-        self._set_status(run_id, STATUSES.get(record.status, "KILLED"))
-        if self._folder.refresh(record):
+        else:
+            self._folder.add_tracking(record)
+            self._log_values(run_id, summary.metrics(record))
+            self._log_traces(run_id, list(self._folder.state.results.values()))
+            self._delete_superseded(run_id)
+            files = artifacts(self._folder, record, self._spec, self._read, inputs=self._target.log_inputs)
+            self._store.log_files(run_id, files)
+            self._set_status(run_id, STATUSES.get(record.status, "KILLED"))
+        if not record.is_open and self._folder.refresh(record):
             pending.unmark(self._folder)
 
     def _create(self) -> str:

@@ -18,7 +18,7 @@ from runner.harness.providers import api_key
 from runner.harness.runtime import runtime_version
 from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent, AgentRef, Model
-from runner.tracking.probe import probe
+from runner.tracking.queries import probe
 from runner.tracking.target import Target
 
 RUNTIME_VERSION = "0.2.1rc2"

@@ -9,14 +9,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from runner.cli.format import command, format_time, print_json, print_table, printable, say, spending
 from runner.config.compose import TOP_KEYS, Composer
-from runner.config.knowledge import base_names
 from runner.engine.indexing import report_spending
 from runner.errors import UserError
 from runner.knowledge.base import Base, Status
 from runner.project_dir import ProjectDir
 from runner.spec.attachment import MAX_PASSAGES, PASSAGES
-from runner.spec.base import validate
-from runner.spec.knowledge import KnowledgeBase
 from runner.store.records import Usage
 
 MAX_PROBLEMS_SHOWN = 20
@@ -71,10 +68,10 @@ def _bases(project: ProjectDir, names: list[str], overrides: list[str], *, embed
         if not (names := list(named.knowledge)):
             raise UserError(f"{config.label('project')} lists no `knowledge`. Name a base, or list one there.")
     elif not names:
-        names = base_names(config)
+        names = config.knowledge_base_names()
     if not names:
         raise UserError("there is no knowledge base. Write `sources: [docs]` in conf/knowledge/NAME.yaml.")
-    bases = [Base(project, name, validate(KnowledgeBase, *config.mount("knowledge", name))) for name in names]
+    bases = [Base(project, name, config.knowledge_base(name)) for name in names]
     if embeds and config.tree["model"].get("provider") == "demo":
         for base in bases:
             base.check_free()

@@ -11,7 +11,7 @@ from runner.launch.command import Command
 from runner.project_dir import ProjectDir
 from runner.spec.run import Job, RunSpec
 from runner.store.index import find
-from runner.tracking.fetch import fetch_spec
+from runner.tracking.queries import fetch_spec
 from runner.tracking.target import Target
 
 MAX_DIFFERENCES_SHOWN = 20

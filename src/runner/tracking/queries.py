@@ -1,4 +1,4 @@
-"""Gets a run's frozen spec and files back from MLflow."""
+"""Reads from MLflow in the command's own process. MLflow is imported late, once its settings are in place."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,7 @@ from runner.tracking.target import QUIET_SETTINGS, Target
 
 
 def fetch_spec(project: ProjectDir, target: Target, mlflow_run_id: str, blobs: Blobs) -> RunSpec:
+    """Download a run's frozen spec, and put its files in `blobs`."""
     os.environ.update({**QUIET_SETTINGS, **os.environ})
     from mlflow.exceptions import MlflowException
 
@@ -34,3 +35,24 @@ def fetch_spec(project: ProjectDir, target: Target, mlflow_run_id: str, blobs: B
             return read_spec(Path(folder, "spec.json"), project)
     except MlflowException as error:
         raise UserError(f"cannot get run {mlflow_run_id} from {target.shown}: {str(error)[:300]}") from error
+
+
+def probe(target: Target) -> str:
+    """Check that the store answers or can be created, and describe it."""
+    if target.database and not target.database.exists():
+        if not os.access(next(folder for folder in target.database.parents if folder.exists()), os.W_OK):
+            raise UserError(f"cannot create {target.database}. Set mlflow.uri to a place that you can write.")
+        return f"the first run will create {target.database}"
+    os.environ.update({**QUIET_SETTINGS, "MLFLOW_HTTP_REQUEST_TIMEOUT": "5", **os.environ})
+    from runner.tracking.connection import connect
+
+    try:
+        connect(target.uri).search_experiments(max_results=1)
+    except Exception as error:  # each kind of store has errors of its own
+        fix = (
+            "Move the file away, and `sync RUN` what you need"
+            if target.database
+            else "Start it, or fix mlflow.uri or MLFLOW_TRACKING_URI"
+        )
+        raise UserError(f"{target.shown} does not answer ({str(error)[:160]}). {fix}.") from error
+    return target.shown
