@@ -25,14 +25,14 @@ def run(
     `run("budget.usd=1", pipeline="report", inputs={"topic": "三月"})`. Bad config raises UserError. A run that fails
     returns with that status.
     """
-    return _launch(project, _arguments(overrides, inputs, values), sweep=False)[0]
+    return _run_command(project, _as_overrides(overrides, inputs, values), sweep=False)[0]
 
 
 def run_many(
     *overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any
 ) -> list[RunRecord]:
     """Run a sweep, as `-m` does: `run_many("persona=analyst,critic", pipeline="report", repeats=3)`."""
-    return _launch(project, _arguments(overrides, inputs, values), sweep=True)
+    return _run_command(project, _as_overrides(overrides, inputs, values), sweep=True)
 
 
 def compare(
@@ -46,12 +46,12 @@ def compare(
     return compare.compare(arms, baseline, lower_is_better)
 
 
-def _arguments(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
+def _as_overrides(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
     named = {**values, **{f"inputs.{name}": value for name, value in (inputs or {}).items()}}
     return [*overrides, *(f"{key}={quote(str(v) if isinstance(v, Path) else v)}" for key, v in named.items())]
 
 
-def _launch(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[RunRecord]:
+def _run_command(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[RunRecord]:
     project = ProjectDir.open(folder)
     command = Command.of(Builder(project), arguments, multirun=sweep)
     if command.sweep and not sweep:
@@ -59,12 +59,12 @@ def _launch(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[Ru
     # In a thread of its own, because a notebook already runs an event loop in this one.
     loop = asyncio.new_event_loop()
 
-    async def run_command() -> list[RunRecord]:
+    async def run_async() -> list[RunRecord]:
         async with Runner(project) as runner:
             top = await runner.run(command)
         return top.records()
 
-    work = loop.create_task(run_command())
+    work = loop.create_task(run_async())
     try:
         with ThreadPoolExecutor(1) as thread:
             try:

@@ -11,26 +11,26 @@ from runner.store.named_sessions import NamedSession
 from runner.store.records import MAIN_ROLE, Result
 
 # However the run came by these values, the follow-up gets them.
-CARRIED: dict[str, type[Spec]] = {"model": Model, "persona": Persona, "sandbox": Sandbox}
+INHERITED_GROUPS: dict[str, type[Spec]] = {"model": Model, "persona": Persona, "sandbox": Sandbox}
 # Overrides that hold as they were typed.
-KEPT = re.compile(r"skill_paths|mlflow\..+")
+INHERITED_OVERRIDES = re.compile(r"skill_paths|mlflow\..+")
 
 
-def follow_up(composer: Composer, folder: RunFolder, result: Result) -> NamedSession:
+def follow_up_session(composer: Composer, folder: RunFolder, result: Result) -> NamedSession:
     """A new session with that task's agent and history."""
     spec, outputs = folder.spec(), folder.artifacts / result.unit
     agent = spec.agent(result.task)
     names = {**{group: agent.names[group] for group in AGENT_GROUPS}, "project": spec.choices.get("project")}
     overrides = [f"{group}={quote(name)}" for group, name in names.items() if name]
     config = composer.compose(overrides, {})
-    for group, kind in CARRIED.items():
+    for group, kind in INHERITED_GROUPS.items():
         today = config.get(group)
         then = getattr(agent, group).model_dump(mode="json", exclude={"script"})  # a script is for its own pipeline
         now = {} if "???" in today.values() else validate(kind, today, config.label(group)).model_dump(mode="json")
         overrides += [f"{group}.{key}={quote(value)}" for key, value in then.items() if now.get(key) != value]
     own_plugins = names["plugins"] == spec.choices["plugins"]
     for each in map(Override.parse, spec.overrides):
-        if KEPT.fullmatch(each.key) or (own_plugins and each.key.startswith("plugins.")):
+        if INHERITED_OVERRIDES.fullmatch(each.key) or (own_plugins and each.key.startswith("plugins.")):
             overrides.append(str(each))
     return NamedSession(
         name=f"{folder.id}:{result.unit}",

@@ -16,10 +16,10 @@ from runner.store.records import MAIN_ROLE, Result, RunRecord
 # RUN:TASK as a user types it, and as the session that follows it up is called.
 PAST_TASK = re.compile(r"(last|\d{1,6}(-[0-9a-f]*)?)(\.\d+)?:\D.*")
 FOLLOW_UP = re.compile(r"\d{6}-[0-9a-f]{9}(\.\d+)?:.+")
-SNIPPET = 40
+SNIPPET_MARGIN = 40
 
 
-def past_task(project: ProjectDir, name: str) -> tuple[RunFolder, Result]:
+def find_past_task(project: ProjectDir, name: str) -> tuple[RunFolder, Result]:
     run, _, unit = name.partition(":")
     if run.startswith("last") and unit != TASK:  # a follow-up is a run too, and must not become the last one
         latest = next((each for each in newest_first(project) if each.read().pipeline != TASK), None)
@@ -27,23 +27,23 @@ def past_task(project: ProjectDir, name: str) -> tuple[RunFolder, Result]:
     folder = find(project, run)
     if folder.state.record.runs is not None:
         raise UserError(f"{folder.id} is a sweep. Name one of its runs, such as {folder.id}.0:{unit}.")
-    talked = {label: result for label, result in folder.state.results.items() if MAIN_ROLE in result.sessions}
-    if unit not in talked:
-        raise UserError(f"run {folder.id}: {unknown('agent task', unit, talked)}")
-    return folder, talked[unit]
+    agent_results = {label: result for label, result in folder.state.results.items() if MAIN_ROLE in result.sessions}
+    if unit not in agent_results:
+        raise UserError(f"run {folder.id}: {unknown('agent task', unit, agent_results)}")
+    return folder, agent_results[unit]
 
 
-def newest_sessions(project: ProjectDir, named: str | None = None) -> list[NamedSession]:
+def newest_sessions(project: ProjectDir, project_name: str | None = None) -> list[NamedSession]:
     """By their last turn. With `named`, only that project's."""
-    sessions = (session for session in all_sessions(project) if named in (None, session.project))
+    sessions = (session for session in all_sessions(project) if project_name in (None, session.project))
     return sorted(sessions, key=lambda session: session.turns[-1:], reverse=True)
 
 
-def find_session(project: ProjectDir, name: str, named: str | None = None) -> NamedSession:
+def find_session(project: ProjectDir, name: str, project_name: str | None = None) -> NamedSession:
     """By its name, or `last`."""
-    if (session := load_session(project, name)) and named in (None, session.project):
+    if (session := load_session(project, name)) and project_name in (None, session.project):
         return session
-    sessions = newest_sessions(project, named)
+    sessions = newest_sessions(project, project_name)
     if name == "last" and sessions:
         return sessions[0]
     raise UserError(unknown("session", name, [each.name for each in sessions]))
@@ -65,19 +65,19 @@ class Hit:
 
 def search(project: ProjectDir, sessions: Sequence[NamedSession], words: Sequence[str]) -> Iterator[Hit]:
     """Messages and replies that hold all the words, whatever their case or width."""
-    patterns = [re.compile(re.escape(_plain(word)), re.IGNORECASE) for word in words]
+    patterns = [re.compile(re.escape(_normalize(word)), re.IGNORECASE) for word in words]
     for session in sessions:
         for number, folder in enumerate(session.folders(project), 1):
             record = folder.read()
-            for who, text in (("user", _plain(message_of(record))), ("assistant", _plain(record.result))):
+            for who, text in (("user", _normalize(message_of(record))), ("assistant", _normalize(record.result))):
                 matches = [match for pattern in patterns if (match := pattern.search(text))]
                 if len(matches) == len(patterns):
-                    start, end = max(0, matches[0].start() - SNIPPET), matches[0].end() + SNIPPET
+                    start, end = max(0, matches[0].start() - SNIPPET_MARGIN), matches[0].end() + SNIPPET_MARGIN
                     snippet = "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
                     yield Hit(session.name, number, record.id, who, snippet)
 
 
-def _plain(text: str) -> str:
+def _normalize(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 

@@ -15,7 +15,7 @@ from runner.store.named_sessions import all_sessions, session_file
 
 MAX_MENTIONS = 20
 # A pasted log can hold any number of @. The question is at one end of it or the other.
-LOOKED_UP_AT_EACH_END = 50
+MAX_LOOKUPS_PER_END = 50
 # Not in code, and not the @ of a mail address. Chinese needs no space before it, nor after the name.
 _MENTION = re.compile(
     r"""```.*?```|`[^`\n]*`|(?<![A-Za-z0-9_.+/@\\-])[@＠](?:(?P<kind>file|kb|session)[:：])?"""
@@ -23,29 +23,29 @@ _MENTION = re.compile(
     re.DOTALL,
 )
 # What would make the text before it the start of a longer name.
-_GOES_ON = re.compile(r"[A-Za-z0-9_]|[./-]\w", re.ASCII)
+_NAME_CHARS = re.compile(r"[A-Za-z0-9_]|[./-]\w", re.ASCII)
 KINDS = {"file": "file", "kb": "knowledge", "session": "session"}
 
 
 def context_for(message: str, config: Config, workspace: str | None = None) -> list[Attachment]:
     """`workspace` is the folder that the agent works in, as the user wrote it."""
     project = config.settings().project
-    named = list(dict.fromkeys(_Names(config, workspace).mentioned(message)))
-    if len(named) > MAX_MENTIONS:
+    mentions = list(dict.fromkeys(_MentionResolver(config, workspace).resolve(message)))
+    if len(mentions) > MAX_MENTIONS:
         raise UserError(f"a question can name {MAX_MENTIONS} things with @. Put the files in a knowledge base.")
-    bases = dict.fromkeys([*(name for kind, name in named if kind == "kb"), *(project.knowledge if project else ())])
+    bases = dict.fromkeys([*(name for kind, name in mentions if kind == "kb"), *(project.knowledge if project else ())])
     return [
-        *(Attachment.model_validate({KINDS[kind]: _as_text(name)}) for kind, name in named if kind != "kb"),
+        *(Attachment.model_validate({KINDS[kind]: _escape_braces(name)}) for kind, name in mentions if kind != "kb"),
         *(Attachment(knowledge=name, passages=passages_each(len(bases))) for name in bases),
     ]
 
 
-def _as_text(name: str) -> str:
+def _escape_braces(name: str) -> str:
     """A name goes through Hydra and Jinja, and both give meaning to a brace."""
     return "{{ " + json.dumps(name).replace("{", r"\u007b").replace("}", r"\u007d") + " }}" if "{" in name else name
 
 
-class _Names:
+class _MentionResolver:
     def __init__(self, config: Config, workspace: str | None) -> None:
         self._project = config.composer.project
         self._private = self._project.private_paths()
@@ -57,19 +57,20 @@ class _Names:
             "session": self._is_session,
         }
 
-    def mentioned(self, message: str) -> Iterator[tuple[str, str]]:
+    def resolve(self, message: str) -> Iterator[tuple[str, str]]:
         """An @ that names nothing is plain text, unless it can only have been meant as a name."""
         written = list(dict.fromkeys(_MENTION.findall(message)))
-        del written[LOOKED_UP_AT_EACH_END:-LOOKED_UP_AT_EACH_END]
+        del written[MAX_LOOKUPS_PER_END:-MAX_LOOKUPS_PER_END]
         for kind, quoted, bare in written:
-            names = [quoted] if quoted else [bare[:n] for n in range(len(bare), 0, -1) if not _GOES_ON.match(bare, n)]
+            prefixes = [bare[:n] for n in range(len(bare), 0, -1) if not _NAME_CHARS.match(bare, n)]
+            names = [quoted] if quoted else prefixes
             kinds = [kind] if kind else list(KINDS)
             found = next(((each, name) for name in names for each in kinds if self._exists[each](name)), None)
             document = next((name for name in names if ending(name) in READERS), None)
             if found and not (document and len(document) > len(found[1])):
                 yield found
             elif kind or document:
-                raise UserError(self._missing(kind or "file", document or names[0]))
+                raise UserError(self._not_found_message(kind or "file", document or names[0]))
 
     def _is_session(self, name: str) -> bool:
         return name.isprintable() and bool(name.strip()) and session_file(self._project, name).exists()
@@ -87,7 +88,7 @@ class _Names:
         outputs = self._project.outputs.resolve()
         return path.is_relative_to(outputs) and path.relative_to(outputs).parts[2:3] == ("artifacts",)
 
-    def _missing(self, kind: str, name: str) -> str:
+    def _not_found_message(self, kind: str, name: str) -> str:
         if kind == "kb":
             problem = unknown("knowledge base", name, self._bases)
         elif kind == "session":

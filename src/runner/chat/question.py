@@ -16,7 +16,7 @@ WORKSPACE = "workspace"
 # The keys of its task that a question may set, as `pipeline.tasks.ask.KEY`.
 TASK_KEYS = ("timeout", "max_steps", "retries", "skills", "preload_skills", "mcp")
 # Group -> the shipped default, and the key that says which model or persona it is.
-SHIPPED_CHOICES = {"model": ("deepseek-chat", "id"), "persona": ("assistant", "prompt")}
+SHIPPED_DEFAULTS = {"model": ("deepseek-chat", "id"), "persona": ("assistant", "prompt")}
 
 
 def compose(composer: Composer, overrides: Sequence[str]) -> Config:
@@ -47,7 +47,7 @@ def question(composer: Composer, message: str, session: NamedSession) -> Job:
         "workspace": {"path": "{{ inputs.workspace }}"},
         "tasks": {TASK: {"prompt": prompt, "context": [each.plain() for each in context]}},
     }
-    overrides = [*_from_environment(config), *session.overrides, f"sandbox.read={quote(list(dict.fromkeys(readable)))}"]
+    overrides = [*_env_overrides(config), *session.overrides, f"sandbox.read={quote(list(dict.fromkeys(readable)))}"]
     job = Builder(project, composer).job(overrides, Inline(TASK, pipeline, inputs))
     # Only now, so that Hydra never parses the message and no setting can refer to it.
     inputs["message"] = message
@@ -71,7 +71,7 @@ def _workspace(config: Config, settings: Settings, session: NamedSession) -> str
     return written
 
 
-def _from_environment(config: Config) -> list[str]:
+def _env_overrides(config: Config) -> list[str]:
     """The variables that scripts around the SDK use. They are defaults, so config and overrides beat them."""
     defaults = []
     with config.composer.project.exported():
@@ -85,7 +85,7 @@ def _from_environment(config: Config) -> list[str]:
 
 
 def _is_given(config: Config, group: str) -> bool:
-    default, key = SHIPPED_CHOICES[group]
+    default, key = SHIPPED_DEFAULTS[group]
     return (
         any(each.key in (group, f"{group}.{key}") for each in config.overrides)
         or config.choices.get(group) != default

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext
 from weakref import WeakValueDictionary
 
-from runner.chat.follow_up import follow_up
-from runner.chat.history import FOLLOW_UP, PAST_TASK, past_task
+from runner.chat.follow_up import follow_up_session
+from runner.chat.history import FOLLOW_UP, PAST_TASK, find_past_task
 from runner.chat.question import question
 from runner.config.compose import AGENT_GROUPS, Composer
 from runner.config.overrides import Override, quote
@@ -21,12 +21,12 @@ LOCK_POLL_SECONDS = 0.05
 
 
 class Chat:
-    def __init__(self, runner: Runner, composer: Composer | None = None, at_once: int | None = None) -> None:
+    def __init__(self, runner: Runner, composer: Composer | None = None, max_concurrent: int | None = None) -> None:
         self._runner = runner
         self._project = runner.project
         self._composer = composer or Composer(runner.project)
-        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._slots = asyncio.Semaphore(at_once) if at_once else nullcontext()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._slots = asyncio.Semaphore(max_concurrent) if max_concurrent else nullcontext()
 
     async def turn(
         self,
@@ -43,12 +43,12 @@ class Chat:
         The session remembers `overrides` and `workspace`. With `from_scratch`, it first forgets its earlier overrides.
         """
         check_message(message)
-        new = self._session(new_name() if session is None else session)
-        async with self._in_order(new.name):
+        new = self._new_session(new_name() if session is None else session)
+        async with self._lock_session(new.name):
             stored = load_session(self._project, new.name) or new
             if from_scratch:
                 stored.overrides, stored.project = [], None
-            stored.overrides = _remembered(stored.overrides, overrides)
+            stored.overrides = _merge_overrides(stored.overrides, overrides)
             if stored.project and all(Override.parse(each).key != "project" for each in stored.overrides):
                 stored.overrides.append(f"project={quote(stored.project)}")
             stored.workspace = workspace or stored.workspace
@@ -59,27 +59,27 @@ class Chat:
 
         What the session remembers does not apply, or naming it would be a way to pick its sandbox.
         """
-        async with self._in_order(pinned.name):
+        async with self._lock_session(pinned.name):
             stored = load_session(self._project, pinned.name) or pinned
             if FOLLOW_UP.fullmatch(pinned.name):
                 raise UserError("ids of the form RUN:TASK are kept for `ask --session-id`. Choose another.")
             job = question(self._composer, message, pinned.model_copy(update={"turns": stored.turns}))
             return await self._run(job, stored, on_start)
 
-    def _session(self, name: str) -> NamedSession:
+    def _new_session(self, name: str) -> NamedSession:
         """What the session starts as, if it is new."""
         if PAST_TASK.fullmatch(name) and not load_session(self._project, name):
-            return follow_up(self._composer, *past_task(self._project, name))
+            return follow_up_session(self._composer, *find_past_task(self._project, name))
         return NamedSession(name=name)
 
     @asynccontextmanager
-    async def _in_order(self, name: str) -> AsyncIterator[None]:
+    async def _lock_session(self, name: str) -> AsyncIterator[None]:
         """First come, first served in this process, and one at a time across processes."""
-        async with self._queues.setdefault(name, asyncio.Lock()):
-            with ExitStack() as held:
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            with ExitStack() as stack:
                 while True:
                     try:
-                        held.enter_context(session_lock(self._project, name))
+                        stack.enter_context(session_lock(self._project, name))
                         break
                     except BlockingIOError:
                         await asyncio.sleep(LOCK_POLL_SECONDS)
@@ -87,12 +87,12 @@ class Chat:
                     yield
 
     async def _run(self, job: Job, session: NamedSession, on_start: OnStart | None) -> RunFolder:
-        named = job.spec.choices.get("project")
-        if session.project not in (None, named):
+        project_name = job.spec.choices.get("project")
+        if session.project not in (None, project_name):
             raise UserError(f"the session '{session.name}' belongs to the project '{session.project}'. Use another id.")
 
         def add_turn(folder: RunFolder) -> None:
-            session.project = named
+            session.project = project_name
             session.turns.append(str(folder.path.relative_to(self._project.outputs)))
             session.save(self._project)
             if on_start:
@@ -109,7 +109,7 @@ def check_message(message: str) -> str:
     return message
 
 
-def _remembered(earlier: Sequence[str], now: Sequence[str]) -> list[str]:
+def _merge_overrides(earlier: Sequence[str], now: Sequence[str]) -> list[str]:
     """Choosing another option of a group also drops the changes that were made to the old one."""
     keys = {Override.parse(each).key for each in now}
     keys |= set(AGENT_GROUPS) if "agent" in keys else set()

@@ -19,30 +19,30 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
-def say(message: str) -> None:
+def eprint(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def command() -> str:
+def program() -> str:
     """The program as the user typed it."""
     return "dsh-runner" if Path(sys.argv[0]).name == "dsh-runner" else "python -m runner"
 
 
-def dollars(amount: float | None) -> str:
+def format_cost(amount: float | None) -> str:
     return "unpriced" if amount is None else f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
 
 
-def spending(usage: "Usage") -> str:
-    return f"{usage.tokens.total:,} tokens, {dollars(usage.cost_usd)}" + " (estimated)" * usage.estimated
+def format_usage(usage: "Usage") -> str:
+    return f"{usage.tokens.total:,} tokens, {format_cost(usage.cost_usd)}" + " (estimated)" * usage.estimated
 
 
-def figures(usage: "Usage") -> tuple[str, str]:
+def usage_cells(usage: "Usage") -> tuple[str, str]:
     """Tokens and cost for a table, with a ~ before an estimate."""
     mark = "~" * usage.estimated
-    return f"{mark}{usage.tokens.total:,}", mark * (usage.cost_usd is not None) + dollars(usage.cost_usd)
+    return f"{mark}{usage.tokens.total:,}", mark * (usage.cost_usd is not None) + format_cost(usage.cost_usd)
 
 
-def context_use(member: "MemberRecord") -> str:
+def format_context(member: "MemberRecord") -> str:
     return f"{member.cache_hit_rate:.0%} cached, peak context {member.peak_context:,}"
 
 

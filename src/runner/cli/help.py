@@ -20,11 +20,11 @@ Other keys: inputs.NAME  repeats  concurrency  cache  budget.tokens  budget.usd 
             mlflow.uri  mlflow.experiment
 Flags: -m  --json  --cfg job  --info  --version  --hydra-help"""
 # Folders under conf/ whose files are named elsewhere than on the command line.
-NOT_CHOSEN = {"demo", "knowledge", "mcp", "schedule", "team"}
+HIDDEN_GROUPS = {"demo", "knowledge", "mcp", "schedule", "team"}
 
 
 def help_text(project: ProjectDir, verbs: dict[str, str]) -> str:
-    groups = sorted({group for root in project.roots for group in group_names(root)} - NOT_CHOSEN)
+    groups = sorted({group for root in project.roots for group in group_names(root)} - HIDDEN_GROUPS)
     options = {group: {name for root in project.roots for name in option_names(root, group)} for group in groups}
     return HELP.format(
         verbs="\n".join(f"  {verb:<9} {what}" for verb, what in verbs.items()),

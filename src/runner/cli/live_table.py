@@ -10,19 +10,19 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from runner.cli.format import context_use, figures, printable
-from runner.cli.progress import Lines
+from runner.cli.format import format_context, printable, usage_cells
+from runner.cli.progress import PlainProgress
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.store.records import RunRecord, TaskRecord, Usage
 
 STYLES = {"running": "cyan", "succeeded": "green", "failed": "red", "waiting": "yellow", "interrupted": "yellow"}
 # When not all rows fit, these come first.
-URGENCY = ["running", "failed", "waiting", "interrupted", "pending", "succeeded", "skipped"]
+STATUS_PRIORITY = ["running", "failed", "waiting", "interrupted", "pending", "succeeded", "skipped"]
 REFRESH_SECONDS = 0.2
 
 
-class LiveTable(Lines):
+class LiveTable(PlainProgress):
     """A row per task, or per run in a sweep."""
 
     def __init__(self) -> None:
@@ -57,10 +57,10 @@ class LiveTable(Lines):
         if self._refresh is None:
             self._refresh = asyncio.get_running_loop().call_later(REFRESH_SECONDS, self._draw)
 
-    def line(self, message: str) -> None:
+    def print_line(self, message: str) -> None:
         self._console.print(Text(printable(message)), soft_wrap=True)
 
-    def detail(self, message: str) -> None:
+    def print_detail(self, message: str) -> None:
         """The table shows it."""
 
     def _draw(self) -> None:
@@ -81,17 +81,18 @@ class LiveTable(Lines):
         for column in table.columns:
             column.no_wrap, column.justify = True, "right" if column.header in ("tokens", "cost") else "left"
         counts, room = Counter(row[1].status for row in rows), max(3, self._console.height - 6)
-        shown = rows if len(rows) <= room else sorted(rows, key=lambda row: URGENCY.index(row[1].status))[:room]
-        spare = room - len(shown)
-        for name, record, doing in shown:
+        shown = rows if len(rows) <= room else sorted(rows, key=lambda row: STATUS_PRIORITY.index(row[1].status))[:room]
+        rows_left = room - len(shown)
+        for name, record, activity in shown:
             status = Text(record.status, STYLES.get(record.status, "dim"))
-            table.add_row(Text(printable(name)), status, Text(printable(doing)), *_figures(record))
-            for member, spent in list(record.members.items())[:spare] if isinstance(record, TaskRecord) else ():
-                spare -= 1
-                doing = f"{self._tools.get((name, member), '')} {context_use(spent)}".strip()
-                table.add_row(Text(f"  {member}"), "", Text(printable(doing)), *_figures(spent), style="dim")
+            table.add_row(Text(printable(name)), status, Text(printable(activity)), *_usage_cells(record))
+            for member, usage in list(record.members.items())[:rows_left] if isinstance(record, TaskRecord) else ():
+                rows_left -= 1
+                activity = f"{self._tools.get((name, member), '')} {format_context(usage)}".strip()
+                table.add_row(Text(f"  {member}"), "", Text(printable(activity)), *_usage_cells(usage), style="dim")
         total = Usage.sum(run.spent for run in self._runs.values())
-        table.add_row("total", f"{counts['succeeded']}/{self._jobs or len(rows)}", "", *_figures(total), style="bold")
+        done = f"{counts['succeeded']}/{self._jobs or len(rows)}"
+        table.add_row("total", done, "", *_usage_cells(total), style="bold")
         return table
 
     def _activity(self, name: str, task: TaskRecord) -> str:
@@ -115,5 +116,5 @@ class LiveTable(Lines):
         self._live.stop()
 
 
-def _figures(usage: Usage) -> tuple[str, str]:
-    return figures(usage) if usage.calls else ("", "")
+def _usage_cells(usage: Usage) -> tuple[str, str]:
+    return usage_cells(usage) if usage.calls else ("", "")

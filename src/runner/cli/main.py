@@ -52,7 +52,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = FAILED
     except OSError as error:
-        code = _report_error(_disk_problem(error), FAILED)
+        code = _report_error(_describe_os_error(error), FAILED)
     gc.freeze()  # spares the interpreter a last collection
     sys.exit(code)
 
@@ -72,13 +72,13 @@ def _dispatch(argv: list[str]) -> int:
     prog, description = f"dsh-runner {verb or ''}".strip(), VERBS.get(verb or "")
     parser = argparse.ArgumentParser(prog, description=description, add_help=bool(verb), allow_abbrev=False)
     parser.set_defaults(verbs=VERBS)  # for --help
-    module.arguments(parser)
+    module.add_arguments(parser)
     parser.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE", help="config overrides")
     options = parser.parse_intermixed_args(argv[1:] if verb else argv)
     return int(module.main(ProjectDir.open(), options))
 
 
-def _disk_problem(error: OSError) -> str:
+def _describe_os_error(error: OSError) -> str:
     if is_disk_full(error):
         return "the disk is full. Free some space. A run that had started continues with: dsh-runner resume last"
     if error.filename is None:
@@ -87,8 +87,8 @@ def _disk_problem(error: OSError) -> str:
 
 
 def _report_error(message: str, code: int) -> int:
-    from runner.cli.format import say
+    from runner.cli.format import eprint
     from runner.redaction import Redactor
 
-    say(f"error: {Redactor(os.environ)(message)}")
+    eprint(f"error: {Redactor(os.environ)(message)}")
     return code

@@ -7,12 +7,12 @@ from runner.project_dir import ProjectDir
 from runner.spec.run import Settings
 
 
-def add_run(parser: ArgumentParser) -> None:
+def add_run_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run id, the start of one, or `last`")
     parser.add_argument("--json", action="store_true", help="print run.json instead of the result")
 
 
-def settings(project: ProjectDir, options: Namespace) -> Settings:
+def load_settings(project: ProjectDir, options: Namespace) -> Settings:
     """The top-level keys of the project's config, with the command's overrides."""
     from runner.config.compose import Composer
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runner.cli.format import context_use, say, spending
+from runner.cli.format import eprint, format_context, format_usage
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 
 
-class Lines:
+class PlainProgress:
     """A line per task for one run. In a sweep, a line per run, and each failure as it happens."""
 
     def __call__(self, folder: RunFolder, event: Event) -> None:
@@ -16,35 +16,37 @@ class Lines:
         job = f"[{record.name} {folder.id}] " if record.sweep else ""
         if event["type"] == "started" and not job:
             what = f"sweep {folder.id} of {len(record.runs)} runs" if record.runs else f"run {folder.id}"
-            self.line(f"{what}: {record.pipeline}" + (" (scripted: no model is called)" if record.scripted else ""))
+            self.print_line(f"{what}: {record.pipeline}" + " (scripted: no model is called)" * record.scripted)
         elif event["type"] == "task" and event["status"] == "failed":
-            self.line(f"{job}{event['task']} failed: {event['error']}")
+            self.print_line(f"{job}{event['task']} failed: {event['error']}")
         elif event["type"] == "notice":
-            self.line(event["text"])
+            self.print_line(event["text"])
         elif event["type"] == "finished" and job:
-            self.detail(f"{job}{record.status} in {record.seconds:.1f} s, {spending(record)}")
+            self.print_detail(f"{job}{record.status} in {record.seconds:.1f} s, {format_usage(record)}")
         elif event["type"] == "attempt" and event["unit"] in record.tasks and not job:
-            self.detail(f"{event['unit']} started")
+            self.print_detail(f"{event['unit']} started")
         elif event["type"] == "result" and event["result"].get("key") and not job:
             result = event["result"]
             note = "(cached)" if "cached" in result else result.get("error") or ""
-            self.detail(f"{result['unit']} {result['status']} {note}")
+            self.print_detail(f"{result['unit']} {result['status']} {note}")
         elif event["type"] == "task" and event["status"] != "pending" and not job:
             task = record.tasks[event["task"]]
             cached = " (cached)" if task.results and all(result.cached for result in task.results) else ""
-            facts = f" in {task.seconds:.1f} s" + (f", {spending(task)}" if task.calls else "") if task.seconds else ""
-            self.detail(f"{event['task']} {task.status}{cached}{facts}" + (f": {task.error}" if task.error else ""))
+            usage = f", {format_usage(task)}" if task.calls else ""
+            details = f" in {task.seconds:.1f} s{usage}" if task.seconds else ""
+            error = f": {task.error}" if task.error else ""
+            self.print_detail(f"{event['task']} {task.status}{cached}{details}{error}")
             for name, member in task.members.items():
-                self.detail(f"  {name}: {spending(member)}, {context_use(member)}")
+                self.print_detail(f"  {name}: {format_usage(member)}, {format_context(member)}")
         elif event["type"] == "team" and not job:
             for each in event["change"].get("board_tasks", []):
-                self.detail(f"{event['unit']} {each['id']} {each['status']} ({each.get('owner', 'no owner')})")
+                self.print_detail(f"{event['unit']} {each['id']} {each['status']} ({each.get('owner', 'no owner')})")
 
-    def line(self, message: str) -> None:
-        say(message.rstrip())
+    def print_line(self, message: str) -> None:
+        eprint(message.rstrip())
 
-    def detail(self, message: str) -> None:
-        self.line(message)
+    def print_detail(self, message: str) -> None:
+        self.print_line(message)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -8,10 +8,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def until_signalled(work: Awaitable[T]) -> T | None:
+def run_until_signal(work: Awaitable[T]) -> T | None:
     """Run `work`. A signal cancels it once, and waits for it to end. The result is then None."""
 
-    async def guarded() -> T | None:
+    async def run_with_handlers() -> T | None:
         task = asyncio.ensure_future(work)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
@@ -19,4 +19,4 @@ def until_signalled(work: Awaitable[T]) -> T | None:
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
-    return asyncio.run(guarded())
+    return asyncio.run(run_with_handlers())

@@ -4,7 +4,7 @@ import sys
 
 from runner.cli import FAILED, INTERRUPTED, WAITING
 from runner.cli.comparison import print_comparison
-from runner.cli.format import command, print_json, printable, say, spending
+from runner.cli.format import eprint, format_usage, print_json, printable, program
 from runner.comparison.sweep_files import PAGE, read_comparison
 from runner.launch.runner import Runner
 from runner.store.folder import RunFolder
@@ -28,65 +28,65 @@ def report(runner: Runner, *, as_json: bool) -> int:
     if record.sources and not as_json:
         print(printable("\n".join(["", "Sources:", *(f"- {source}" for source in record.sources)])))
     sys.stdout.flush()
-    say(f"\n{_headline(record)}")
-    _say_files(top, record)
-    _say_withheld(runs)
-    _say_tracking(runner, record, runs)
-    _say_next_steps(record, runs)
+    eprint(f"\n{_headline(record)}")
+    _print_files(top, record)
+    _print_withheld(runs)
+    _print_tracking(runner, record, runs)
+    _print_next_steps(record, runs)
     return EXIT_CODES.get(record.status, FAILED)
 
 
 def _headline(record: RunRecord) -> str:
-    parts = [f"{record.id} {record.status} in {record.seconds:.1f} s: {spending(record)}"]
-    parts += [f"judges {spending(record.judge)}"] if record.judge.calls else []
-    parts += [f"the cache saved {spending(record.reused)}"] if record.reused.calls else []
+    parts = [f"{record.id} {record.status} in {record.seconds:.1f} s: {format_usage(record)}"]
+    parts += [f"judges {format_usage(record.judge)}"] if record.judge.calls else []
+    parts += [f"the cache saved {format_usage(record.reused)}"] if record.reused.calls else []
     parts += [f"{name} {'no score' if score is None else f'{score:.3g}'}" for name, score in record.scores.items()]
     parts += ["scripted, no model was called"] if record.scripted else []
-    already_said = any(record.error == f"{name}: {task.error}" for name, task in record.tasks.items())
-    return "; ".join(parts) + (f"\n{record.error}" if record.error and not already_said else "")
+    already_printed = any(record.error == f"{name}: {task.error}" for name, task in record.tasks.items())
+    return "; ".join(parts) + (f"\n{record.error}" if record.error and not already_printed else "")
 
 
-def _say_files(top: RunFolder, record: RunRecord) -> None:
+def _print_files(top: RunFolder, record: RunRecord) -> None:
     show = top.project.show
     if record.runs:
-        say(f"Report:   {show(top.path / PAGE)}")
-        say(f"Files:    {show(top.path)}.*/artifacts  (`{command()} runs {top.id}` lists the runs)")
+        eprint(f"Report:   {show(top.path / PAGE)}")
+        eprint(f"Files:    {show(top.path)}.*/artifacts  (`{program()} runs {top.id}` lists the runs)")
         return
     files = sorted(path for path in top.artifacts.rglob("*") if path.is_file())
     for path in files if len(files) <= MAX_FILES_SHOWN else [top.artifacts]:
-        say(f"Output:   {show(path)}")
-    say(f"Run:      {show(top.path)}")
+        eprint(f"Output:   {show(path)}")
+    eprint(f"Run:      {show(top.path)}")
     if top.sessions.exists():
-        say(f"Sessions: {show(top.sessions)}")
+        eprint(f"Sessions: {show(top.sessions)}")
 
 
-def _say_withheld(runs: list[RunRecord]) -> None:
+def _print_withheld(runs: list[RunRecord]) -> None:
     files = {name.removeprefix("outputs/"): secret for run in runs for name, secret in run.withheld.items()}
     for name, secret in list(files.items())[:MAX_FILES_SHOWN]:
-        say(f"warning: the output {name} holds the value of {secret}. It is kept here, and left out of MLflow.")
+        eprint(f"warning: the output {name} holds the value of {secret}. It is kept here, and left out of MLflow.")
     if len(files) > MAX_FILES_SHOWN:
-        say(f"warning: so are {len(files) - MAX_FILES_SHOWN} more, which run.json lists under `withheld`.")
+        eprint(f"warning: so are {len(files) - MAX_FILES_SHOWN} more, which run.json lists under `withheld`.")
 
 
-def _say_tracking(runner: Runner, record: RunRecord, runs: list[RunRecord]) -> None:
+def _print_tracking(runner: Runner, record: RunRecord, runs: list[RunRecord]) -> None:
     if problem := next(filter(None, (runner.tracker.failures.get(each.id) for each in (record, *runs))), None):
-        say(f"MLflow:   not uploaded ({problem}). Nothing is lost. Upload later with: {command()} sync")
+        eprint(f"MLflow:   not uploaded ({problem}). Nothing is lost. Upload later with: {program()} sync")
     elif record.mlflow_run_id:
-        hint = "" if (record.mlflow_uri or "").startswith("http") else f"  (after `{command()} ui`)"
-        say(f"MLflow:   {run_link(record)}{hint}")
+        hint = "" if (record.mlflow_uri or "").startswith("http") else f"  (after `{program()} ui`)"
+        eprint(f"MLflow:   {run_link(record)}{hint}")
         for title, link in sweep_links(record, runs, PAGE).items() if record.runs else ():
-            say(f"{title + ':':<9} {link}")
+            eprint(f"{title + ':':<9} {link}")
     elif record.mlflow_uri:
-        say(f"MLflow:   it was deleted there. To upload it again: {command()} sync {record.id}")
+        eprint(f"MLflow:   it was deleted there. To upload it again: {program()} sync {record.id}")
 
 
-def _say_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
+def _print_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
     for run in runs:
         for name, task in run.tasks.items():
             if task.status == "waiting":
-                say(f"\n{name} asks: {task.results[0].prompt.rstrip()}")
-                say(f"Answer with: {command()} approve {run.id} {name} [--reject] [--comment TEXT]")
+                eprint(f"\n{name} asks: {task.results[0].prompt.rstrip()}")
+                eprint(f"Answer with: {program()} approve {run.id} {name} [--reject] [--comment TEXT]")
     if record.status in ("failed", "interrupted"):
-        say(f"Continue with: {command()} resume {record.id}")
+        eprint(f"Continue with: {program()} resume {record.id}")
     elif unscored := sum(bool(result.unscored) for run in runs for result in run.results):
-        say(f"{unscored} results lack a score. To score the same work again: {command()} resume {record.id}")
+        eprint(f"{unscored} results lack a score. To score the same work again: {program()} resume {record.id}")

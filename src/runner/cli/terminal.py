@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
 
-from runner.cli.format import say
-from runner.cli.progress import Lines
-from runner.cli.signals import until_signalled
+from runner.cli.format import eprint
+from runner.cli.progress import PlainProgress
+from runner.cli.signals import run_until_signal
 from runner.harness.pool import Pool
 from runner.harness.prewarm import prewarmed_pool
 from runner.launch.runner import Runner
@@ -22,38 +22,38 @@ def run_with_progress(
     project: ProjectDir, work: Callable[[Runner], Awaitable[object]], pool: Pool | None = None
 ) -> Runner:
     """Give `work` a Runner. Ctrl-C and SIGTERM stop it in order, or raise KeyboardInterrupt if it had not begun."""
-    progress = _progress()
+    progress = _make_progress()
     is_interactive = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
     approver = partial(_ask_approval, progress, asyncio.Lock()) if is_interactive else None
     runner = Runner(project, [progress], approver, pool or prewarmed_pool(project))
 
-    async def shown() -> None:
+    async def run_work() -> None:
         with closing(progress):
             async with runner:
                 await work(runner)
 
-    until_signalled(shown())
+    run_until_signal(run_work())
     if runner.latest is None:
         raise KeyboardInterrupt
     return runner
 
 
-def _progress() -> Lines:
+def _make_progress() -> PlainProgress:
     if not sys.stderr.isatty():
-        return Lines()
+        return PlainProgress()
     from runner.cli.live_table import LiveTable
 
     return LiveTable()
 
 
 async def _ask_approval(
-    progress: Lines, lock: asyncio.Lock, run_id: str, task: str, question: str
+    progress: PlainProgress, lock: asyncio.Lock, run_id: str, task: str, question: str
 ) -> tuple[bool, str] | None:
     async with lock:  # one question at a time
         with progress.paused():
-            say(f"\n{task} (run {run_id}) asks:\n{question.rstrip()}")
+            eprint(f"\n{task} (run {run_id}) asks:\n{question.rstrip()}")
             while True:
-                say("Approve? Type y or n, then any comment:")
+                eprint("Approve? Type y or n, then any comment:")
                 if not (line := await _read_line()):
                     return None
                 if answer := _ANSWER.fullmatch(line.strip()):

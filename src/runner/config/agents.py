@@ -57,11 +57,11 @@ class Agents:
         # The run's agent has already given its groups to the run.
         run = self._run_agent.model_copy(update=dict.fromkeys(AGENT_GROUPS))
         levels = [level for level in (ref, named, defaults, run) if level is not None]
-        firsts = {
+        merged = {
             key: next((value for level in levels if (value := getattr(level, key)) is not None), None)
             for key in AgentChoice.model_fields
         }
-        return AgentChoice(**firsts)
+        return AgentChoice(**merged)
 
     @cached_property
     def _run_agent(self) -> AgentChoice:
@@ -90,7 +90,7 @@ class Agents:
             model, names["model"] = self.run_model, self._config.choices["model"]
         elif (model := self._option(Model, "model", choice.model)).provider == "demo":
             raise UserError("model: scripted and live replies never mix. Use model=demo for the whole run.")
-        plugins, plugin_files = self._with_local_plugins(self._option(Plugins, "plugins", choice.plugins))
+        plugins, plugin_files = self._snapshot_local_plugins(self._option(Plugins, "plugins", choice.plugins))
         preloaded = self._skills(choice.preload_skills or ())
         can_load = plugins.tools is None or "skill" in plugins.tools
         if choice.skills and not can_load and self._skills(choice.skills).keys() - preloaded.keys():
@@ -121,7 +121,7 @@ class Agents:
             )
         return skills
 
-    def _with_local_plugins(self, plugins: Plugins) -> tuple[Plugins, Manifest]:
+    def _snapshot_local_plugins(self, plugins: Plugins) -> tuple[Plugins, Manifest]:
         """Freeze each local plugin with the folder around it, which holds what it imports."""
         rows = dict(plugins.rows)
         files: Manifest = {}
@@ -129,8 +129,8 @@ class Agents:
             if row.name and row.name.endswith((".mjs", ".js", ".cjs")) and not row.name.startswith("@"):
                 self._snapshots.take(row.name)
                 path, project = Path(row.name), self._snapshots.project
-                alone = project.root.is_relative_to(project.locate(row.name).resolve().parent)
-                source = self._snapshots.take(row.name if alone else str(path.parent))
-                files |= mounted_at(f"local/{row_id}/{path.name if alone else ''}", source)
+                file_only = project.root.is_relative_to(project.locate(row.name).resolve().parent)
+                source = self._snapshots.take(row.name if file_only else str(path.parent))
+                files |= mounted_at(f"local/{row_id}/{path.name if file_only else ''}", source)
                 rows[row_id] = row.model_copy(update={"name": f"./local/{row_id}/{path.name}"})
         return plugins.model_copy(update={"rows": rows}), files

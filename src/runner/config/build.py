@@ -67,10 +67,10 @@ class Builder:
         agents = Agents(config, self.snapshots, partial(self._skills, settings.skill_paths))
         demo = agents.run_model if agents.run_model.provider == "demo" else None
         with error_context(file):
-            pipeline = self._with_files_read(pipeline, config)
+            pipeline = self._read_task_files(pipeline, config)
             files = PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
-            parts = _Parts(config, pipeline, agents, self.code, files)
-        distinct = {id(agent): agent for agent in parts.agents_by_id.values()}
+            resolved = _Dependencies(config, pipeline, agents, self.code, files)
+        distinct = {id(agent): agent for agent in resolved.agents_by_id.values()}
         names = {key: digest(agent.plain())[:12] for key, agent in distinct.items()}
         bases = [each.knowledge for task in pipeline.tasks.values() for each in task.uses.attachments if each.knowledge]
         bases += settings.project.knowledge if settings.project else ()
@@ -81,15 +81,15 @@ class Builder:
             settings=settings,
             choices=config.choices,
             overrides=tuple(overrides),
-            agent_ids={agent_id: names[id(agent)] for agent_id, agent in parts.agents_by_id.items()},
-            agents={names[id(agent)]: agent for agent in parts.agents_by_id.values()},
-            teams=parts.teams,
-            sandboxes=parts.sandboxes,
+            agent_ids={agent_id: names[id(agent)] for agent_id, agent in resolved.agents_by_id.items()},
+            agents={names[id(agent)]: agent for agent in resolved.agents_by_id.values()},
+            teams=resolved.teams,
+            sandboxes=resolved.sandboxes,
             files=files.files,
             data=files.data,
             context_files=files.context_files,
             workspace=files.workspace,
-            code=parts.code,
+            code=resolved.code,
             script=load_script(config, demo, pipeline) if demo else {},
             knowledge={name: config.knowledge_base(name) for name in bases},
             inline=inline is not None,
@@ -97,7 +97,7 @@ class Builder:
         check_priced(spec)
         return Job(spec, config.get())
 
-    def _with_files_read(self, pipeline: Pipeline, config: Config) -> Pipeline:
+    def _read_task_files(self, pipeline: Pipeline, config: Config) -> Pipeline:
         """Read the files that tasks take their text from. Each lies in the project, or beside its pipeline."""
         own_file = self.composer.file("pipeline", config.choices["pipeline"])
 
@@ -115,7 +115,7 @@ class Builder:
         return pipeline.model_copy(update={"tasks": tasks})
 
 
-class _Parts:
+class _Dependencies:
     """Looks up what each task, check and score uses."""
 
     def __init__(
@@ -132,7 +132,7 @@ class _Parts:
                     self._add(name, uses, task.uses)
                 files.add_task(name, task)
 
-    def _add(self, name: str, uses: Uses, of_task: Uses) -> None:
+    def _add(self, name: str, uses: Uses, task_uses: Uses) -> None:
         if uses.agent:
             self.agents_by_id[name] = self._agents.resolve(uses.agent)
         if uses.judge:
@@ -143,8 +143,8 @@ class _Parts:
             for member, ref in self.teams[name].members.items():
                 with error_context(f"{file}: {key}.members.{member}"):
                     self.agents_by_id[member_id(name, member)] = self._agents.resolve(ref, MEMBER_DEFAULTS)
-        if uses.commands and not of_task.agent:
-            self.sandboxes[name] = self._agents.sandbox(of_task.sandbox)
+        if uses.commands and not task_uses.agent:
+            self.sandboxes[name] = self._agents.sandbox(task_uses.sandbox)
         if uses.function:
             with error_context("call"):
                 self.code[uses.function] = self._code.fingerprint(uses.function)

@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import layout, source
-from runner.config.interpolation import TEXT_KEYS, protect_text, resolved
+from runner.config.interpolation import TEXT_KEYS, protect_text, resolve
 from runner.config.overrides import Override, quote
 from runner.config.source import PLACEHOLDER
 from runner.errors import UserError, unknown
@@ -60,7 +60,7 @@ class Config:
     _mounted: set[tuple[str, str]] = field(default_factory=set)
 
     def get(self, *path: str) -> Any:
-        return resolved(self.composer.project, self.tree, *path)
+        return resolve(self.composer.project, self.tree, *path)
 
     def settings(self) -> Settings:
         return validate(Settings, {key: self.get(key) for key in Settings.model_fields if key in self.tree}, "")
@@ -101,8 +101,8 @@ class _Composition:
     def can_be_filled(self, groups: Collection[str]) -> bool:
         """Whether these groups' placeholders stand alone, each in its own place and in no other."""
         tree = json.loads(self.tree)
-        stand_alone = all(tree.get(group) == {PLACEHOLDER: 1} for group in groups)
-        return stand_alone and self.tree.count(PLACEHOLDER) == len(groups)
+        are_isolated = all(tree.get(group) == {PLACEHOLDER: 1} for group in groups)
+        return are_isolated and self.tree.count(PLACEHOLDER) == len(groups)
 
 
 class Composer:
@@ -137,7 +137,7 @@ class Composer:
                 raise UserError(unknown(group, name, self.options(group)))
             content = source.load(path)[0]
             if "defaults" in content:
-                content = _plain(self._hydra_compose(f"{group}/{name}", [])[group])
+                content = _to_container(self._hydra_compose(f"{group}/{name}", [])[group])
             self._options[group, name] = content
         return self._options[group, name]
 
@@ -165,24 +165,24 @@ class Composer:
 
     def _choose(self, for_hydra: list[Override], overrides: list[Override]) -> Config:
         latest = {each.key: each for each in for_hydra}
-        checked = {key: self._for_hydra(each) for key, each in latest.items()}
+        checked = {key: self._to_hydra_override(each) for key, each in latest.items()}
         plain = {key: each.as_text for key, each in latest.items() if self._is_plain_choice(each)}
-        family = _with_options(checked, dict.fromkeys(plain, PLACEHOLDER))
-        first = self._first_options.setdefault(family, plain)
-        varied = self._varied.setdefault(family, set())
+        template = _with_options(checked, dict.fromkeys(plain, PLACEHOLDER))
+        first = self._first_options.setdefault(template, plain)
+        varied = self._varied.setdefault(template, set())
         varied.update(group for group, name in plain.items() if name != first[group])
         may_fill = varied and not (
-            self._composition(_with_options(checked, first)).hydra.searchpath or self._uses_names
+            self._composition(_with_options(checked, first)).hydra.searchpath or self._has_computed_defaults
         )
-        frame = self._composition(_with_options(checked, dict.fromkeys(varied, PLACEHOLDER))) if may_fill else None
-        if frame is None or not frame.can_be_filled(varied):
-            frame, varied = self._composition(tuple(checked.values())), set()
+        composed = self._composition(_with_options(checked, dict.fromkeys(varied, PLACEHOLDER))) if may_fill else None
+        if composed is None or not composed.can_be_filled(varied):
+            composed, varied = self._composition(tuple(checked.values())), set()
         filled = {group: plain[group] for group in varied}
-        tree = json.loads(frame.tree) | {group: deepcopy(self.option(group, name)) for group, name in filled.items()}
-        return Config(self, tree, frame.choices | filled, overrides, frame.hydra, list(checked.values()))
+        tree = json.loads(composed.tree) | {group: deepcopy(self.option(group, name)) for group, name in filled.items()}
+        return Config(self, tree, composed.choices | filled, overrides, composed.hydra, list(checked.values()))
 
     @cached_property
-    def _uses_names(self) -> bool:
+    def _has_computed_defaults(self) -> bool:
         return source.has_computed_defaults(self.project)
 
     def _is_plain_choice(self, override: Override) -> bool:
@@ -194,11 +194,11 @@ class Composer:
         if overrides not in self._composed:
             composed = self._hydra_compose(PRIMARY, list(overrides))
             choices = {g: name for g, name in composed.hydra.runtime.choices.items() if name and "hydra/" not in g}
-            own = {name: _plain(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
+            own = {name: _to_container(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
             self._composed[overrides] = _Composition(json.dumps(own), choices, composed.hydra)
         return self._composed[overrides]
 
-    def _for_hydra(self, override: Override) -> str:
+    def _to_hydra_override(self, override: Override) -> str:
         group, name = override.key.partition("@")[0], override.as_text
         if group in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
             raise UserError(f"{override}: runs are always kept in the project's outputs/, which may be a link.")
@@ -230,13 +230,13 @@ class Composer:
                 if isinstance(node, dict) and node.get(step) is None:
                     node[step] = {}
                 node = node[int(step) if isinstance(node, list) else step]
-            slot = int(last) if isinstance(node, list) else last
+            index = int(last) if isinstance(node, list) else last
             if override.prefix == "~":
-                del node[slot]
+                del node[index]
             elif parents != ["inputs"]:  # these are read once their types are known
                 is_text = last in TEXT_KEYS - {"run", "judge"}  # those two also name a list and an agent
                 value = protect_text(override.as_text if is_text else override.value, last)
-                node[slot] = merge(node.get(slot), value) if isinstance(node, dict) else value
+                node[index] = merge(node.get(index), value) if isinstance(node, dict) else value
         except (LookupError, TypeError, ValueError) as error:
             raise UserError(f"{override}: the config has no such place as {override.key}.") from error
 
@@ -278,5 +278,5 @@ def merge(base: Any, changes: Any) -> Any:
     return {**base, **{key: merge(base.get(key), value) for key, value in changes.items()}}
 
 
-def _plain(node: Any) -> Any:
+def _to_container(node: Any) -> Any:
     return OmegaConf.to_container(node) if OmegaConf.is_config(node) else node

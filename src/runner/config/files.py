@@ -34,13 +34,13 @@ class PipelineFiles:
         self.files: dict[str, Source] = {}
         for name, written in pipeline.files.items():
             with error_context(f"files.{name}"):
-                self.files[name] = snapshots.take(self._path(written))
+                self.files[name] = snapshots.take(self._render_path(written))
                 if name == "." and SINGLE_FILE in self.files[name].files:
                     raise UserError("only a folder can be the whole workspace. Give the file a name.")
         self.workspace = self._workspace()
-        self._given = {path for name, source in self.files.items() for path in mounted_at(name, source)}
+        self._workspace_files = {path for name, source in self.files.items() for path in mounted_at(name, source)}
 
-    def _path(self, written: str) -> str:
+    def _render_path(self, written: str) -> str:
         check_template(self._pipeline, "a path can use only inputs", written, ["inputs"])
         return blocking(render(written, {"inputs": self._inputs}))
 
@@ -52,8 +52,8 @@ class PipelineFiles:
             if shared.path is not None:
                 if self.files:
                     raise UserError("`files` would overwrite what is in the folder. Put them there, or use git.")
-                return Source(path=self._path(shared.path), files={})
-            source = self._snapshots.take(self._path(shared.git or ""), git=True)
+                return Source(path=self._render_path(shared.path), files={})
+            source = self._snapshots.take(self._render_path(shared.git or ""), git=True)
             if SINGLE_FILE in source.files:
                 raise UserError(f"{source.path} must be a folder with files in it.")
             return source
@@ -61,18 +61,18 @@ class PipelineFiles:
     def add_task(self, name: str, task: Task) -> None:
         if isinstance(task.for_each, ItemFile):
             with error_context("for_each.file"):
-                path = self._path(task.for_each.file)
+                path = self._render_path(task.for_each.file)
                 self.data[path] = self._snapshots.take(path)
                 read_rows(self._project.locate(path), path, most=ITEMS)
         for attachment in task.uses.attachments:
             with error_context("context"):
                 if attachment.file and all(reference[0] == "inputs" for reference in references(attachment.file)):
-                    self._add_attachment(name, self._path(attachment.file), self.data)
+                    self._add_attachment(name, self._render_path(attachment.file), self.data)
                 elif attachment.file:
                     self._add_templated(name, task, attachment.file)
                 elif attachment.session:
                     check_template(self._pipeline, "a session can use only inputs", attachment.session, ["inputs"])
-                    session_text(self._project, self._path(attachment.session))
+                    session_text(self._project, self._render_path(attachment.session))
 
     def _add_templated(self, name: str, task: Task, template: str) -> None:
         """Take each item's file. Where a model's answer decides the path, take all that fit inside a named folder."""
@@ -92,7 +92,7 @@ class PipelineFiles:
             for inner in self._snapshots.names(folder):
                 if fnmatchcase(path := os.path.normpath(f"{folder}/{inner}"), wanted):
                     self.context_files[path] = self._snapshots.take(path)
-        elif not (self._given or self.workspace or self._earlier(name)):
+        elif not (self._workspace_files or self.workspace or self._upstream_tasks(name)):
             raise UserError(
                 f"no file can be found at {template}. Start the path with a folder of the project, or list the files "
                 "under `files`."
@@ -102,11 +102,11 @@ class PipelineFiles:
         """A NUL stands for what is not known yet."""
         if not part.startswith("{{"):
             return part
-        return self._path(part) if all(reference[0] == "inputs" for reference in references(part)) else "\0"
+        return self._render_path(part) if all(reference[0] == "inputs" for reference in references(part)) else "\0"
 
     def _known_items(self, task: Task) -> list[Any] | None:
         if isinstance(task.for_each, ItemFile):
-            return read_rows(self._project.locate(path := self._path(task.for_each.file)), path)
+            return read_rows(self._project.locate(path := self._render_path(task.for_each.file)), path)
         written = f"{{{{ {task.for_each} }}}}" if isinstance(task.for_each, str) else task.for_each
         if any(reference[0] == "tasks" for _, text in templates_in(written, "") for reference in references(text)):
             return None
@@ -116,14 +116,15 @@ class PipelineFiles:
         )
         return items if isinstance(items, list) else None
 
-    def _earlier(self, task: str) -> list[Task]:
+    def _upstream_tasks(self, task: str) -> list[Task]:
         return [each for name, each in self._pipeline.tasks.items() if self._graph.precedes(name, task)]
 
-    def _add_attachment(self, task: str, path: str, taken: dict[str, Source]) -> None:
+    def _add_attachment(self, task: str, path: str, sources: dict[str, Source]) -> None:
         """A file is looked for in the workspace, then in the project."""
-        earlier = self._earlier(task)
-        promised = [output for each in earlier for output in each.outputs]
-        if path in self._given or any(fnmatch(path, output) or path.startswith(f"{output}/") for output in promised):
+        upstream = self._upstream_tasks(task)
+        outputs = [output for each in upstream for output in each.outputs]
+        is_output = any(fnmatch(path, output) or path.startswith(f"{output}/") for output in outputs)
+        if path in self._workspace_files or is_output:
             return
         if (own := self._project.locate(path)).exists():
             self._snapshots.check(path, own)
@@ -131,7 +132,7 @@ class PipelineFiles:
                 raise UserError(f"{path} is not a file. For a folder, make a knowledge base of it.")
             # Before it is copied, so that a file that is too large is refused at once.
             file_text(own, path)
-            taken[path] = self._snapshots.take(path)
-        elif not earlier and not self.workspace:
-            beside = [self._project.show(each) for each in self._project.locate(path).parent.glob("*")]
-            raise UserError(unknown("file", path, [*self._given, *beside]))
+            sources[path] = self._snapshots.take(path)
+        elif not upstream and not self.workspace:
+            siblings = [self._project.show(each) for each in self._project.locate(path).parent.glob("*")]
+            raise UserError(unknown("file", path, [*self._workspace_files, *siblings]))

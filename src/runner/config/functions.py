@@ -25,9 +25,9 @@ class Functions:
             _check_defined(self._parse(path), function, self._project.show(path))
         elif any((root / package).is_dir() for root in self._project.roots) or not PathFinder.find_spec(package):
             file = f"{module.replace('.', '/')}.py"
-            beside = [each.stem for each in (self._project.root / file).parent.glob("*.py")]
-            raise UserError(f"there is no {file}: {unknown('module', Path(file).stem, beside)}")
-        return digest(self._closure(module))
+            siblings = [each.stem for each in (self._project.root / file).parent.glob("*.py")]
+            raise UserError(f"there is no {file}: {unknown('module', Path(file).stem, siblings)}")
+        return digest(self._hash_modules(module))
 
     def _find(self, module: str) -> Path | None:
         stem = module.replace(".", "/")
@@ -40,7 +40,7 @@ class Functions:
         except (SyntaxError, ValueError) as error:
             raise UserError(f"{self._project.show(path)} is not valid Python: {error}.") from error
 
-    def _closure(self, module: str) -> dict[str, str]:
+    def _hash_modules(self, module: str) -> dict[str, str]:
         found: dict[str, str] = {}
         pending = [module]
         while pending:

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from runner.config import source
 from runner.config.compose import PRIMARY, Config
-from runner.config.inputs import place_inputs
+from runner.config.inputs import set_inputs
 from runner.config.interpolation import escape
 from runner.config.overrides import quote
 from runner.errors import UserError
@@ -17,7 +17,7 @@ from runner.errors import UserError
 def job_yaml(config: Config, package: str | None, *, resolve: bool) -> str:
     """What `--cfg job` prints: the tree that a run is built from."""
     if isinstance(config.tree.get("pipeline"), dict):
-        place_inputs(config)
+        set_inputs(config)
     node = config.get() if resolve else config.tree
     for key in package.split(".") if package and package != "_global_" else ():
         if not isinstance(node, dict) or key not in node:

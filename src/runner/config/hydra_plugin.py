@@ -23,12 +23,12 @@ T = TypeVar("T")
 @contextmanager
 def setting_up(config: Config, key: str) -> Iterator[tuple[DictConfig, HydraContext]]:
     """A copy of the whole config, and Hydra's context for it. Errors name `key`."""
-    master = OmegaConf.create({**config.tree, "hydra": config.hydra})
+    full_config = OmegaConf.create({**config.tree, "hydra": config.hydra})
     # Hydra logs to stdout, which is for the result.
-    master.hydra.hydra_logging = {"version": 1, "root": None}
+    full_config.hydra.hydra_logging = {"version": 1, "root": None}
     try:
         with source.searching(config.composer.project), hydra.initialize(None, "dsh-runner", version_base="1.3"):
-            yield master, HydraContext(GlobalHydra.instance().config_loader(), Callbacks(master))
+            yield full_config, HydraContext(GlobalHydra.instance().config_loader(), Callbacks(full_config))
     except (HydraException, ImportError, RuntimeError, ValueError) as error:
         raise UserError(f"{key}: {error}") from error
 

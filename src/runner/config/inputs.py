@@ -9,7 +9,7 @@ from runner.config.interpolation import escape
 from runner.errors import UserError, unknown
 
 REQUIRED = "???"
-DECLARING = {"type", "default", "description", "required"}
+DECLARATION_KEYS = {"type", "default", "description", "required"}
 TYPES: dict[str, type] = {
     **dict.fromkeys(["string", "str", "text"], str),
     **dict.fromkeys(["integer", "int"], int),
@@ -23,14 +23,14 @@ EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", lis
 
 def bind_inputs(config: Config) -> dict[str, Any]:
     """Every input's value, in its declared type."""
-    kinds, missing = place_inputs(config)
+    kinds, missing = set_inputs(config)
     if missing:
         key = f"inputs.{missing[0]}"
         raise UserError(f"{config.label('pipeline')}: {key} is required. Add {key}=VALUE to the command.")
     return {name: _convert(value, kinds[name], f"inputs.{name}") for name, value in config.get("inputs").items()}
 
 
-def place_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
+def set_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
     """Set every input in the tree, for `${inputs.NAME}`. Returns their types, and those that lack a value."""
     file = config.label("pipeline")
     declared, given = config.tree["pipeline"].get("inputs") or {}, config.tree.get("inputs") or {}
@@ -43,7 +43,7 @@ def place_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
             raise UserError(f"{file}: inputs.{name}{from_config}: {unknown('input', name, declared)}")
     values, kinds = {}, {}
     for name, declaration in declared.items():
-        kinds[name], default = _declaration(declaration, f"{file}: inputs.{name}")
+        kinds[name], default = _parse_declaration(declaration, f"{file}: inputs.{name}")
         value = given.get(name, default)
         values[name] = {**default, **value} if isinstance(default, dict) and isinstance(value, dict) else value
         if override := typed.get(name):
@@ -55,9 +55,9 @@ def place_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
     return kinds, [name for name, value in values.items() if value == REQUIRED and name not in (*typed, *given)]
 
 
-def _declaration(written: Any, where: str) -> tuple[type, Any]:
-    """An input's type and default, from a bare default or from a mapping of DECLARING keys."""
-    is_declaration = isinstance(written, dict) and written and written.keys() <= DECLARING
+def _parse_declaration(written: Any, where: str) -> tuple[type, Any]:
+    """An input's type and default, from a bare default or from a mapping of DECLARATION_KEYS."""
+    is_declaration = isinstance(written, dict) and written and written.keys() <= DECLARATION_KEYS
     fields = written if is_declaration else {"default": written}
     default = fields.get("default", REQUIRED if fields.get("required", True) else None)
     if "type" not in fields:

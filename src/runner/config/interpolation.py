@@ -36,7 +36,7 @@ def protect_text(value: Any, key: str = "") -> Any:
     return [protect_text(each) for each in value] if isinstance(value, list) else value
 
 
-def resolved(project: ProjectDir, tree: dict[str, Any], *path: str) -> Any:
+def resolve(project: ProjectDir, tree: dict[str, Any], *path: str) -> Any:
     """The value at `path`, with its interpolations filled in from the whole tree."""
     value: Any = tree
     for key in path:
@@ -50,8 +50,8 @@ def resolved(project: ProjectDir, tree: dict[str, Any], *path: str) -> Any:
                 node = node[key]
             return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
     except OmegaConfBaseException as error:
-        raise UserError(describe(error)) from error
+        raise UserError(describe_error(error)) from error
 
 
-def describe(error: OmegaConfBaseException) -> str:
+def describe_error(error: OmegaConfBaseException) -> str:
     return f"{error.full_key}: {str(error).splitlines()[0]}. For a literal ${{, write \\${{."

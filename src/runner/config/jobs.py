@@ -73,9 +73,9 @@ def with_repeats(arms: list[Job], identical: Counter[str] | None = None) -> list
     is_alone, identical = identical is None and len(arms) == 1, Counter() if identical is None else identical
     samples = []
     for job in arms:
-        seen = "" if is_alone else digest(run_definition(job.spec, settings=False))
-        samples.append(identical[seen])
-        identical[seen] += 1
+        definition = "" if is_alone else digest(run_definition(job.spec, settings=False))
+        samples.append(identical[definition])
+        identical[definition] += 1
     jobs = []
     for repeat in range(max(job.spec.settings.repeats for job in arms)):
         for offset in range(len(arms)):
@@ -91,7 +91,7 @@ def check_count(count: int) -> None:
 
 
 def check_alike(specs: list[RunSpec]) -> None:
-    _check_measures(specs)
+    _check_objectives(specs)
     for key in SWEEP_WIDE:
         if len({attrgetter(key)(spec.settings) for spec in specs}) > 1:
             raise UserError(f"{key} holds for a whole sweep, so it cannot be swept. Give it one value.")
@@ -99,14 +99,14 @@ def check_alike(specs: list[RunSpec]) -> None:
         raise UserError("scripted and live results never mix. Sweep model=demo by itself.")
 
 
-def _check_measures(specs: list[RunSpec]) -> None:
+def _check_objectives(specs: list[RunSpec]) -> None:
     scores = [{name for task in spec.pipeline.tasks.values() for name in task.scores} for spec in specs]
-    anywhere = set[str]().union(*scores)
+    all_scores = set[str]().union(*scores)
     for spec, own in zip(specs, scores, strict=True):
-        for name in set(spec.settings.lower_is_better) - anywhere:
-            raise UserError(f"lower_is_better: {unknown('score', name, anywhere)}")
-        for measure in spec.settings.objective:
-            if measure.startswith(SCORE) and measure.removeprefix(SCORE) not in own:
-                raise UserError(f"objective: in {spec.name}, {unknown('score', measure.removeprefix(SCORE), own)}")
-            if measure == "cost" and any(agent.model.known_price is None for agent in spec.agents.values()):
+        for name in set(spec.settings.lower_is_better) - all_scores:
+            raise UserError(f"lower_is_better: {unknown('score', name, all_scores)}")
+        for objective in spec.settings.objective:
+            if objective.startswith(SCORE) and objective.removeprefix(SCORE) not in own:
+                raise UserError(f"objective: in {spec.name}, {unknown('score', objective.removeprefix(SCORE), own)}")
+            if objective == "cost" and any(agent.model.known_price is None for agent in spec.agents.values()):
                 raise UserError("objective=cost needs a price for every model. Add one, or use objective=tokens.")

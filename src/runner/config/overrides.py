@@ -26,8 +26,8 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?", re.ASCII)
 # 1e6 and 2.5e-05, but not 12e3 or 1e34, which may be the start of a hash.
 _SCIENTIFIC = re.compile(r"-?\d+(\.\d+)?[eE][-+]\d{1,2}|\d(\.\d+)?e\d", re.ASCII)
 # Hydra's parser keeps state.
-_parsing = threading.Lock()
-_WORDS = {"null": None, "true": True, "false": False}
+_parser_lock = threading.Lock()
+_LITERALS = {"null": None, "true": True, "false": False}
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Override:
     def parse(cls, argument: str) -> "Override":
         match = _OVERRIDE.fullmatch(argument)
         if not match or (match[3] is None and match[1] != "~"):
-            raise UserError(f"cannot read '{argument}'. {_advice(argument)}")
+            raise UserError(f"cannot read '{argument}'. {_syntax_hint(argument)}")
         if argument != argument.encode(errors="replace").decode():
             raise UserError(f"the value of {match[2]} is not UTF-8. Set the terminal and LANG to UTF-8.")
         return cls(*match.groups())
@@ -60,22 +60,22 @@ class Override:
     def value(self) -> Any:
         """The value for any other key. A number that would not read back as typed, such as 1.10, stays text."""
         text = self.text or ""
-        if text.lower() in _WORDS:
-            return _WORDS[text.lower()]
+        if text.lower() in _LITERALS:
+            return _LITERALS[text.lower()]
         if _NUMBER.fullmatch(text) and str(number := float(text) if "." in text else int(text)) == text:
             return number
         if _SCIENTIFIC.fullmatch(text):
             return float(text)
-        return self._collection(text) if text[:1] + text[-1:] in ("[]", "{}") else self.as_text
+        return self._parse_collection(text) if text[:1] + text[-1:] in ("[]", "{}") else self.as_text
 
-    def _collection(self, text: str) -> Any:
+    def _parse_collection(self, text: str) -> Any:
         """In Hydra's grammar, as JSON, or a list that neither takes, such as [it's,f(x)]."""
-        _refuse_depth(text, f"the value of {self.key}")
+        _check_depth(text, f"the value of {self.key}")
         if (collection := _hydra_value(text)) is not None:
             return collection
         with suppress(ValueError):
             return json.loads(text)
-        is_list = text[0] == "[" and _protected_until(text, 0) == len(text)
+        is_list = text[0] == "[" and _skip_enclosed(text, 0) == len(text)
         return replace(self, text=text[1:-1]).as_list if is_list else self.as_text
 
     @property
@@ -100,7 +100,7 @@ class Override:
         if isinstance(glob := function.value(), parsed.Glob):
             values: list[Any] = glob.filter(options(self.key))
         else:
-            values = [_unmasked(value) for value in islice(function.sweep_iterator(), JOBS + 1)]
+            values = [_unmask(value) for value in islice(function.sweep_iterator(), JOBS + 1)]
         if not values:
             raise UserError(f"{self} has no values to sweep over.")
         return [replace(self, text=quote(value)) for value in values]
@@ -111,7 +111,7 @@ class Override:
         return _parse(self.text) if self.text and _SWEEP_FUNCTION.fullmatch(self.text) else None
 
 
-def _advice(argument: str) -> str:
+def _syntax_hint(argument: str) -> str:
     if "＝" in argument:
         return "Write a plain '=', not '＝'."
     if argument.endswith((".yaml", ".yml")):
@@ -133,7 +133,7 @@ def quote(value: Any) -> str:
 
 
 def _is_bare(text: str) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z][\w./-]*", text, re.ASCII)) and text.lower() not in (*_WORDS, "inf", "nan")
+    return bool(re.fullmatch(r"[A-Za-z][\w./-]*", text, re.ASCII)) and text.lower() not in (*_LITERALS, "inf", "nan")
 
 
 def _has_bare_keys(value: Any) -> bool:
@@ -142,24 +142,24 @@ def _has_bare_keys(value: Any) -> bool:
     return not isinstance(value, list | tuple) or all(map(_has_bare_keys, value))
 
 
-def _refuse_depth(text: str, name: str) -> None:
+def _check_depth(text: str, name: str) -> None:
     if max(accumulate((char in "[{") - (char in "]}") for char in text), default=0) > VALUE_DEPTH:
         raise UserError(f"{name} is nested deeper than the limit of {VALUE_DEPTH} levels.")
 
 
 def _split(text: str) -> list[str]:
     """Cut at commas. A quote or bracket protects them only where it opens a value: `it's` is no quotation."""
-    _refuse_depth(text, f"'{text[:20]}...'")
+    _check_depth(text, f"'{text[:20]}...'")
     pieces, start = [], 0
     while start <= len(text):
-        comma = re.compile(r"(?<!\\),|\Z").search(text, _protected_until(text, start))
+        comma = re.compile(r"(?<!\\),|\Z").search(text, _skip_enclosed(text, start))
         assert comma
         pieces.append(text[start : comma.start()])
         start = comma.start() + 1
     return pieces
 
 
-def _protected_until(text: str, start: int) -> int:
+def _skip_enclosed(text: str, start: int) -> int:
     opening = re.compile(rf"\s*(?:({_QUOTED})|(\[|\$?\{{))", re.DOTALL).match(text, start)
     if not opening or opening[1]:
         return opening.end() if opening else start
@@ -180,7 +180,7 @@ def _parse(text: str) -> parsed.Override | None:
     """Hydra's grammar is ASCII, so other characters pass through it under a mask."""
     masked = re.sub(r"[^\x00-\x7f]|#|(?<=_)u", lambda match: f"_u{ord(match[0]):06x}", text)
     try:
-        with _parsing:
+        with _parser_lock:
             return _parser().parse_override(f"key={masked}")
     except (HydraException, RecursionError):
         return None
@@ -188,14 +188,14 @@ def _parse(text: str) -> parsed.Override | None:
 
 def _hydra_value(text: str) -> Any:
     override = _parse(text)
-    return None if override is None or override.is_sweep_override() else _unmasked(override.value())
+    return None if override is None or override.is_sweep_override() else _unmask(override.value())
 
 
-def _unmasked(value: Any) -> Any:
+def _unmask(value: Any) -> Any:
     if isinstance(value, parsed.QuotedString):
         value = value.text
     if isinstance(value, str):
         return re.sub(r"_u([0-9a-f]{6})", lambda match: chr(int(match[1], 16)), value)
     if isinstance(value, dict):
-        return {_unmasked(key): _unmasked(each) for key, each in value.items()}
-    return [_unmasked(each) for each in value] if isinstance(value, list) else value
+        return {_unmask(key): _unmask(each) for key, each in value.items()}
+    return [_unmask(each) for each in value] if isinstance(value, list) else value

@@ -19,8 +19,8 @@ def load_script(config: Config, model: Model, pipeline: Pipeline) -> Script:
     project, name = config.composer.project, config.choices["pipeline"]
     path = project.locate(model.script) if model.script else config.composer.file("demo", name)
     # A shipped script knows nothing of a pipeline that only shares a name with the shipped one.
-    foreign = option_file(project.root, f"pipeline/{name}") and not option_file(project.root, f"demo/{name}")
-    if path is None or (foreign and not model.script):
+    is_shadowed = option_file(project.root, f"pipeline/{name}") and not option_file(project.root, f"demo/{name}")
+    if path is None or (is_shadowed and not model.script):
         return {}
     file = project.show(path)
     script = validate(RootModel[Script], read_yaml(path) or {}, file).root

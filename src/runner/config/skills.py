@@ -13,7 +13,7 @@ from runner.yamlfile import parse_yaml
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL | re.MULTILINE)
 _PLAIN_VALUE = re.compile(r"^(?!name:)([\w-]+): +([^\s\"'>|].*(?:\n+ .*)*)", re.MULTILINE)
 # Collections sort their skills into folders, by topic or by author.
-MAX_LEVELS = 3
+MAX_DEPTH = 3
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ def find_skills(project: ProjectDir, skill_paths: tuple[str, ...]) -> dict[str, 
     for place in (project.root / ".dsh/skills", project.root / ".agents/skills", *extra, SHIPPED / ".dsh/skills"):
         here: dict[str, FoundSkill] = {}
         for skill in map(_read, _skill_files(place, project)):
-            if twin := here.get(harness_name(skill.name)):
-                raise UserError(f"{twin.folder} and {skill.folder} are both called '{skill.name}'. Rename one.")
+            if duplicate := here.get(harness_name(skill.name)):
+                raise UserError(f"{duplicate.folder} and {skill.folder} are both called '{skill.name}'. Rename one.")
             here[harness_name(skill.name)] = skill
         found = {**here, **found}
     return dict(sorted(found.items()))
 
 
-def _skill_files(folder: Path, project: ProjectDir, levels: int = MAX_LEVELS) -> list[Path]:
+def _skill_files(folder: Path, project: ProjectDir, depth: int = MAX_DEPTH) -> list[Path]:
     if folder.is_symlink() and not folder.exists():
         raise UserError(f"{project.show(folder)} is a link to nothing. Fix it, or remove it.")
     entries = sorted(folder.glob("[!.]*"))
@@ -50,7 +50,7 @@ def _skill_files(folder: Path, project: ProjectDir, levels: int = MAX_LEVELS) ->
     for path in entries if folder == project.root / ".dsh/skills" else ():
         if path.suffix == ".md" and path.is_file() and _FRONT_MATTER.fullmatch(read_text(path)):
             raise UserError(f"{project.show(path)}: a skill has a folder of its own. Move it to {path.stem}/SKILL.md.")
-    return [file for entry in entries for file in _skill_files(entry, project, levels - 1)] if levels else []
+    return [file for entry in entries for file in _skill_files(entry, project, depth - 1)] if depth else []
 
 
 def _read(path: Path) -> FoundSkill:

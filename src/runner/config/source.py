@@ -15,7 +15,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.interpolation import describe, protect_text
+from runner.config.interpolation import describe_error, protect_text
 from runner.config.layout import group_names, location, option_file, option_names
 from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
@@ -39,9 +39,9 @@ def is_plain(path: Path) -> bool:
 def has_computed_defaults(project: ProjectDir) -> bool:
     """Whether any config file may work out its `defaults` from the names of other choices."""
     files = (path for root in project.roots for top in ("conf", "pipelines") for path in (root / top).rglob("*.y*ml"))
-    likely = (path for path in files if path.is_file() and re.search(rb"(?s)defaults.*\$|\0", path.read_bytes()))
+    candidates = (path for path in files if path.is_file() and re.search(rb"(?s)defaults.*\$|\0", path.read_bytes()))
     with suppress(UserError):  # a file that cannot be read may be anything
-        return any("${" in str(load(path)[0].get("defaults")) for path in likely)
+        return any("${" in str(load(path)[0].get("defaults")) for path in candidates)
     return True
 
 
@@ -88,7 +88,7 @@ class ProjectSource(ConfigSource):
         try:
             config = OmegaConf.create(content)
         except OmegaConfBaseException as error:
-            raise UserError(f"{path}: {describe(error)}") from error
+            raise UserError(f"{path}: {describe_error(error)}") from error
         return ConfigResult(self.provider, self.full_path(), config, header)
 
     def available(self) -> bool:

@@ -21,16 +21,16 @@ TEAM_PAGES = ("board.md", "timeline.md")
 def artifacts(
     folder: RunFolder, record: RunRecord, spec: RunSpec | None, read: Callable[[Path], Conversation], *, inputs: bool
 ) -> Files:
-    logs = _under(folder.sessions)
+    logs = _files_under(folder.sessions)
     for result in (result for task in record.tasks.values() for result in task.results if result.cached):
-        borrowed = [folder.project.root / log for log in result.sessions.values()]
-        logs |= {f"{result.unit}/{log.name}": log for log in borrowed if log.is_file()}
+        cached_logs = [folder.project.root / log for log in result.sessions.values()]
+        logs |= {f"{result.unit}/{log.name}": log for log in cached_logs if log.is_file()}
     files: Files = {path.name: path for path in folder.path.glob("[!.]*.*") if path.name not in NOT_UPLOADED}
     for prefix, found in (
-        ("config", _under(folder.path / ".hydra")),
-        ("outputs", _under(folder.artifacts)),
+        ("config", _files_under(folder.path / ".hydra")),
+        ("outputs", _files_under(folder.artifacts)),
         ("sessions", logs),
-        ("team", {name: path for name, path in _under(folder.path / "team").items() if path.name in TEAM_PAGES}),
+        ("team", {name: path for name, path in _files_under(folder.path / "team").items() if path.name in TEAM_PAGES}),
     ):
         files |= {f"{prefix}/{name}": path for name, path in found.items()}
     for name, log in logs.items():
@@ -49,6 +49,6 @@ def artifacts(
     return {name: source for name, source in files.items() if name not in record.withheld}
 
 
-def _under(root: Path) -> dict[str, Path]:
+def _files_under(root: Path) -> dict[str, Path]:
     paths = [os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names]
     return {path.removeprefix(f"{root}/"): Path(path) for path in paths if os.path.isfile(path)}

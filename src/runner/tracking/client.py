@@ -19,13 +19,13 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 
 from runner.tracking.connection import connect
-from runner.tracking.destination import NOTE, Files, Progress, RemoteRun, Values, retired_name
+from runner.tracking.destination import DESCRIPTION_TAG, Files, OnProgress, RemoteRun, Values, deleted_experiment_name
 from runner.tracking.target import Target
 from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
 
 
 class Client:
-    def __init__(self, uri: str, progress: Progress) -> None:
+    def __init__(self, uri: str, progress: OnProgress) -> None:
         self._uri = uri
         self._client = connect(uri)
         self._progress = progress
@@ -34,11 +34,11 @@ class Client:
         experiment = self._client.get_experiment_by_name(name)
         if experiment and experiment.lifecycle_stage == "deleted":
             # MLflow renames only an active experiment, and keeps the name of a deleted one taken.
-            self._client.restore_experiment(retired := experiment.experiment_id)
+            self._client.restore_experiment(deleted_id := experiment.experiment_id)
             try:
-                self._client.rename_experiment(retired, retired_name(name, retired))
+                self._client.rename_experiment(deleted_id, deleted_experiment_name(name, deleted_id))
             finally:
-                self._client.delete_experiment(retired)
+                self._client.delete_experiment(deleted_id)
         elif experiment:
             return str(experiment.experiment_id)
         try:
@@ -56,7 +56,7 @@ class Client:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return None
-        return RemoteRun(run.info.lifecycle_stage == "deleted", run.data.tags.get(NOTE, ""))
+        return RemoteRun(run.info.lifecycle_stage == "deleted", run.data.tags.get(DESCRIPTION_TAG, ""))
 
     def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
         found = self._client.search_runs([experiment], f"tags.`{tag}` = '{value}'", max_results=1)
@@ -68,17 +68,17 @@ class Client:
     def log_values(self, run_id: str, values: Values) -> None:
         self._client.log_batch(
             run_id,
-            [Metric(name, value, values.moment, 0) for name, value in values.metrics.items()],
+            [Metric(name, value, values.timestamp, 0) for name, value in values.metrics.items()],
             [Param(name, value) for name, value in values.params.items()],
             [RunTag(name, value) for name, value in values.tags.items()],
         )
 
-    def log_traces(self, experiment: str, traces: list[Trace], *, again: bool) -> None:
+    def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
         tracing = TracingClient(self._uri)
-        if again:  # its feedback would be added a second time
+        if is_retry:  # its feedback would be added a second time
             self.delete_traces(experiment, [trace.id for trace in traces])
         for trace in traces:
-            tracing.start_trace(_info(experiment, trace))
+            tracing.start_trace(_trace_info(experiment, trace))
             self._progress()
         tracing.log_spans(experiment, [Span.from_dict(span.content) for trace in traces for span in trace.spans])
 
@@ -101,7 +101,7 @@ class Client:
             self._client.set_terminated(run_id, status, end)
 
 
-def _info(experiment: str, trace: Trace) -> TraceInfo:
+def _trace_info(experiment: str, trace: Trace) -> TraceInfo:
     totals = {"mlflow.trace.tokenUsage": as_json(trace.tokens)}
     totals |= {} if trace.cost is None else {"mlflow.trace.cost": as_json({"total_cost": trace.cost})}
     return TraceInfo(

@@ -9,9 +9,9 @@ from runner.tracking.traces import Trace
 
 # Artifact name -> a file, or its text.
 Files = dict[str, Path | str]
-Progress = Callable[[], None]
+OnProgress = Callable[[], None]
 # The tag that holds a run's description.
-NOTE = "mlflow.note.content"
+DESCRIPTION_TAG = "mlflow.note.content"
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Values:
     tags: dict[str, str]
     metrics: dict[str, float]
     # The time of the metrics. All times here are in milliseconds.
-    moment: int
+    timestamp: int
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class RemoteRun:
     description: str
 
 
-def retired_name(name: str, experiment: object) -> str:
+def deleted_experiment_name(name: str, experiment: object) -> str:
     """For an experiment that the user has deleted. Restoring it would bring its runs back."""
     return f"{name} (deleted {experiment})"
 
@@ -47,7 +47,7 @@ class Destination(Protocol):
 
     def log_values(self, run_id: str, values: Values) -> None: ...
 
-    def log_traces(self, experiment: str, traces: list[Trace], *, again: bool) -> None:
+    def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
         """With `again`, some may be there already, in whole or in part."""
 
     def delete_traces(self, experiment: str, trace_ids: list[str]) -> None: ...

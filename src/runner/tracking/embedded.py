@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
 
-from runner.tracking.destination import NOTE, Files, RemoteRun, Values, retired_name
-from runner.tracking.relocate import BUSY_SECONDS
+from runner.tracking.destination import DESCRIPTION_TAG, Files, RemoteRun, Values, deleted_experiment_name
+from runner.tracking.relocate import BUSY_TIMEOUT
 from runner.tracking.target import ARTIFACTS
 from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
 
-SCHEMA = "a8f7c2d654e9"
+SCHEMA_VERSION = "a8f7c2d654e9"
 # Anything else is left to MLflow: another schema, artifacts that are not local files, or its optional roll-up tables.
-IS_KNOWN = """
+IS_SUPPORTED = """
 select not exists (select 1 from experiments where artifact_location not like 'file:///%'
                                                and artifact_location not like '/%')
    and not exists (select 1 from sql_trace_metric_daily_rollups)
@@ -33,7 +33,7 @@ Row = dict[str, Any]
 class Embedded:
     def __init__(self, database: Path) -> None:
         self._artifacts = database.with_name(ARTIFACTS)
-        self._connection = sqlite3.connect(database, BUSY_SECONDS, isolation_level=None)
+        self._connection = sqlite3.connect(database, BUSY_TIMEOUT, isolation_level=None)
         self._connection.execute("pragma foreign_keys = on")
 
     @classmethod
@@ -42,19 +42,18 @@ class Embedded:
         if not database.is_file():
             return None
         store = cls(database)
-        has_version = store._one("select 1 from sqlite_master where name = 'alembic_version'")
-        if has_version and store._one("select version_num from alembic_version") == SCHEMA and store._one(IS_KNOWN):
-            return store
-        return None
+        has_version = store._scalar("select 1 from sqlite_master where name = 'alembic_version'")
+        version = has_version and store._scalar("select version_num from alembic_version")
+        return store if version == SCHEMA_VERSION and store._scalar(IS_SUPPORTED) else None
 
-    def _one(self, query: str, *values: object) -> Any:
+    def _scalar(self, query: str, *values: object) -> Any:
         with closing(self._connection.execute(query, values)) as rows:
             return next(rows, [None])[0]
 
     def _insert(self, table: str, rows: list[Row], on_conflict: str = "abort") -> None:
         if rows:
-            columns, marks = ", ".join(f'"{name}"' for name in rows[0]), ", ".join(f":{name}" for name in rows[0])
-            self._connection.executemany(f"insert or {on_conflict} into {table} ({columns}) values ({marks})", rows)
+            columns, values = ", ".join(f'"{name}"' for name in rows[0]), ", ".join(f":{name}" for name in rows[0])
+            self._connection.executemany(f"insert or {on_conflict} into {table} ({columns}) values ({values})", rows)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -65,32 +64,33 @@ class Embedded:
     def experiment(self, name: str) -> str:
         query = "select {} from experiments where workspace = 'default' and name = ?"
         with self._transaction():
-            now, stage = int(time.time() * 1000), self._one(query.format("lifecycle_stage"), name)
+            now, stage = int(time.time() * 1000), self._scalar(query.format("lifecycle_stage"), name)
             if stage == "deleted":
-                found = self._one(query.format("experiment_id"), name)
+                found = self._scalar(query.format("experiment_id"), name)
                 self._connection.execute(
-                    "update experiments set name = ? where experiment_id = ?", (retired_name(name, found), found)
+                    "update experiments set name = ? where experiment_id = ?",
+                    (deleted_experiment_name(name, found), found),
                 )
             if stage != "active":
                 row = {"name": name, "artifact_location": self._artifacts.as_uri(), "lifecycle_stage": "active"}
                 self._insert("experiments", [{**row, "creation_time": now, "last_update_time": now}])
-            return str(self._one(query.format("experiment_id"), name))
+            return str(self._scalar(query.format("experiment_id"), name))
 
     def get_run(self, run_id: str) -> RemoteRun | None:
-        if (stage := self._one("select lifecycle_stage from runs where run_uuid = ?", run_id)) is None:
+        if (stage := self._scalar("select lifecycle_stage from runs where run_uuid = ?", run_id)) is None:
             return None
-        description = self._one("select value from tags where run_uuid = ? and key = ?", run_id, NOTE)
+        description = self._scalar("select value from tags where run_uuid = ? and key = ?", run_id, DESCRIPTION_TAG)
         return RemoteRun(stage == "deleted", description or "")
 
     def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
         query = """select run_uuid from tags join runs using (run_uuid)
                    where experiment_id = ? and lifecycle_stage = 'active' and key = ? and value = ?"""
-        if (run_id := self._one(query, experiment, tag, value)) is None:
+        if (run_id := self._scalar(query, experiment, tag, value)) is None:
             return None
         return run_id, dict(self._connection.execute("select key, value from params where run_uuid = ?", [run_id]))
 
-    def _location(self, experiment: str) -> str:
-        return str(self._one("select artifact_location from experiments where experiment_id = ?", experiment))
+    def _artifact_location(self, experiment: str) -> str:
+        return str(self._scalar("select artifact_location from experiments where experiment_id = ?", experiment))
 
     def create_run(self, experiment: str, name: str, start: int, tags: dict[str, str]) -> str:
         run_id = uuid.uuid4().hex
@@ -98,22 +98,22 @@ class Embedded:
         row |= {"status": "RUNNING", "lifecycle_stage": "active", "source_type": "UNKNOWN", "user_id": "unknown"}
         row |= dict.fromkeys(["source_name", "entry_point_name", "source_version"], "")
         with self._transaction():
-            self._insert("runs", [{**row, "artifact_uri": f"{self._location(experiment)}/{run_id}/artifacts"}])
-            self._insert("tags", _pairs({**tags, "mlflow.runName": name}, run_uuid=run_id))
+            self._insert("runs", [{**row, "artifact_uri": f"{self._artifact_location(experiment)}/{run_id}/artifacts"}])
+            self._insert("tags", _key_value_rows({**tags, "mlflow.runName": name}, run_uuid=run_id))
         return run_id
 
     def log_values(self, run_id: str, values: Values) -> None:
-        metrics = _pairs(values.metrics, run_uuid=run_id, timestamp=values.moment, step=0, is_nan=False)
+        metrics = _key_value_rows(values.metrics, run_uuid=run_id, timestamp=values.timestamp, step=0, is_nan=False)
         with self._transaction():
-            self._insert("params", _pairs(values.params, run_uuid=run_id), "ignore")
-            self._insert("tags", _pairs(values.tags, run_uuid=run_id), "replace")
+            self._insert("params", _key_value_rows(values.params, run_uuid=run_id), "ignore")
+            self._insert("tags", _key_value_rows(values.tags, run_uuid=run_id), "replace")
             self._insert("metrics", metrics, "ignore")
             self._insert("latest_metrics", metrics, "replace")
 
-    def log_traces(self, experiment: str, traces: list[Trace], *, again: bool) -> None:
+    def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
         with self._transaction():
-            for trace in traces:
-                if not self._one("select 1 from trace_info where request_id = ?", trace.id):  # it is whole, or absent
+            for trace in traces:  # each is whole, or absent
+                if not self._scalar("select 1 from trace_info where request_id = ?", trace.id):
                     self._log_trace(experiment, trace)
 
     def delete_traces(self, experiment: str, trace_ids: list[str]) -> None:
@@ -125,16 +125,16 @@ class Embedded:
         info |= {"timestamp_ms": trace.start, "execution_time_ms": trace.duration, "status": trace.state}
         info |= {"request_preview": trace.request, "response_preview": trace.response, "db_payload_generation": 1}
         self._insert("trace_info", [{**info, **trace.tokens, "total_cost": trace.cost}])
-        place = {"mlflow.artifactLocation": f"{self._location(experiment)}/traces/{trace.id}/artifacts"}
-        self._insert("trace_tags", _pairs({**trace.tags, **place}, request_id=trace.id))
+        place = {"mlflow.artifactLocation": f"{self._artifact_location(experiment)}/traces/{trace.id}/artifacts"}
+        self._insert("trace_tags", _key_value_rows({**trace.tags, **place}, request_id=trace.id))
         metadata = {**trace.metadata, "mlflow.trace.infoFinalized": "true"}
-        self._insert("trace_request_metadata", _pairs(metadata, request_id=trace.id))
+        self._insert("trace_request_metadata", _key_value_rows(metadata, request_id=trace.id))
         owner = {"trace_id": trace.id, "experiment_id": experiment}
         self._insert("spans", [{**owner, **row} for row in _span_rows(trace)])
         self._insert("assessments", [{**owner, **row} for row in _feedback_rows(trace)])
 
     def log_files(self, run_id: str, files: Files) -> None:
-        uri = self._one("select artifact_uri from runs where run_uuid = ?", run_id)
+        uri = self._scalar("select artifact_uri from runs where run_uuid = ?", run_id)
         root = Path(unquote(uri.removeprefix("file://")) if uri.startswith("file://") else uri)
         for folder in sorted({name.rpartition("/")[0] for name in files}):
             (root / folder).mkdir(parents=True, exist_ok=True)
@@ -149,7 +149,7 @@ class Embedded:
         self._connection.execute(change, (status, end, run_id))
 
 
-def _pairs(values: dict[str, Any], **shared: object) -> list[Row]:
+def _key_value_rows(values: dict[str, Any], **shared: object) -> list[Row]:
     return [{"key": key, "value": value, **shared} for key, value in values.items()]
 
 

@@ -10,7 +10,7 @@ from runner.project_dir import ProjectDir
 from runner.redaction import without_password
 from runner.store.files import write_atomically
 from runner.store.folder import RunFolder
-from runner.tracking.target import Target, absolute
+from runner.tracking.target import Target, absolute_uri
 
 
 def _marker(folder: RunFolder) -> Path:
@@ -19,7 +19,7 @@ def _marker(folder: RunFolder) -> Path:
 
 def mark(folder: RunFolder, target: Target) -> None:
     # From the project's root, so that a project can be moved.
-    uri = target.shown.replace(f"sqlite:///{folder.project.root}/", "sqlite:///")
+    uri = target.display_uri.replace(f"sqlite:///{folder.project.root}/", "sqlite:///")
     write_atomically(_marker(folder), json.dumps(asdict(replace(target, uri=uri))))
 
 
@@ -38,4 +38,4 @@ def pending(project: ProjectDir) -> Iterator[tuple[RunFolder, Target]]:
         with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             stored = json.loads(marker.read_bytes())
             uri = current if without_password(current) == stored["uri"] else stored["uri"]
-            yield folder, replace(Target(**stored), uri=absolute(project, uri))
+            yield folder, replace(Target(**stored), uri=absolute_uri(project, uri))

@@ -9,19 +9,19 @@ from runner.project_dir import ProjectDir
 from runner.spec.run import RunSpec
 from runner.store.blobs import Blobs
 from runner.store.folder import read_spec
-from runner.tracking.relocate import follow_move
-from runner.tracking.target import QUIET_SETTINGS, Target
+from runner.tracking.relocate import relocate_artifacts
+from runner.tracking.target import MLFLOW_ENV_DEFAULTS, Target
 
 
 def fetch_spec(project: ProjectDir, target: Target, mlflow_run_id: str, blobs: Blobs) -> RunSpec:
     """Download a run's frozen spec, and put its files in `blobs`."""
-    os.environ.update({**QUIET_SETTINGS, **os.environ})
+    os.environ.update({**MLFLOW_ENV_DEFAULTS, **os.environ})
     from mlflow.exceptions import MlflowException
 
     from runner.tracking.artifacts import OBJECTS
     from runner.tracking.connection import connect
 
-    follow_move(target)
+    relocate_artifacts(target)
     try:
         client = connect(target.uri)
         names = {file.path for file in client.list_artifacts(mlflow_run_id)}
@@ -34,16 +34,16 @@ def fetch_spec(project: ProjectDir, target: Target, mlflow_run_id: str, blobs: B
                 blobs.put(path)
             return read_spec(Path(folder, "spec.json"), project)
     except MlflowException as error:
-        raise UserError(f"cannot get run {mlflow_run_id} from {target.shown}: {str(error)[:300]}") from error
+        raise UserError(f"cannot get run {mlflow_run_id} from {target.display_uri}: {str(error)[:300]}") from error
 
 
-def probe(target: Target) -> str:
+def check_connection(target: Target) -> str:
     """Check that the store answers or can be created, and describe it."""
     if target.database and not target.database.exists():
         if not os.access(next(folder for folder in target.database.parents if folder.exists()), os.W_OK):
             raise UserError(f"cannot create {target.database}. Set mlflow.uri to a place that you can write.")
         return f"the first run will create {target.database}"
-    os.environ.update({**QUIET_SETTINGS, "MLFLOW_HTTP_REQUEST_TIMEOUT": "5", **os.environ})
+    os.environ.update({**MLFLOW_ENV_DEFAULTS, "MLFLOW_HTTP_REQUEST_TIMEOUT": "5", **os.environ})
     from runner.tracking.connection import connect
 
     try:
@@ -54,5 +54,5 @@ def probe(target: Target) -> str:
             if target.database
             else "Start it, or fix mlflow.uri or MLFLOW_TRACKING_URI"
         )
-        raise UserError(f"{target.shown} does not answer ({str(error)[:160]}). {fix}.") from error
-    return target.shown
+        raise UserError(f"{target.display_uri} does not answer ({str(error)[:160]}). {fix}.") from error
+    return target.display_uri

@@ -8,24 +8,24 @@ from urllib.parse import unquote
 
 from runner.tracking.target import ARTIFACTS, Target
 
-BUSY_SECONDS = 60
+BUSY_TIMEOUT = 60
 # Table, column and which rows.
-PLACES = (
+PATH_COLUMNS = (
     ("experiments", "artifact_location", "1"),
     ("runs", "artifact_uri", "1"),
     ("trace_tags", "value", "key = 'mlflow.artifactLocation'"),
 )
 
 
-def follow_move(target: Target) -> None:
+def relocate_artifacts(target: Target) -> None:
     if not (target.database and target.artifacts and target.database.is_file() and target.artifacts.is_dir()):
         return
     # Whatever else is wrong with the store is reported by what uses it next.
-    with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(target.database, BUSY_SECONDS)) as store:
-        _follow(store, target.artifacts)
+    with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(target.database, BUSY_TIMEOUT)) as store:
+        _rewrite_paths(store, target.artifacts)
 
 
-def _follow(store: sqlite3.Connection, artifacts: Path) -> None:
+def _rewrite_paths(store: sqlite3.Connection, artifacts: Path) -> None:
     query = (
         "select distinct artifact_location from experiments where artifact_location like ? and artifact_location != ?"
     )
@@ -39,10 +39,10 @@ def _follow(store: sqlite3.Connection, artifacts: Path) -> None:
         if not any((artifacts / run).is_dir() for run in runs):
             continue
         for run in runs:  # format 1 went on writing to the old place
-            left = Path(unquote(old.removeprefix("file://")), run)
-            if left.is_dir() and not (artifacts / run).exists():
-                shutil.copytree(left, artifacts / run)
+            old_folder = Path(unquote(old.removeprefix("file://")), run)
+            if old_folder.is_dir() and not (artifacts / run).exists():
+                shutil.copytree(old_folder, artifacts / run)
         with store:
-            for table, column, rows in PLACES:
+            for table, column, rows in PATH_COLUMNS:
                 change = f"update {table} set {column} = :new || substr({column}, length(:old) + 1)"
                 store.execute(f"{change} where {rows} and {under.format(column)}", names)

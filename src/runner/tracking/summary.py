@@ -18,7 +18,7 @@ MAX_PARAM_CHARS, MAX_TAG_CHARS = 6000, 5000
 MAX_TASKS_WITH_METRICS = 200
 
 
-def key(name: str) -> str:
+def _safe_key(name: str) -> str:
     """One bad key would make MLflow refuse the whole batch."""
     return re.sub(r"[^\w\-. :/]", "_", name)[:250]
 
@@ -34,7 +34,7 @@ def params(record: RunRecord, spec: RunSpec | None) -> dict[str, str]:
         **{f"inputs.{name}": as_text(value) for name, value in spec.inputs.items()},
         **({"repeat": str(spec.repeat)} if spec.settings.repeats > 1 else {}),
     }
-    return {key(name): value[:MAX_PARAM_CHARS] for name, value in found.items()}
+    return {_safe_key(name): value[:MAX_PARAM_CHARS] for name, value in found.items()}
 
 
 def tags(record: RunRecord) -> dict[str, str]:
@@ -68,7 +68,7 @@ def generated_part(description: str) -> str:
     return found[0] if found else ""
 
 
-def _spending(usage: Usage, prefix: str) -> dict[str, float | None]:
+def _usage_metrics(usage: Usage, prefix: str) -> dict[str, float | None]:
     tokens: dict[str, float | None] = {f"{prefix}tokens/{name}": getattr(usage.tokens, name) for name in BUCKETS}
     return {**tokens, f"{prefix}cost/usd": usage.cost_usd}
 
@@ -77,10 +77,10 @@ def metrics(record: RunRecord) -> dict[str, float]:
     # The UI plots the first metric until it is told otherwise.
     found = {
         **{f"score/{name}": score for name, score in record.scores.items()},
-        **_spending(record, ""),
+        **_usage_metrics(record, ""),
         "cost/list_usd": Usage.sum([record, record.reused]).list_usd,
         "time/seconds": record.seconds,
-        **(_spending(record.judge, "judge/") if record.judge.calls else {}),
+        **(_usage_metrics(record.judge, "judge/") if record.judge.calls else {}),
     }
     if record.runs is None:
         # A run's score is the mean of the results that have one. These say how many have none.
@@ -104,7 +104,7 @@ def metrics(record: RunRecord) -> dict[str, float]:
                 f"task/{name}/member/{member}/cache_hit_rate": used.cache_hit_rate,
                 f"task/{name}/member/{member}/peak_context": used.peak_context,
             }
-    return {key(name): value for name, value in found.items() if value is not None}
+    return {_safe_key(name): value for name, value in found.items() if value is not None}
 
 
 def results_table(record: RunRecord) -> str:
@@ -113,9 +113,9 @@ def results_table(record: RunRecord) -> str:
     rows = []
     for name, task in record.tasks.items():
         for result in task.results:
-            marks = [result.scores[score].score if score in result.scores else None for score in scores]
+            values = [result.scores[score].score if score in result.scores else None for score in scores]
             rows.append(
-                [result.unit, result.text, result.status, result.error or "", result.usage.tokens.total, *marks]
+                [result.unit, result.text, result.status, result.error or "", result.usage.tokens.total, *values]
             )
         if not task.results:
             rows.append([name, "", task.status, task.error or "", 0, *[None] * len(scores)])

@@ -15,7 +15,7 @@ UI_PORT = 5000
 ARTIFACTS = "mlartifacts"
 MAX_RUNS_COMPARED = 12
 # MLflow calls outside hosts and retries a dead server for minutes, unless these are set before it is imported.
-QUIET_SETTINGS = {
+MLFLOW_ENV_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -37,7 +37,7 @@ class Target:
 
     @classmethod
     def of(cls, project: ProjectDir, settings: Mlflow) -> "Target":
-        return cls(absolute(project, check_uri(project, settings)), settings.experiment, settings.log_inputs)
+        return cls(absolute_uri(project, check_uri(project, settings)), settings.experiment, settings.log_inputs)
 
     @property
     def database(self) -> Path | None:
@@ -49,7 +49,7 @@ class Target:
         return self.database.with_name(ARTIFACTS) if self.database else None
 
     @property
-    def shown(self) -> str:
+    def display_uri(self) -> str:
         return without_password(self.uri)
 
 
@@ -61,22 +61,22 @@ def check_uri(project: ProjectDir, settings: Mlflow) -> str:
     return uri
 
 
-def absolute(project: ProjectDir, uri: str) -> str:
+def absolute_uri(project: ProjectDir, uri: str) -> str:
     return f"sqlite:///{project.root / uri.removeprefix('sqlite:///')}" if uri.startswith("sqlite:///") else uri
 
 
-def _site(record: RunRecord) -> str:
+def _ui_root(record: RunRecord) -> str:
     uri = record.mlflow_uri or ""
     return f"{uri.rstrip('/') if uri.startswith('http') else f'http://127.0.0.1:{UI_PORT}'}/#"
 
 
 def run_link(record: RunRecord) -> str:
-    return f"{_site(record)}/experiments/{record.mlflow_experiment_id}/runs/{record.mlflow_run_id}"
+    return f"{_ui_root(record)}/experiments/{record.mlflow_experiment_id}/runs/{record.mlflow_run_id}"
 
 
 def sweep_links(sweep: RunRecord, runs: list[RunRecord], page: str) -> dict[str, str]:
     """The UI's views that compare a sweep's runs, by title. `page` is one of the sweep's artifacts."""
-    experiment = f"{_site(sweep)}/experiments/{sweep.mlflow_experiment_id}"
+    experiment = f"{_ui_root(sweep)}/experiments/{sweep.mlflow_experiment_id}"
     links = {"Verdict": f"{run_link(sweep)}/artifacts/{page}"}
     # A sweep starts one run of every arm before it repeats any.
     ids = [run.mlflow_run_id for run in runs if run.mlflow_run_id][:MAX_RUNS_COMPARED]
@@ -95,5 +95,5 @@ def sweep_links(sweep: RunRecord, runs: list[RunRecord], page: str) -> dict[str,
         "Charts": f"{experiment}/runs?{urlencode(children)}&compareRunsMode=CHART",
         "Results": f"{experiment}/runs?{urlencode(children)}&compareRunsMode=ARTIFACT",
         "Traces": f"{experiment}/evaluation-runs?selectedRunUuid={ids[1]}&compareToRunUuid={ids[0]}",
-        "Compare": f"{_site(sweep)}/compare-runs?{urlencode(listed)}",
+        "Compare": f"{_ui_root(sweep)}/compare-runs?{urlencode(listed)}",
     }

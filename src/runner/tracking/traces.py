@@ -9,7 +9,7 @@ from runner.spec.base import digest
 from runner.store.records import MAIN_ROLE, Result, RunRecord, Tokens, is_judge
 from runner.store.sessionlog import Conversation, ModelCall
 
-PREVIEW = 1000
+PREVIEW_CHARS = 1000
 NO_SCORE = "NO_SCORE"
 SOURCE = ("CODE", "dsh-runner")
 
@@ -68,19 +68,19 @@ class Trace:
         self.feedback += [Feedback(name, verdict.score, verdict.reason) for name, verdict in result.scores.items()]
         self.spans: list[Span] = []
         attributes = {"prompt": result.prompt, "skills_loaded": result.skills_loaded, "sources": result.sources}
-        root = self._span(result.unit, "AGENT", None, (start, end), inputs, outputs, result.error, attributes)
+        root = self._add_span(result.unit, "AGENT", None, (start, end), inputs, outputs, result.error, attributes)
         for role, conversation in conversations.items():
-            self._conversation(role, conversation.calls, root)
+            self._add_conversation(role, conversation.calls, root)
 
-    def _conversation(self, role: str, calls: list[ModelCall], parent: str) -> None:
+    def _add_conversation(self, role: str, calls: list[ModelCall], parent: str) -> None:
         if role != MAIN_ROLE and calls:
             times = (calls[0].started, calls[-1].ended)
-            parent = self._span(role, "EVALUATOR" if is_judge(role) else "AGENT", parent, times, None, None)
+            parent = self._add_span(role, "EVALUATOR" if is_judge(role) else "AGENT", parent, times, None, None)
         for call in calls:
-            self._model_call(call, parent, counted=not is_judge(role))
+            self._add_model_call(call, parent, counted=not is_judge(role))
 
-    def _model_call(self, call: ModelCall, parent: str, *, counted: bool) -> None:
-        heard = [{"role": "system" if who == "system" else "user", "content": text} for who, text in call.heard]
+    def _add_model_call(self, call: ModelCall, parent: str, *, counted: bool) -> None:
+        messages = [{"role": "system" if who == "system" else "user", "content": text} for who, text in call.heard]
         tools = [
             {"id": t.id, "type": "function", "function": {"name": t.name, "arguments": t.arguments}} for t in call.tools
         ]
@@ -88,14 +88,13 @@ class Trace:
         attributes = {"mlflow.chat.tokenUsage" if counted else "judge_tokens": _usage(call.tokens), "model": call.model}
         attributes |= {"thinking": call.thinking} if call.thinking else {}
         name, outputs = "compaction" if call.compaction else call.model, {"choices": [{"message": message}]}
-        self._span(
-            name, "CHAT_MODEL", parent, (call.started, call.ended), {"messages": heard}, outputs, call.error, attributes
-        )
+        times = (call.started, call.ended)
+        self._add_span(name, "CHAT_MODEL", parent, times, {"messages": messages}, outputs, call.error, attributes)
         for tool in call.tools:
             error = tool.result if tool.failed else None
-            self._span(tool.name, "TOOL", parent, (tool.started, tool.ended), tool.arguments, tool.result, error)
+            self._add_span(tool.name, "TOOL", parent, (tool.started, tool.ended), tool.arguments, tool.result, error)
 
-    def _span(
+    def _add_span(
         self,
         name: str,
         kind: str,
@@ -110,9 +109,9 @@ class Trace:
         values = {"mlflow.traceRequestId": self.id, "mlflow.spanType": kind, **(attributes or {})}
         values |= {"mlflow.spanInputs": inputs, "mlflow.spanOutputs": outputs}
         content: dict[str, Any] = {
-            "trace_id": _encoded(self.id.removeprefix("tr-")),
-            "span_id": _encoded(span_id),
-            "parent_span_id": parent and _encoded(parent),
+            "trace_id": _base64_id(self.id.removeprefix("tr-")),
+            "span_id": _base64_id(span_id),
+            "parent_span_id": parent and _base64_id(parent),
             "name": name,
             "kind": "SPAN_KIND_INTERNAL",
             "start_time_unix_nano": int(times[0] * 1e9),
@@ -130,12 +129,12 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _encoded(hex_id: str) -> str:
+def _base64_id(hex_id: str) -> str:
     return b64encode(bytes.fromhex(hex_id)).decode()
 
 
 def _preview(text: str) -> str:
-    return text[:PREVIEW].replace("\0", " ")
+    return text[:PREVIEW_CHARS].replace("\0", " ")
 
 
 def _usage(tokens: Tokens) -> dict[str, int]:

@@ -16,14 +16,14 @@ from runner.spec.run import Mlflow
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.tracking import pending
-from runner.tracking.relocate import follow_move
-from runner.tracking.target import QUIET_SETTINGS, Target
+from runner.tracking.relocate import relocate_artifacts
+from runner.tracking.target import MLFLOW_ENV_DEFAULTS, Target
 
 # How long a server may be silent once the run is over. An embedded store is only ever busy.
 SERVER_TIMEOUT, EMBEDDED_TIMEOUT = 4.0, 300.0
 UPLOAD_EVERY_SECONDS = 10.0
 # How often in a row a worker that dies is replaced.
-RESTARTS = 2
+MAX_RESTARTS = 2
 
 
 class Tracker:
@@ -32,36 +32,36 @@ class Tracker:
         self._worker: subprocess.Popen[str] | None = None
         # The worker's own: one that has died must take no request from its successor.
         self._requests: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._restarts_left = RESTARTS
+        self._restarts_left = MAX_RESTARTS
         self._changed = threading.Condition()
-        self._heard = 0.0
+        self._last_progress = 0.0
         self._sent = 0
         # Run id -> its latest request, until that is answered.
-        self._open: dict[str, dict[str, Any]] = {}
+        self._unanswered: dict[str, dict[str, Any]] = {}
         self._timeout = SERVER_TIMEOUT
         # Run id -> why its last upload failed.
         self.failures: dict[str, str] = {}
 
     def _start(self) -> None:
         if self._worker is None:
-            self._heard, self._requests = time.monotonic(), queue.SimpleQueue()
+            self._last_progress, self._requests = time.monotonic(), queue.SimpleQueue()
             self._worker = subprocess.Popen(
                 [sys.executable, "-P", "-m", "runner.tracking.worker", str(self._project.root)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**QUIET_SETTINGS, **self._project.environ},
+                env={**MLFLOW_ENV_DEFAULTS, **self._project.environ},
                 text=True,
                 process_group=0,  # it must outlive Ctrl-C, to close the run as killed
             )
-            threading.Thread(target=_write, args=[self._worker, self._requests], daemon=True).start()
-            threading.Thread(target=self._read, args=[self._worker], daemon=True).start()
+            threading.Thread(target=_write_requests, args=[self._worker, self._requests], daemon=True).start()
+            threading.Thread(target=self._read_replies, args=[self._worker], daemon=True).start()
 
     def follow(self, folder: RunFolder, target: Target) -> None:
         """Upload the run when it starts and ends, and its tasks' traces in between."""
         next_upload = 0.0
 
-        def upload_on(_: RunFolder, event: Event) -> None:
+        def on_event(_: RunFolder, event: Event) -> None:
             nonlocal next_upload
             if event["type"] == "started":
                 pending.mark(folder, target)
@@ -71,15 +71,15 @@ class Tracker:
                 next_upload = time.monotonic() + UPLOAD_EVERY_SECONDS
                 self.upload(folder, target)
 
-        folder.listeners.append(upload_on)
+        folder.listeners.append(on_event)
 
     def upload(self, folder: RunFolder, target: Target) -> None:
         with self._changed:
             self._start()
             self._sent += 1
-            self._open[folder.id] = {"number": self._sent, "folder": str(folder.path), "target": asdict(target)}
+            self._unanswered[folder.id] = {"number": self._sent, "folder": str(folder.path), "target": asdict(target)}
             self._timeout = EMBEDDED_TIMEOUT if target.database else SERVER_TIMEOUT
-            self._requests.put(json.dumps(self._open[folder.id]))
+            self._requests.put(json.dumps(self._unanswered[folder.id]))
 
     def close_abandoned(self) -> None:
         """End the runs whose process was killed outright, here and in MLflow."""
@@ -94,53 +94,56 @@ class Tracker:
         """Until all is uploaded, or the worker has made no progress for too long."""
         began = time.monotonic()
         with self._changed:
-            while self._open and (left := max(began, self._heard) + (timeout or self._timeout) - time.monotonic()) > 0:
+            while self._unanswered:
+                deadline = max(began, self._last_progress) + (timeout or self._timeout)
+                if (left := deadline - time.monotonic()) <= 0:
+                    break
                 self._changed.wait(left)
-            self.failures |= dict.fromkeys(self._open, "the server did not answer in time")
-            self._open.clear()
+            self.failures |= dict.fromkeys(self._unanswered, "the server did not answer in time")
+            self._unanswered.clear()
 
     def close(self) -> None:
         with self._changed:
-            self._open.clear()
+            self._unanswered.clear()
             worker = self._worker
         if worker:
             worker.kill()
             worker.wait()
 
-    def _read(self, worker: subprocess.Popen[str]) -> None:
+    def _read_replies(self, worker: subprocess.Popen[str]) -> None:
         assert worker.stdout
         with suppress(ValueError):  # it died in the middle of a line
             for reply in map(json.loads, worker.stdout):
-                self._on_event(reply)
+                self._on_reply(reply)
         worker.kill()
         worker.wait()
         with self._changed:
             self._requests.put(None)
             self._worker = None
-            if self._open and self._restarts_left:
+            if self._unanswered and self._restarts_left:
                 self._restarts_left -= 1
                 self._start()
-                for request in self._open.values():
+                for request in self._unanswered.values():
                     self._requests.put(json.dumps(request))
             else:
-                self.failures |= dict.fromkeys(self._open, "the upload process ended")
-                self._open.clear()
+                self.failures |= dict.fromkeys(self._unanswered, "the upload process ended")
+                self._unanswered.clear()
             self._changed.notify_all()
 
-    def _on_event(self, reply: dict[str, Any]) -> None:
+    def _on_reply(self, reply: dict[str, Any]) -> None:
         with self._changed:
             if not reply.get("error"):
                 # Half, so that the import and a hung server together stay near the whole.
-                self._heard = time.monotonic() - ("loading" in reply) * SERVER_TIMEOUT / 2
-            if "run" in reply and self._open.get(reply["run"], {}).get("number") == reply["number"]:
-                del self._open[reply["run"]]
-                self._restarts_left = RESTARTS
+                self._last_progress = time.monotonic() - ("loading" in reply) * SERVER_TIMEOUT / 2
+            if "run" in reply and self._unanswered.get(reply["run"], {}).get("number") == reply["number"]:
+                del self._unanswered[reply["run"]]
+                self._restarts_left = MAX_RESTARTS
                 self.failures.pop(reply["run"], None)
                 self.failures |= {reply["run"]: reply["error"]} if reply["error"] else {}
             self._changed.notify_all()
 
 
-def _write(worker: subprocess.Popen[str], requests: queue.SimpleQueue[str | None]) -> None:
+def _write_requests(worker: subprocess.Popen[str], requests: queue.SimpleQueue[str | None]) -> None:
     assert worker.stdin
     with suppress(OSError), worker.stdin:
         for request in iter(requests.get, None):
@@ -150,7 +153,7 @@ def _write(worker: subprocess.Popen[str], requests: queue.SimpleQueue[str | None
 def close_abandoned(project: ProjectDir) -> None:
     """For a command that uploads nothing else. It costs nothing when no run was killed."""
     with suppress(UserError):
-        follow_move(Target.of(project, Mlflow()))
+        relocate_artifacts(Target.of(project, Mlflow()))
     tracker = Tracker(project)
     tracker.close_abandoned()
     tracker.wait()

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from runner.harness.peers import Peers
 from runner.tracking.ui import KEY_VARIABLE
 
-REFUSAL = (
+FORBIDDEN_MESSAGE = (
     "A confined task may not use this UI. If you have come through a tunnel or a proxy, open the address with ?key= "
     "that `dsh-runner ui` printed."
 )
@@ -24,17 +24,17 @@ def create_app() -> ASGIApp:
     def is_key(given: str | None) -> bool:
         return hmac.compare_digest((given or "").encode(), key.encode())
 
-    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        answer: ASGIApp = app
+    async def check_access(scope: Scope, receive: Receive, send: Send) -> None:
+        handler: ASGIApp = app
         if scope["type"] != "lifespan":
             request, cookie = HTTPConnection(scope), f"dsh-runner-ui-{scope['server'][1]}"
             if is_key(request.query_params.get("key")):
-                answer = redirect = RedirectResponse("./")
+                handler = redirect = RedirectResponse("./")
                 redirect.set_cookie(cookie, key, httponly=True, samesite="strict")
             elif not is_key(request.cookies.get(cookie)) and await peers.may_be_confined(
                 scope["client"], scope["server"]
             ):
-                answer = PlainTextResponse(REFUSAL, 403)
-        await answer(scope, receive, send)
+                handler = PlainTextResponse(FORBIDDEN_MESSAGE, 403)
+        await handler(scope, receive, send)
 
-    return guarded
+    return check_access

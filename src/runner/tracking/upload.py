@@ -12,7 +12,7 @@ from runner.store.records import Result, RunRecord
 from runner.store.sessionlog import Conversation
 from runner.tracking import pending, summary
 from runner.tracking.artifacts import artifacts
-from runner.tracking.destination import NOTE, Destination, Progress, RemoteRun, Values
+from runner.tracking.destination import DESCRIPTION_TAG, Destination, OnProgress, RemoteRun, Values
 from runner.tracking.embedded import Embedded
 from runner.tracking.target import Target
 from runner.tracking.traces import Trace, trace_id
@@ -21,7 +21,7 @@ STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"
 TRACES_PER_CALL = 20
 
 
-class Uploaded(BaseModel):
+class UploadState(BaseModel):
     """mlflow.json."""
 
     shown_uri: str
@@ -38,12 +38,12 @@ class Uploaded(BaseModel):
     deleted: bool = False
 
 
-def upload(folder: RunFolder, target: Target, progress: Progress) -> None:
+def upload(folder: RunFolder, target: Target, progress: OnProgress) -> None:
     with locked(folder.path / ".upload.lock"):
         Upload(folder, target, _destination(target, progress), progress).run()
 
 
-def _destination(target: Target, progress: Progress) -> Destination:
+def _destination(target: Target, progress: OnProgress) -> Destination:
     """Choose the quickest way to reach the store."""
     if target.database and (embedded := Embedded.at(target.database)):
         return embedded
@@ -53,21 +53,21 @@ def _destination(target: Target, progress: Progress) -> Destination:
 
 
 class Upload:
-    def __init__(self, folder: RunFolder, target: Target, store: Destination, progress: Progress) -> None:
+    def __init__(self, folder: RunFolder, target: Target, store: Destination, progress: OnProgress) -> None:
         self._folder = folder
         self._target = target
         self._store = store
         self._progress = progress
         self._read = lru_cache(TRACES_PER_CALL)(Conversation.read)
         self._tried_before = folder.tracking.exists()
-        self._done = Uploaded(shown_uri=target.shown)
+        self._state = UploadState(shown_uri=target.display_uri)
         self._remote: RemoteRun | None = None
         with suppress(FileNotFoundError, ValidationError):  # without it, the run is found by its tag
-            stored = Uploaded.model_validate_json(folder.tracking.read_bytes())
+            stored = UploadState.model_validate_json(folder.tracking.read_bytes())
             # The store may be another one, or the same one moved, or a new one at the same place.
             remote = store.get_run(stored.run_id) if stored.run_id else None
             if remote and not (remote.is_deleted and target.even_if_deleted):
-                self._done, self._remote = stored.model_copy(update={"deleted": remote.is_deleted}), remote
+                self._state, self._remote = stored.model_copy(update={"deleted": remote.is_deleted}), remote
 
     @cached_property
     def _record(self) -> RunRecord:
@@ -77,15 +77,15 @@ class Upload:
     def _spec(self) -> RunSpec | None:
         return self._folder.spec() if self._record.runs is None else None
 
-    def _note(self) -> None:
-        self._done.shown_uri = self._target.shown
-        write_atomically(self._folder.tracking, self._done.model_dump_json())
+    def _save_state(self) -> None:
+        self._state.shown_uri = self._target.display_uri
+        write_atomically(self._folder.tracking, self._state.model_dump_json())
         self._progress()
 
     def run(self) -> None:
-        run_id, record = self._done.run_id or self._create(), self._record
-        if self._done.deleted:
-            self._note()
+        run_id, record = self._state.run_id or self._create(), self._record
+        if self._state.deleted:
+            self._save_state()
         elif record.is_open:
             self._log_values(run_id, {})
             results = self._folder.state.results.values()
@@ -103,75 +103,75 @@ class Upload:
             pending.unmark(self._folder)
 
     def _create(self) -> str:
-        record, done = self._record, self._done
+        record, state = self._record, self._state
         tags = summary.tags(record)
         if parent := self._folder.parent:
             with locked(parent.path / ".upload.lock"):
                 sweep = Upload(parent, self._target, self._store, self._progress)
-                tags["mlflow.parentRunId"] = sweep._done.run_id or sweep._create()
-            if sweep._done.deleted:
-                done.deleted = True
+                tags["mlflow.parentRunId"] = sweep._state.run_id or sweep._create()
+            if sweep._state.deleted:
+                state.deleted = True
                 return ""
-            done.experiment_id = sweep._done.experiment_id
+            state.experiment_id = sweep._state.experiment_id
         else:
             default = (record.project or record.pipeline) + (" (scripted)" if record.scripted else "")
-            done.experiment_id = self._store.experiment(self._target.experiment or default)
-        assert done.experiment_id
-        if self._tried_before and (found := self._store.find_run(done.experiment_id, summary.RUN_TAG, record.id)):
-            (done.run_id, done.params), done.unsure = found, True
+            state.experiment_id = self._store.experiment(self._target.experiment or default)
+        assert state.experiment_id
+        if self._tried_before and (found := self._store.find_run(state.experiment_id, summary.RUN_TAG, record.id)):
+            (state.run_id, state.params), state.unsure = found, True
         else:
-            write_atomically(self._folder.tracking, done.model_dump_json())  # a later try will look for it first
-            done.run_id = self._store.create_run(done.experiment_id, record.name, int(record.created * 1000), tags)
-        self._note()
-        return done.run_id
+            write_atomically(self._folder.tracking, state.model_dump_json())  # a later try will look for it first
+            state.run_id = self._store.create_run(state.experiment_id, record.name, int(record.created * 1000), tags)
+        self._save_state()
+        return state.run_id
 
     def _log_values(self, run_id: str, metrics: dict[str, float]) -> None:
-        if not metrics and self._done.params:
+        if not metrics and self._state.params:
             return
-        params, logged = summary.params(self._record, self._spec), self._done.params
+        params, logged = summary.params(self._record, self._spec), self._state.params
         new = {name: value for name, value in params.items() if name not in logged}
         # MLflow's params cannot change, and a resume's overrides can.
         changed = {f"resumed.{name}"[:250]: value for name, value in params.items() if logged.get(name, value) != value}
         tags = {**summary.tags(self._record), **changed, **self._description()} if metrics else {}
         self._store.log_values(run_id, Values(new, tags, metrics, int((self._record.ended or 0) * 1000)))
-        if new or NOTE in tags:
+        if new or DESCRIPTION_TAG in tags:
             logged.update(new)
-            self._note()
+            self._save_state()
 
     def _description(self) -> dict[str, str]:
         """Only what the runner wrote is replaced. What the user wrote, beside it or in its place, stays."""
         ours, there = summary.description(self._record), self._remote.description if self._remote else ""
-        written = summary.generated_part(there) if self._done.description is None else self._done.description
+        written = summary.generated_part(there) if self._state.description is None else self._state.description
         text = ours if not there else there.replace(written, ours, 1) if written else there
-        self._done.description = ours if ours in text else ""
-        return {NOTE: text} if text != there and len(text) <= summary.MAX_TAG_CHARS else {}
+        self._state.description = ours if ours in text else ""
+        return {DESCRIPTION_TAG: text} if text != there and len(text) <= summary.MAX_TAG_CHARS else {}
 
     def _delete_superseded(self, run_id: str) -> None:
         """The traces of results that a resume has replaced, or has scored since."""
-        assert self._done.experiment_id
+        assert self._state.experiment_id
         current = {trace_id(run_id, result) for result in self._folder.state.results.values()}
-        if superseded := [each for each in self._done.traces if each not in current]:
-            self._store.delete_traces(self._done.experiment_id, superseded)
-            self._done.traces = [each for each in self._done.traces if each in current]
-            self._note()
+        if superseded := [each for each in self._state.traces if each not in current]:
+            self._store.delete_traces(self._state.experiment_id, superseded)
+            self._state.traces = [each for each in self._state.traces if each in current]
+            self._save_state()
 
     def _log_traces(self, run_id: str, results: list[Result]) -> None:
-        done = self._done
-        assert done.experiment_id
-        noted, again = set(done.traces), done.unsure
-        results = [r for r in results if r.status != "waiting" and trace_id(run_id, r) not in noted]
+        state = self._state
+        assert state.experiment_id
+        uploaded, is_retry = set(state.traces), state.unsure
+        results = [r for r in results if r.status != "waiting" and trace_id(run_id, r) not in uploaded]
         for start in range(0, len(results), TRACES_PER_CALL):
-            if not done.unsure:
-                done.unsure = True
-                self._note()
+            if not state.unsure:
+                state.unsure = True
+                self._save_state()
             batch = results[start : start + TRACES_PER_CALL]
             traces = [Trace(self._record, run_id, result, self._conversations(result)) for result in batch]
-            self._store.log_traces(done.experiment_id, traces, again=again)
-            done.traces += [trace.id for trace in traces]
+            self._store.log_traces(state.experiment_id, traces, is_retry=is_retry)
+            state.traces += [trace.id for trace in traces]
             self._progress()
         if results:
-            done.unsure = False
-            self._note()
+            state.unsure = False
+            self._save_state()
 
     def _conversations(self, result: Result) -> dict[str, Conversation]:
         """A cache hit made no calls. Its tag names the run that did."""
@@ -179,8 +179,8 @@ class Upload:
         return {role: self._read(log) for role, log in logs.items() if log.is_file() and log.stat().st_size}
 
     def _set_status(self, run_id: str, status: str) -> None:
-        if status != "RUNNING" or self._done.status != status:
+        if status != "RUNNING" or self._state.status != status:
             end = None if status == "RUNNING" else int((self._record.ended or 0) * 1000)
             self._store.set_status(run_id, status, end)
-            self._done.status = status
-            self._note()
+            self._state.status = status
+            self._save_state()

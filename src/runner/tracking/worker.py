@@ -10,19 +10,19 @@ from typing import Any, TextIO
 
 from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
-from runner.tracking.relocate import follow_move
+from runner.tracking.relocate import relocate_artifacts
 from runner.tracking.target import Target
 from runner.tracking.upload import upload
 
 
-class Backlog:
+class RequestQueue:
     """Requests by folder. An upload sends all that is new, so only a run's latest request matters."""
 
     def __init__(self) -> None:
         self._requests: dict[str, dict[str, Any]] = {}
         self._changed = threading.Condition()
 
-    def fill(self) -> None:
+    def read_stdin(self) -> None:
         for request in map(json.loads, sys.stdin):
             with self._changed:
                 self._requests[request["folder"]] = request
@@ -48,17 +48,17 @@ def _load_client(replies: TextIO) -> None:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # MLflow prints
-    backlog = Backlog()
-    threading.Thread(target=backlog.fill, daemon=True).start()
+    requests = RequestQueue()
+    threading.Thread(target=requests.read_stdin, daemon=True).start()
     project, seen = ProjectDir.open(sys.argv[1]), set()
     while True:
-        request = backlog.take()
+        request = requests.take()
         folder, error = RunFolder(project, Path(request["folder"])), None
         try:
             if not (target := Target(**request["target"])).database:
                 _load_client(replies)
             elif target.uri not in seen:
-                follow_move(target)
+                relocate_artifacts(target)
                 seen.add(target.uri)
             upload(folder, target, lambda: print("{}", file=replies))
         except Exception as failure:  # whatever it is, the run folder still has everything

@@ -1,1 +1,1 @@
-"""One module for each verb: `arguments(parser)` and `main(project, options)`."""
+"""One module for each verb: `add_arguments(parser)` and `main(project, options)`."""

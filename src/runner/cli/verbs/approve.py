@@ -1,6 +1,6 @@
 from argparse import ArgumentParser, Namespace
 
-from runner.cli.options import add_run
+from runner.cli.options import add_run_arguments
 from runner.cli.summary import report
 from runner.cli.terminal import run_with_progress
 from runner.project_dir import ProjectDir
@@ -9,8 +9,8 @@ from runner.store.index import find
 from runner.tasks.approval import record_decision
 
 
-def arguments(parser: ArgumentParser) -> None:
-    add_run(parser)
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run_arguments(parser)
     parser.add_argument("task", metavar="TASK", help="the task that is waiting")
     parser.add_argument("--reject", action="store_true", help="fail the task, which skips those that need it")
     parser.add_argument("--comment", default="", help="becomes the task's text")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from runner.cli import FAILED
 from runner.cli.comparison import print_comparison
-from runner.cli.format import say
+from runner.cli.format import eprint
 from runner.cli.options import refuse_overrides
 from runner.comparison.exports import as_csv
 from runner.comparison.gate import regressions
@@ -14,13 +14,13 @@ from runner.store.files import write_atomically
 from runner.store.index import find
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("runs", nargs="*", metavar="RUN", help="a sweep, or several runs or sweeps; by default `last`")
     parser.add_argument("--baseline", metavar="ARM", help="an arm's name, KEY=VALUE or run id; by default the first")
     parser.add_argument("--lower-is-better", action="append", default=[], metavar="SCORE", help="as for an error count")
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print the figures as JSON")
-    form.add_argument("--csv", action="store_true", help="print the figures as CSV")
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print the figures as JSON")
+    formats.add_argument("--csv", action="store_true", help="print the figures as CSV")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the comparison page")
     parser.add_argument("--gate", action="store_true", help="exit with 1 if an arm scores worse than the baseline")
     parser.add_argument("--tolerance", type=float, metavar="X", help="a gate that needs any loss shown to be at most X")
@@ -55,7 +55,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     else:
         print_comparison(comparison)
     if comparison.scripted:
-        say("Scripted: no model was called.")
+        eprint("Scripted: no model was called.")
     if is_gate:
-        say("\n  ".join(["The gate fails:", *problems]) if problems else "The gate passes.")
+        eprint("\n  ".join(["The gate fails:", *problems]) if problems else "The gate passes.")
     return FAILED if problems else 0

@@ -18,13 +18,13 @@ from runner.harness.providers import api_key
 from runner.harness.runtime import runtime_version
 from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent, AgentRef, Model
-from runner.tracking.queries import probe
+from runner.tracking.queries import check_connection
 from runner.tracking.target import Target
 
 RUNTIME_VERSION = "0.2.1rc2"
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Overrides such as model=glm or plugins=full choose what is checked."
 
 
@@ -34,13 +34,13 @@ def main(project: ProjectDir, options: Namespace) -> int:
     settings = config.settings()
     agents = Agents(config, builder.snapshots, dict)
     checks: dict[str, Callable[[], str]] = {
-        "Python": _python,
-        "runtime": partial(_runtime, project, agents),
-        "sandbox": partial(_sandbox, agents),
-        "key": partial(_key, project, agents, config.choices.get("model", "")),
+        "Python": _check_python,
+        "runtime": partial(_check_runtime, project, agents),
+        "sandbox": partial(_check_sandbox, agents),
+        "key": partial(_check_key, project, agents, config.choices.get("model", "")),
         "skills": lambda: f"{len(find_skills(project, settings.skill_paths))} found",
-        **{f"MCP {name}": partial(_mcp, project, agents, name) for name in builder.composer.options("mcp")},
-        "MLflow": lambda: probe(Target.of(project, settings.mlflow)),
+        **{f"MCP {name}": partial(_check_mcp, project, agents, name) for name in builder.composer.options("mcp")},
+        "MLflow": lambda: check_connection(Target.of(project, settings.mlflow)),
     }
     failed = False
     for name, check in checks.items():
@@ -52,54 +52,54 @@ def main(project: ProjectDir, options: Namespace) -> int:
     return FAILED if failed else 0
 
 
-def _python() -> str:
+def _check_python() -> str:
     if sys.version_info[:2] > (3, 13):
         raise UserError(f"Hydra does not work on Python {platform.python_version()}. Use 3.11 to 3.13.")
     return platform.python_version()
 
 
-def _tools(project: ProjectDir, agent: Agent) -> list[str]:
+def _list_tools(project: ProjectDir, agent: Agent) -> list[str]:
     """No key and no sandbox, so that each problem is reported once."""
     sandbox = agent.sandbox.model_copy(update={"backend": "harness", "network": "open"})
     keyless = agent.model_copy(update={"model": Model(provider="demo", id="demo"), "sandbox": sandbox})
 
-    async def trial() -> list[str]:
+    async def start_agent() -> list[str]:
         services = Services(project)
         try:
             return await try_agent(services, keyless)
         finally:
             await services.close()
 
-    return asyncio.run(trial())
+    return asyncio.run(start_agent())
 
 
-def _bare(agents: Agents) -> Agent:
+def _minimal_agent(agents: Agents) -> Agent:
     return agents.resolve(AgentRef(skills=(), preload_skills=(), mcp=()))
 
 
-def _runtime(project: ProjectDir, agents: Agents) -> str:
+def _check_runtime(project: ProjectDir, agents: Agents) -> str:
     if runtime_version() != RUNTIME_VERSION:
         raise UserError(
             f"{runtime_version()} is installed. Run: pip install deepseek-harness-runtime-bin=={RUNTIME_VERSION}"
         )
-    tools = _tools(project, _bare(agents))
+    tools = _list_tools(project, _minimal_agent(agents))
     return f"{RUNTIME_VERSION} starts, with the tools {', '.join(tools) or '(none)'}"
 
 
-def _sandbox(agents: Agents) -> str:
+def _check_sandbox(agents: Agents) -> str:
     sandbox = agents.sandbox(None)
     if not sandbox.confined:
         return "none: danger-full-access"
-    if not _bare(agents).plugins.has_shell:
+    if not _minimal_agent(agents).plugins.has_shell:
         return f"{sandbox.mode}, for file tools only: these plugins have no shell"
     return f"{sandbox.mode} by {guarantees(sandbox)}"
 
 
-def _key(project: ProjectDir, agents: Agents, name: str) -> str:
+def _check_key(project: ProjectDir, agents: Agents, name: str) -> str:
     api_key(agents.run_model, name, project.environ)
     return f"{agents.run_model.api_key_env} is set" if agents.run_model.api_key_env else f"{name} needs none"
 
 
-def _mcp(project: ProjectDir, agents: Agents, name: str) -> str:
-    tools = _tools(project, agents.resolve(AgentRef(plugins="none", skills=(), preload_skills=(), mcp=(name,))))
+def _check_mcp(project: ProjectDir, agents: Agents, name: str) -> str:
+    tools = _list_tools(project, agents.resolve(AgentRef(plugins="none", skills=(), preload_skills=(), mcp=(name,))))
     return ", ".join(tool.removeprefix(f"mcp__{name}__") for tool in tools)

@@ -7,7 +7,7 @@ from textwrap import indent
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from runner.cli.format import command, format_time, print_json, print_table, printable, say, spending
+from runner.cli.format import eprint, format_time, format_usage, print_json, print_table, printable, program
 from runner.config.compose import TOP_KEYS, Composer
 from runner.engine.indexing import report_spending
 from runner.errors import UserError
@@ -19,7 +19,7 @@ from runner.store.records import Usage
 MAX_PROBLEMS_SHOWN = 20
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = (
         "dsh-runner kb sync [NAME ...] [--rebuild]\n"
         "       dsh-runner kb status [NAME ...] [--json]\n"
@@ -42,9 +42,9 @@ def main(project: ProjectDir, options: Namespace) -> int:
         query = " ".join(words[1:]).strip().encode(errors="surrogateescape").decode(errors="replace")
         if not query or not 1 <= options.passages <= MAX_PASSAGES:
             raise UserError(f"write: kb search NAME QUERY, with --passages from 1 to {MAX_PASSAGES}.")
-        _search(_bases(project, words[:1], overrides, embeds=True)[0], query, options)
+        _search(_open_bases(project, words[:1], overrides, embeds=True)[0], query, options)
         return 0
-    bases = _bases(project, words, overrides, embeds=options.action == "sync")
+    bases = _open_bases(project, words, overrides, embeds=options.action == "sync")
     counts = {base.name: _sync(base, rebuild=options.rebuild) for base in bases if options.action == "sync"}
     if options.json:
         print_json([{"name": b.name, **asdict(b.status())} for b in bases])
@@ -62,7 +62,7 @@ def _is_override(word: str) -> bool:
     return bool(equals or word[:1] == "~") and key.lstrip("+~").partition(".")[0] in {*TOP_KEYS, "experiment"}
 
 
-def _bases(project: ProjectDir, names: list[str], overrides: list[str], *, embeds: bool) -> list[Base]:
+def _open_bases(project: ProjectDir, names: list[str], overrides: list[str], *, embeds: bool) -> list[Base]:
     config = Composer(project).compose(overrides)
     if not names and (named := config.settings().project):
         if not (names := list(named.knowledge)):
@@ -83,21 +83,21 @@ def _sync(base: Base, *, rebuild: bool = False) -> Counter[str]:
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task, latest = bar.add_task(base.name, total=None), ""
 
-        def show(doing: str, done: int, total: int) -> None:
+        def on_progress(stage: str, done: int, total: int) -> None:
             nonlocal latest
-            if doing != latest:
-                bar.reset(task, description=printable(f"{base.name}: {doing}"), total=total)
+            if stage != latest:
+                bar.reset(task, description=printable(f"{base.name}: {stage}"), total=total)
                 if bar.disable and total != 1:
-                    say(f"{base.name}: {doing}" + (f" {total:,}" if total else ""))
-            latest = doing
+                    eprint(f"{base.name}: {stage}" + (f" {total:,}" if total else ""))
+            latest = stage
             bar.update(task, completed=done)
 
         report_spending(base, (spent := Usage()).add)
         try:
-            return base.sync(show, rebuild=rebuild)
+            return base.sync(on_progress, rebuild=rebuild)
         finally:
             if spent.calls:
-                say(f"{base.name}: embedding used {spending(spent)}")
+                eprint(f"{base.name}: embedding used {format_usage(spent)}")
 
 
 def _totals(status: Status) -> dict[str, int]:
@@ -115,9 +115,9 @@ def _report_sync(base: Base, counts: Counter[str]) -> None:
     for file in problems[:MAX_PROBLEMS_SHOWN]:
         print(printable(f"  {file.state}: {file.path}: {file.reason}"))
     if len(problems) > MAX_PROBLEMS_SHOWN:
-        print(printable(f"  ... and more. See: {command()} kb status {base.name}"))
+        print(printable(f"  ... and more. See: {program()} kb status {base.name}"))
     if not status.files:
-        say(f"{base.name}: no file matches {', '.join(base.spec.sources)}. For subfolders too, write docs/**/*.pdf.")
+        eprint(f"{base.name}: no file matches {', '.join(base.spec.sources)}. For subfolders too, write docs/**/*.pdf.")
 
 
 def _report_status(bases: list[Base], *, with_files: bool) -> None:
@@ -146,4 +146,4 @@ def _search(base: Base, query: str, options: Namespace) -> None:
         body = "\n".join(filter(None, [hit.heading and f"[{hit.heading}]", hit.text]))
         print(printable(f"{rank}. {hit.source}\n{indent(body, '   ')}\n"))
     if not hits:
-        say(f"No passage matches. See what the base holds with: {command()} kb status {base.name}")
+        eprint(f"No passage matches. See what the base holds with: {program()} kb status {base.name}")

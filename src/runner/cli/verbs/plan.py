@@ -15,7 +15,7 @@ MAX_SKILLS_SHOWN = 4
 COLUMNS = ["task", "kind", "needs", "model", "persona", "tools", "skills", "sandbox"]
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-m", "--multirun", action="store_true", help="plan a sweep")
     parser.add_argument("--mermaid", action="store_true", help="print only the graph, as Mermaid")
 
@@ -32,7 +32,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
         else:
             _print_tasks(arms)
     if command.study and not options.mermaid:
-        _print_space(command.study)
+        _print_search_space(command.study)
     elif len(specs) > 1 and not options.mermaid:
         shown = f", of which the first {MAX_JOBS_SHOWN}" if len(specs) > MAX_JOBS_SHOWN else ""
         print(f"\n{len(specs)} runs{shown}:")
@@ -41,7 +41,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     return 0
 
 
-def _print_space(study: Study) -> None:
+def _print_search_space(study: Study) -> None:
     settings = study.probes[0].spec.settings
     trials = f"{study.size:,} trials" if study.size else "Trials"
     repeats = f" of {settings.repeats} runs each" if settings.repeats > 1 else ""
@@ -68,8 +68,8 @@ def _rows(spec: RunSpec) -> list[list[str]]:
         task = spec.pipeline.tasks[name]
         notes = [key for key in ("for_each", "when", "session", "checks", "scores") if getattr(task, key, None)]
         sandbox = spec.sandboxes[name].mode if task.uses.commands else "unconfined" if task.uses.function else "-"
-        who = _agent_cells(spec.agent(name)) if name in spec.agent_ids else ["-", "-", "-", "-", sandbox]
-        rows.append([name, "+".join([task.kind, *notes]), ",".join(needs) or "-", *who])
+        agent_cells = _agent_cells(spec.agent(name)) if name in spec.agent_ids else ["-", "-", "-", "-", sandbox]
+        rows.append([name, "+".join([task.kind, *notes]), ",".join(needs) or "-", *agent_cells])
         for member, agent in spec.members(name).items():
             role = "leader" if member == spec.teams[name].leader else "member"
             rows.append([f"{name}.{member}", role, "-", *_agent_cells(agent)])

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from runner.cli import FAILED, INTERRUPTED
 from runner.cli.format import print_json, printable
-from runner.cli.options import add_run
+from runner.cli.options import add_run_arguments
 from runner.cli.terminal import run_with_progress
 from runner.config.build import Builder, stored_spec
 from runner.errors import UserError
@@ -13,7 +13,7 @@ from runner.project_dir import ProjectDir
 from runner.spec.run import Job
 from runner.store.index import find
 
-arguments = add_run
+add_arguments = add_run_arguments
 
 
 def main(project: ProjectDir, options: Namespace) -> int:

@@ -1,8 +1,8 @@
 import re
 from argparse import Namespace
 
-from runner.cli.format import say
-from runner.cli.options import add_run, settings
+from runner.cli.format import eprint
+from runner.cli.options import add_run_arguments, load_settings
 from runner.cli.summary import report
 from runner.cli.terminal import run_with_progress
 from runner.config.build import Builder, stored_spec
@@ -15,7 +15,7 @@ from runner.tracking.queries import fetch_spec
 from runner.tracking.target import Target
 
 MAX_DIFFERENCES_SHOWN = 20
-arguments = add_run
+add_arguments = add_run_arguments
 
 
 def main(project: ProjectDir, options: Namespace) -> int:
@@ -25,18 +25,18 @@ def main(project: ProjectDir, options: Namespace) -> int:
     checker = Builder(project, dry=True)
     differences = list(dict.fromkeys(line for spec in past.values() for line in past_runs.differences(checker, spec)))
     if differences:
-        say("The project differs from this run now. The rerun uses what was frozen, except for `call` code:")
+        eprint("The project differs from this run now. The rerun uses what was frozen, except for `call` code:")
     for line in differences[:MAX_DIFFERENCES_SHOWN]:
-        say(f"  {line}")
+        eprint(f"  {line}")
     if len(differences) > MAX_DIFFERENCES_SHOWN:
-        say(f"  and {len(differences) - MAX_DIFFERENCES_SHOWN} more")
+        eprint(f"  and {len(differences) - MAX_DIFFERENCES_SHOWN} more")
     runner = run_with_progress(project, lambda runner: runner.run(Command(jobs, sweep=len(jobs) > 1)))
     return report(runner, as_json=options.json)
 
 
 def _past_specs(builder: Builder, options: Namespace) -> dict[str, RunSpec]:
     if re.fullmatch(r"[0-9a-f]{32}", options.run):
-        target = Target.of(builder.project, settings(builder.project, options).mlflow)
+        target = Target.of(builder.project, load_settings(builder.project, options).mlflow)
         spec = fetch_spec(builder.project, target, options.run, builder.snapshots.blobs)
         # The other machine's address for the store may mean nothing here.
         here = spec.settings.model_copy(update={"mlflow": spec.settings.mlflow.model_copy(update={"uri": None})})

@@ -1,12 +1,12 @@
 from argparse import Namespace
 
-from runner.cli.options import add_run
+from runner.cli.options import add_run_arguments
 from runner.cli.summary import report
 from runner.cli.terminal import run_with_progress
 from runner.project_dir import ProjectDir
 from runner.store.index import find
 
-arguments = add_run
+add_arguments = add_run_arguments
 
 
 def main(project: ProjectDir, options: Namespace) -> int:

@@ -10,7 +10,7 @@ HYDRA_SWITCHES = ("--hydra-help", "--resolve")
 HYDRA_OPTIONS = {"--cfg": ["-c"], "--package": ["-p"], "--info": ["-i"]}
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--version", action="store_true")
@@ -32,7 +32,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
         return 0
     given = {flag: value for flag in (*HYDRA_SWITCHES, *HYDRA_OPTIONS) if (value := getattr(options, flag)) is not None}
     if given:
-        return _ask_hydra(project, given, options.overrides)
+        return _run_hydra_flags(project, given, options.overrides)
 
     from runner.harness.prewarm import prewarmed_pool
 
@@ -50,7 +50,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     return report(run_with_progress(project, lambda runner: runner.run(command), pool), as_json=options.json)
 
 
-def _ask_hydra(project: ProjectDir, flags: dict[str, str], overrides: list[str]) -> int:
+def _run_hydra_flags(project: ProjectDir, flags: dict[str, str], overrides: list[str]) -> int:
     from runner.config.compose import Composer
     from runner.config.hydra_flags import job_yaml, run_hydra
 

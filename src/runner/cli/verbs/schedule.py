@@ -5,9 +5,9 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 from runner.cli import BAD_USAGE, FAILED, INTERRUPTED, WAITING
-from runner.cli.format import command, print_json, print_table, say
+from runner.cli.format import eprint, print_json, print_table, program
 from runner.cli.options import refuse_overrides
-from runner.cli.signals import until_signalled
+from runner.cli.signals import run_until_signal
 from runner.config.compose import Composer
 from runner.errors import UserError, error_context, unknown
 from runner.project_dir import ProjectDir
@@ -16,10 +16,10 @@ from runner.schedules.schedule import Schedule, load_schedule, load_schedules
 from runner.schedules.scheduler import Scheduler
 from runner.times import day_span, parse_moment, shown, zone_of
 
-NONE_YET = "There are no schedules. Write one in conf/schedule/NAME.yaml, with `when: daily 21:00` and `overrides`."
+NO_SCHEDULES = "There are no schedules. Write one in conf/schedule/NAME.yaml, with `when: daily 21:00` and `overrides`."
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = """dsh-runner schedule list                         check the schedules, and show when each runs next
        dsh-runner schedule history [NAME] [-n N]        show what ran and what was missed
        dsh-runner schedule run NAME [--at WHEN] [KEY=VALUE ...]   run one now
@@ -48,28 +48,28 @@ def _list(project: ProjectDir, options: Namespace) -> int:
     schedules, problems = load_schedules(composer)
     for each in schedules:
         history = History(project, each.name)
-        coming, last = history.upcoming(each, now), next(iter(history.latest(1)), None)
+        due, last = history.upcoming(each, now), next(iter(history.latest(1)), None)
         try:
             with error_context(project.show(each.path)):
-                each.check(composer, coming or now)
+                each.check(composer, due or now)
         except UserError as error:
             problems[each.name] = str(error)
-        state = "paused" if not each.file.enabled else "over" if coming is None else "due" if coming <= now else "on"
+        state = "paused" if not each.file.enabled else "over" if due is None else "due" if due <= now else "on"
         rows.append(
             {
                 "schedule": each.name,
                 "state": "broken" if each.name in problems else state,
                 "when": each.file.when,
                 "timezone": each.zone_name,
-                "next": coming and _time(coming, each.when.zone, options),
+                "next": due and _format_time(due, each.when.zone, options),
                 "last": last and last.status,
                 "project": each.project,
                 "what": " ".join((each.file.description or each.file.prompt or " ".join(each.overrides)).split())[:60],
             }
         )
-    _print(rows, options, "" if problems else NONE_YET)
+    _print_rows(rows, options, "" if problems else NO_SCHEDULES)
     for problem in problems.values():
-        say(f"error: {project.redact(problem)}")
+        eprint(f"error: {project.redact(problem)}")
     return BAD_USAGE if problems else 0
 
 
@@ -86,7 +86,7 @@ def _history(project: ProjectDir, options: Namespace) -> int:
     rows = [
         {
             "schedule": name,
-            "due": _time(each.due, zones.get(name) or zone_of(None), options),
+            "due": _format_time(each.due, zones.get(name) or zone_of(None), options),
             "status": each.status,
             "by": each.origin,
             "run": each.folder and each.folder.id,
@@ -96,23 +96,23 @@ def _history(project: ProjectDir, options: Namespace) -> int:
         for name, each in sorted(found, key=lambda pair: -pair[1].id)[:limit]
     ]
     broken = [name for name in problems if options.name in (None, name)]
-    _print(rows, options, "" if broken else "Nothing has fallen due yet.")
+    _print_rows(rows, options, "" if broken else "Nothing has fallen due yet.")
     for name in broken:
-        say(f"{name} does not run until this is fixed: {project.redact(problems[name])}")
+        eprint(f"{name} does not run until this is fixed: {project.redact(problems[name])}")
     return 0
 
 
-def _time(moment: float, zone: tzinfo, options: Namespace) -> str:
+def _format_time(moment: float, zone: tzinfo, options: Namespace) -> str:
     return datetime.fromtimestamp(moment, zone).isoformat("T", "seconds") if options.json else shown(moment, zone)
 
 
-def _print(rows: list[dict[str, Any]], options: Namespace, if_none: str) -> None:
+def _print_rows(rows: list[dict[str, Any]], options: Namespace, if_none: str) -> None:
     if options.json:
         print_json(rows)
     elif rows:
         print_table(list(rows[0]), [[cell or "-" for cell in row.values()] for row in rows])
     elif if_none:
-        say(if_none)
+        eprint(if_none)
 
 
 def _run(project: ProjectDir, options: Namespace) -> int:
@@ -123,16 +123,16 @@ def _run(project: ProjectDir, options: Namespace) -> int:
     if not options.name:
         raise UserError("say which one: schedule run NAME")
     schedule = load_schedule(Composer(project), options.name, options.overrides)
-    due, history = _moment(schedule, options.at), History(project, schedule.name)
-    with history.lock(timeout=2) as alone:
-        if not alone:
+    due, history = _due_time(schedule, options.at), History(project, schedule.name)
+    with history.lock(timeout=2) as locked:
+        if not locked:
             raise UserError(f"{schedule.name} is running now, and never overlaps itself. Wait for it, or stop it.")
         occurrence = history.add_manual(due, "trial" if options.overrides else "hand")
         runner = run_with_progress(project, lambda runner: run_occurrence(runner, schedule, occurrence))
     return report(runner, as_json=options.json)
 
 
-def _moment(schedule: Schedule, written: str | None) -> float:
+def _due_time(schedule: Schedule, written: str | None) -> float:
     """A day alone means the schedule's first time on that day, or else its start."""
     now = datetime.now(schedule.when.zone)
     moment = now if written is None else parse_moment(written, now)
@@ -145,25 +145,26 @@ def _moment(schedule: Schedule, written: str | None) -> float:
 
 def _tick(project: ProjectDir, options: Namespace) -> int:
     """Silent when nothing is due, since cron mails whatever is printed."""
-    scheduler = Scheduler(project, say)
-    ended = until_signalled(scheduler.tick())
+    scheduler = Scheduler(project, eprint)
+    ended = run_until_signal(scheduler.tick())
     if ended is None:
         return INTERRUPTED
     if options.json:
         print(json.dumps([each.folder.read().model_dump(mode="json") for each in ended if each.folder], indent=1))
-    return _outcome(ended) or (BAD_USAGE if scheduler.problems else 0)
+    return _report_outcome(ended) or (BAD_USAGE if scheduler.problems else 0)
 
 
-def _outcome(ended: list[Occurrence]) -> int:
+def _report_outcome(ended: list[Occurrence]) -> int:
     for each in ended:
         if each.folder and each.status in ("failed", "interrupted"):
-            say(f"Continue with: {command()} resume {each.folder.id}")
+            eprint(f"Continue with: {program()} resume {each.folder.id}")
     statuses = {each.status for each in ended} - {"succeeded"}
     return 0 if not statuses else WAITING if statuses == {"waiting"} else FAILED
 
 
 def _serve(project: ProjectDir, _: Namespace) -> int:
     names = Composer(project).options("schedule")
-    say(f"Serving {', '.join(names)}. Edits to conf/schedule/ apply as you save. Ctrl-C stops." if names else NONE_YET)
-    until_signalled(Scheduler(project, lambda line: say(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")).serve())
+    notice = f"Serving {', '.join(names)}. Edits to conf/schedule/ apply as you save. Ctrl-C stops."
+    eprint(notice if names else NO_SCHEDULES)
+    run_until_signal(Scheduler(project, lambda line: eprint(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}")).serve())
     return 0

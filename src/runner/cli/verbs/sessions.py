@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from runner.chat import history
-from runner.cli.format import dollars, format_time, print_json, print_table, printable, say, spending
+from runner.cli.format import eprint, format_cost, format_time, format_usage, print_json, print_table, printable
 from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
 from runner.store.index import newest_first
@@ -17,11 +17,11 @@ from runner.store.records import MAIN_ROLE, Result, RunRecord, Usage
 from runner.store.sessionlog import Conversation, ModelCall
 
 # Without --full, how much is shown of a tool's arguments and result.
-SHOWN_LINES, SHOWN_CHARS = 12, 1200
+MAX_LINES_SHOWN, MAX_CHARS_SHOWN = 12, 1200
 TITLE_CHARS = 50
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = "dsh-runner sessions [list | show NAME | search WORD ... | rm NAME ...] [project=NAME] [OPTIONS]"
     parser.epilog = "`show` also takes `last` and RUN:TASK. project=NAME keeps `list` and `search` to that project."
     parser.add_argument("-n", "--limit", type=int, default=20, help="list, search: how many to show; 0 for all")
@@ -52,9 +52,9 @@ def _list(project: ProjectDir, words: list[str], options: Namespace) -> None:
     elif found:
         print_table(["project", "session", "turns", "last", "tokens", "cost", "first message"], list(map(_row, found)))
     else:
-        say(f"There are no sessions in {options.project or project.root} yet.")
+        eprint(f"There are no sessions in {options.project or project.root} yet.")
     if len(found) < len(sessions):
-        say(f"These are the newest {len(found)} of {len(sessions)}. For all, add -n 0.")
+        eprint(f"These are the newest {len(found)} of {len(sessions)}. For all, add -n 0.")
 
 
 def _summary(project: ProjectDir, session: NamedSession) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def _summary(project: ProjectDir, session: NamedSession) -> dict[str, Any]:
 
 def _row(each: dict[str, Any]) -> list[str]:
     last = format_time(each["last"]) if each["last"] else "-"
-    usage = [f"{each['tokens']:,}", dollars(each["cost_usd"])]
+    usage = [f"{each['tokens']:,}", format_cost(each["cost_usd"])]
     return [each["project"] or "-", each["name"], str(each["turns"]), last, *usage, each["title"]]
 
 
@@ -87,9 +87,9 @@ def _search(project: ProjectDir, words: list[str], options: Namespace) -> None:
     elif hits:
         print_table(["session", "turn", "who", "text"], [[h.session, str(h.turn), h.who, h.text] for h in hits])
     else:
-        say("No message or reply has those words.")
+        eprint("No message or reply has those words.")
     if len(hits) == options.limit:
-        say("There may be more. For all, add -n 0.")
+        eprint("There may be more. For all, add -n 0.")
 
 
 def _remove(project: ProjectDir, names: list[str], options: Namespace) -> None:
@@ -99,7 +99,7 @@ def _remove(project: ProjectDir, names: list[str], options: Namespace) -> None:
     for session in sessions:
         count = history.remove(project, session, keep_runs=options.keep_runs)
         print(printable(f"Removed the session {session.name}" + (f" and its {count} run(s)." if count else ".")))
-    say("Whatever MLflow has of them is still there.")
+    eprint("Whatever MLflow has of them is still there.")
 
 
 def _show(project: ProjectDir, words: list[str], options: Namespace) -> None:
@@ -108,7 +108,7 @@ def _show(project: ProjectDir, words: list[str], options: Namespace) -> None:
     name, turns = words[0], []
     session = load_session(project, name)
     if history.PAST_TASK.fullmatch(name) and (session is None or _has_origin(project, session)):
-        folder, result = history.past_task(project, name)
+        folder, result = history.find_past_task(project, name)
         name, record = f"{folder.id}:{result.unit}", folder.read()
         turns.append(_turn(project, record, result))
         session = load_session(project, name) or NamedSession(name=name, project=record.project)
@@ -119,8 +119,9 @@ def _show(project: ProjectDir, words: list[str], options: Namespace) -> None:
         fields = session.model_dump(include={"name", "project", "overrides", "workspace"})
         print_json(to_jsonable_python({**fields, "turns": turns}))
         return
-    facts = [f"Session {session.name}", f"{len(turns)} turn(s)", spending(Usage.sum(each["usage"] for each in turns))]
-    lines = [", ".join(facts), *([f"Overrides: {' '.join(session.overrides)}"] if session.overrides else [])]
+    usage = Usage.sum(each["usage"] for each in turns)
+    lines = [f"Session {session.name}, {len(turns)} turn(s), {format_usage(usage)}"]
+    lines += [f"Overrides: {' '.join(session.overrides)}"] if session.overrides else []
     for number, turn in enumerate(turns, 1):
         lines += _turn_lines(number, turn, full=options.full)
     print(printable("\n".join(lines)))
@@ -149,37 +150,37 @@ def _turn(project: ProjectDir, record: RunRecord, result: Result | None) -> dict
 
 
 def _turn_lines(number: int, turn: dict[str, Any], *, full: bool) -> Iterator[str]:
-    facts = [format_time(turn["started"]), f"run {turn['run']}", f"{turn['status']} in {turn['seconds']:.1f} s"]
-    yield f"\n== Turn {number}: {', '.join(facts)}, {spending(turn['usage'])}"
+    details = [format_time(turn["started"]), f"run {turn['run']}", f"{turn['status']} in {turn['seconds']:.1f} s"]
+    yield f"\n== Turn {number}: {', '.join(details)}, {format_usage(turn['usage'])}"
     if not (full and turn["calls"]):
-        yield _part("user", turn["message"] or "")
+        yield _section("user", turn["message"] or "")
     for index, call in enumerate(turn["calls"]):
-        yield from (_part(who, text) for who, text in call.heard if full or (index and who == "user"))
+        yield from (_section(who, text) for who, text in call.heard if full or (index and who == "user"))
         yield from _call_lines(call, full=full)
     if turn["sources"]:
-        yield _part("sources", "\n".join(turn["sources"]))
+        yield _section("sources", "\n".join(turn["sources"]))
     if turn["error"]:
-        yield _part("error", turn["error"])
+        yield _section("error", turn["error"])
 
 
 def _call_lines(call: ModelCall, *, full: bool) -> Iterator[str]:
     if call.thinking and full:
-        yield _part("thinking", call.thinking)
-    facts = f"{call.model}, {call.tokens.total:,} tokens, {call.ended - call.started:.1f} s"
-    yield _part(f"{'compaction' if call.compaction else 'assistant'} ({facts})", call.error or call.text)
+        yield _section("thinking", call.thinking)
+    details = f"{call.model}, {call.tokens.total:,} tokens, {call.ended - call.started:.1f} s"
+    yield _section(f"{'compaction' if call.compaction else 'assistant'} ({details})", call.error or call.text)
     for tool in call.tools:
-        arguments, result = (text if full else _shortened(text) for text in (tool.arguments, tool.result or ""))
-        yield _part(f"tool {tool.name}", arguments)
-        yield _part(f"{'failure' if tool.failed else 'result'} ({tool.ended - tool.started:.1f} s)", result)
+        arguments, result = (text if full else _truncate(text) for text in (tool.arguments, tool.result or ""))
+        yield _section(f"tool {tool.name}", arguments)
+        yield _section(f"{'failure' if tool.failed else 'result'} ({tool.ended - tool.started:.1f} s)", result)
 
 
-def _part(heading: str, text: str) -> str:
+def _section(heading: str, text: str) -> str:
     """Indented, so that no text can pass for a heading."""
     return f"{heading}:\n{textwrap.indent(text.rstrip(), '    ')}".rstrip()
 
 
-def _shortened(text: str) -> str:
-    start = "".join(text[:SHOWN_CHARS].splitlines(keepends=True)[:SHOWN_LINES])
+def _truncate(text: str) -> str:
+    start = "".join(text[:MAX_CHARS_SHOWN].splitlines(keepends=True)[:MAX_LINES_SHOWN])
     return text if start == text else f"{start.rstrip()}\n[{len(text) - len(start):,} more characters: add --full]"
 
 

@@ -3,8 +3,8 @@ from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Callable
 
-from runner.cli.format import dollars, print_table, printable, say
-from runner.cli.options import add_run, refuse_overrides
+from runner.cli.format import eprint, format_cost, print_table, printable
+from runner.cli.options import add_run_arguments, refuse_overrides
 from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
 from runner.spec.team import Team
@@ -17,12 +17,12 @@ from runner.tasks.team.inbox import Inbox, team_folder
 from runner.tasks.team.pages import write_pages
 from runner.tracking.tracker import close_abandoned
 
-WAIT_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("action", choices=list(ACTIONS), help="`say` is followed by RUN and the message")
-    add_run(parser)
+    add_run_arguments(parser)
     parser.add_argument("--to", metavar="ID", help="a member other than the leader, if direct_chat is on")
     parser.add_argument("--task", help="which team, if the run has several")
 
@@ -47,7 +47,7 @@ def _units(folder: RunFolder, task: str | None) -> list[str]:
     return [task] if task else units
 
 
-def _one_unit(folder: RunFolder, task: str | None) -> str:
+def _single_unit(folder: RunFolder, task: str | None) -> str:
     unit, *others = _units(folder, task)
     if others:
         raise UserError(f"run {folder.id} has several teams. Add --task with one of {', '.join([unit, *others][:20])}.")
@@ -61,7 +61,7 @@ def _status(folder: RunFolder, options: Namespace) -> int:
     if options.json:
         print(record.model_dump_json(indent=1))
         return 0
-    spent = _spending(folder)
+    spent = _member_usage(folder)
     for unit in _units(folder, options.task):
         board = folder.state.boards[unit]
         print(f"{unit}: {_state(folder, record, unit)}")
@@ -74,7 +74,7 @@ def _status(folder: RunFolder, options: Namespace) -> int:
     return 0
 
 
-def _spending(folder: RunFolder) -> dict[tuple[str, str], MemberRecord]:
+def _member_usage(folder: RunFolder) -> dict[tuple[str, str], MemberRecord]:
     """By unit and member. The run's record adds up the teams of a fan-out."""
     spent: dict[tuple[str, str], MemberRecord] = defaultdict(MemberRecord)
     for event in folder.events():
@@ -95,9 +95,9 @@ def _state(folder: RunFolder, record: RunRecord, unit: str) -> str:
 def _member_row(board: Board, name: str, spent: MemberRecord, is_live: bool) -> list[str]:
     member, leads = board.members[name], board.roster and board.roster.leader == name
     state = "idle" if member.reading is None else "working" if is_live else "stopped"
-    figures = [f"{spent.tokens.total:,}", dollars(spent.cost_usd), f"{spent.cache_hit_rate:.0%}"]
+    usage = [f"{spent.tokens.total:,}", format_cost(spent.cost_usd), f"{spent.cache_hit_rate:.0%}"]
     counts = [str(len(member.turns)), str(len(member.mailbox))]
-    return [name + (" (leader)" if leads else ""), state, *counts, *figures, f"{spent.peak_context:,}"]
+    return [name + (" (leader)" if leads else ""), state, *counts, *usage, f"{spent.peak_context:,}"]
 
 
 def _say(folder: RunFolder, options: Namespace) -> int:
@@ -109,7 +109,7 @@ def _say(folder: RunFolder, options: Namespace) -> int:
     text, *overrides = options.overrides or [""]
     if not text.strip():
         raise UserError('give the message, as in: team say last "Add a test for it".')
-    unit = _one_unit(folder, options.task)
+    unit = _single_unit(folder, options.task)
     inbox, is_live, spec = Inbox(folder, unit), folder.is_live, folder.spec()
     if is_live and overrides:
         raise UserError(f"the team is running, so '{overrides[0]}' cannot apply. Put the whole message in quotes.")
@@ -117,24 +117,24 @@ def _say(folder: RunFolder, options: Namespace) -> int:
         spec = past_runs.resumed(Builder(folder.project, dry=True), spec, overrides).spec
     if not (team := spec.teams.get(task_of(unit))):
         raise UserError(f"'{unit}' is no longer a team task in the pipeline.")
-    to = _addressee(team, options.to)
-    if is_live and _is_taken(folder, inbox.put(to, text).exists):
-        say(f"{to} has the message.")
+    to = _recipient(team, options.to)
+    if is_live and _wait_for_delivery(folder, inbox.put(to, text).exists):
+        eprint(f"{to} has the message.")
         return 0
 
-    def leave(_: RunFolder) -> None:
+    def post_message(_: RunFolder) -> None:
         """Only once the resume is sure to start, or the next try would say it twice."""
         if not is_live:
             inbox.put(to, text)
 
-    runner = run_with_progress(folder.project, lambda runner: runner.resume(folder, overrides, leave))
+    runner = run_with_progress(folder.project, lambda runner: runner.resume(folder, overrides, post_message))
     folder.unload()
     if to != team.leader and (member := folder.state.boards[unit].members.get(to)):
-        say(f"{to}: {printable(member.last_reply)}")
+        eprint(f"{to}: {printable(member.last_reply)}")
     return report(runner, as_json=options.json)
 
 
-def _addressee(team: Team, name: str | None) -> str:
+def _recipient(team: Team, name: str | None) -> str:
     if name and name not in team.members:
         raise UserError(f"--to: {unknown('member', name, team.members)}")
     if name and name != team.leader and not team.direct_chat:
@@ -142,18 +142,18 @@ def _addressee(team: Team, name: str | None) -> str:
     return name or team.leader
 
 
-def _is_taken(folder: RunFolder, is_waiting: Callable[[], bool]) -> bool:
+def _wait_for_delivery(folder: RunFolder, is_waiting: Callable[[], bool]) -> bool:
     """False if the run ends without it: its team had finished."""
     waits = 0
     while is_waiting() and folder.is_live:
         if (waits := waits + 1) == 20:
-            say("The team is not at work. It gets the message once the run's other tasks have ended.")
-        time.sleep(WAIT_SECONDS)
+            eprint("The team is not at work. It gets the message once the run's other tasks have ended.")
+        time.sleep(POLL_SECONDS)
     return not is_waiting()
 
 
 def _clear(folder: RunFolder, options: Namespace) -> int:
-    unit, dissolves = _one_unit(folder, options.task), options.action == "rm"
+    unit, dissolves = _single_unit(folder, options.task), options.action == "rm"
     with (folder.parent or folder).lock():
         folder.reopen()
         if folder.state.record.status == "running":
@@ -167,7 +167,7 @@ def _clear(folder: RunFolder, options: Namespace) -> int:
         # Not links, which a later copy would be written through.
         Blobs(folder.project.state).materialize({n: e for n, e in files.items() if not e.startswith(LINK)}, kept)
     where = f" The files that it wrote are in {folder.project.show(kept)}." if files else ""
-    say(f"The team of '{unit}' is {'dissolved' if dissolves else 'reset'}.{where}")
+    eprint(f"The team of '{unit}' is {'dissolved' if dissolves else 'reset'}.{where}")
     return 0
 
 

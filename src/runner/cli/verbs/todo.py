@@ -3,7 +3,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from datetime import datetime
 
-from runner.cli.format import print_json, print_table, say
+from runner.cli.format import eprint, print_json, print_table
 from runner.config.compose import Composer
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
@@ -24,7 +24,7 @@ ACTIONS = {
 _OVERRIDE = re.compile(r"~project|[+~]{0,2}(project(\.\w+)?|experiment)=.*", re.DOTALL)
 
 
-def arguments(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     lines = [f"dsh-runner todo {action} {usage} [project=NAME]" for action, (usage, _) in ACTIONS.items()]
     parser.usage = "\n       ".join(lines)
     parser.add_argument("action", nargs="?", default="list", metavar="ACTION", help=", ".join(ACTIONS))
@@ -48,7 +48,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     now = datetime.now(zone)
     run = None if options.run is None else find(project, options.run).id
     with transaction(project) as database:
-        todos = _act(Todos(database, name, now), action, words, options, run)
+        todos = _run_action(Todos(database, name, now), action, words, options, run)
     if options.json:
         print_json([{**asdict(t), "status": t.status(now)} for t in todos])
     elif todos:
@@ -58,27 +58,28 @@ def main(project: ProjectDir, options: Namespace) -> int:
             rows.append([str(todo.id), status, todo.due_in(zone) or "-", todo.run or "-", todo.text])
         print_table(["todo", "status", "due", "run", "what"], rows)
     else:
-        say(f"There are no {'' if options.all else 'open '}todos {f'in {name}' if name else 'outside named projects'}.")
+        where = f"in {name}" if name else "outside named projects"
+        eprint(f"There are no {'' if options.all else 'open '}todos {where}.")
     return 0
 
 
-def _act(todos: Todos, action: str, words: list[str], options: Namespace, run: str | None) -> list[Todo]:
+def _run_action(todos: Todos, action: str, words: list[str], options: Namespace, run: str | None) -> list[Todo]:
     match action, words:
         case "list", []:
             return todos.listed(with_done=bool(options.all))
         case "add", [_, *_]:
             return [todos.add(" ".join(words), options.due, run)]
         case "done", [_, *_]:
-            return [todos.edit(number, done=True) for number in _numbers(words)]
+            return [todos.edit(number, done=True) for number in _parse_numbers(words)]
         case "rm", [_, *_]:
-            return [todos.remove(number) for number in _numbers(words)]
+            return [todos.remove(number) for number in _parse_numbers(words)]
         case "edit", [which, *text] if text or options.due is not None or options.reopen:
             changes = {"text": " ".join(text) if text else None, "due": options.due}
-            return [todos.edit(n, **changes, done=False if options.reopen else None) for n in _numbers([which])]
+            return [todos.edit(n, **changes, done=False if options.reopen else None) for n in _parse_numbers([which])]
     raise UserError(_usage(action))
 
 
-def _numbers(words: list[str]) -> list[int]:
+def _parse_numbers(words: list[str]) -> list[int]:
     pieces = tidy(" ".join(words)).replace(",", " ").split()
     if not pieces or not all(re.fullmatch(r"#?[0-9]{1,15}", piece) for piece in pieces):
         raise UserError(f"'{' '.join(words)}' is not a todo's number. `todo list` shows the numbers.")
