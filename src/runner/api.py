@@ -38,7 +38,7 @@ def run_many(
 def compare(
     *runs: str, baseline: str | None = None, lower_is_better: Sequence[str] = (), project: Path | str = "."
 ) -> Comparison:
-    """What `compare --json` prints, for a sweep's id or several ids. By default, for the last sweep."""
+    """Return what `compare --json` prints, for a sweep's id or several ids. By default, for the last sweep."""
     from runner.comparison import compare, grouping
 
     opened = ProjectDir.open(project)

@@ -1,1 +1,1 @@
-"""Talking to one agent: single questions and lasting sessions. Each turn is an ordinary run."""
+"""Talking to one agent: single questions and persistent sessions. Each turn is an ordinary run."""

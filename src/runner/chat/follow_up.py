@@ -17,7 +17,7 @@ INHERITED_OVERRIDES = re.compile(r"skill_paths|mlflow\..+")
 
 
 def follow_up_session(composer: Composer, folder: RunFolder, result: Result) -> NamedSession:
-    """A new session with that task's agent and history."""
+    """Return a new session with a past task's agent and history."""
     spec, outputs = folder.spec(), folder.artifacts / result.unit
     agent = spec.agent(result.task)
     names = {**{group: agent.names[group] for group in AGENT_GROUPS}, "project": spec.choices.get("project")}

@@ -34,13 +34,13 @@ def find_past_task(project: ProjectDir, name: str) -> tuple[RunFolder, Result]:
 
 
 def newest_sessions(project: ProjectDir, project_name: str | None = None) -> list[NamedSession]:
-    """By their last turn. With `named`, only that project's."""
+    """List the sessions, the most recently used first. With `project_name`, only that project's."""
     sessions = (session for session in all_sessions(project) if project_name in (None, session.project))
     return sorted(sessions, key=lambda session: session.turns[-1:], reverse=True)
 
 
 def find_session(project: ProjectDir, name: str, project_name: str | None = None) -> NamedSession:
-    """By its name, or `last`."""
+    """Return the session with this name, or the newest one for `last`."""
     if (session := load_session(project, name)) and project_name in (None, session.project):
         return session
     sessions = newest_sessions(project, project_name)
@@ -50,7 +50,7 @@ def find_session(project: ProjectDir, name: str, project_name: str | None = None
 
 
 def message_of(record: RunRecord) -> str:
-    """What was asked, even if the turn ended before it was sent."""
+    """Return what was asked, even if the turn ended before it was sent."""
     return str(record.manifest.get("config", {}).get("inputs", {}).get("message", ""))
 
 
@@ -64,7 +64,7 @@ class Hit:
 
 
 def search(project: ProjectDir, sessions: Sequence[NamedSession], words: Sequence[str]) -> Iterator[Hit]:
-    """Messages and replies that hold all the words, whatever their case or width."""
+    """Yield the messages and replies that hold all the words, whatever their case or width."""
     patterns = [re.compile(re.escape(_normalize(word)), re.IGNORECASE) for word in words]
     for session in sessions:
         for number, folder in enumerate(session.folders(project), 1):
@@ -82,7 +82,7 @@ def _normalize(text: str) -> str:
 
 
 def remove(project: ProjectDir, session: NamedSession, *, keep_runs: bool) -> int:
-    """Returns how many runs went with it. A task that it followed up is not one of its turns, and stays."""
+    """Delete a session and its turns' runs, and return how many runs. A task that it followed up stays."""
     try:
         with session_lock(project, session.name):
             folders = [] if keep_runs else (load_session(project, session.name) or session).folders(project)

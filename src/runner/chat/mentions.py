@@ -28,7 +28,7 @@ KINDS = {"file": "file", "kb": "knowledge", "session": "session"}
 
 
 def context_for(message: str, config: Config, workspace: str | None = None) -> list[Attachment]:
-    """`workspace` is the folder that the agent works in, as the user wrote it."""
+    """Return a message's attachments. `workspace` is the agent's working folder, as the user wrote it."""
     project = config.settings().project
     mentions = list(dict.fromkeys(_MentionResolver(config, workspace).resolve(message)))
     if len(mentions) > MAX_MENTIONS:
@@ -41,7 +41,7 @@ def context_for(message: str, config: Config, workspace: str | None = None) -> l
 
 
 def _escape_braces(name: str) -> str:
-    """A name goes through Hydra and Jinja, and both give meaning to a brace."""
+    """Escape a name's braces, which both Hydra and Jinja would interpret."""
     return "{{ " + json.dumps(name).replace("{", r"\u007b").replace("}", r"\u007d") + " }}" if "{" in name else name
 
 
@@ -58,7 +58,7 @@ class _MentionResolver:
         }
 
     def resolve(self, message: str) -> Iterator[tuple[str, str]]:
-        """An @ that names nothing is plain text, unless it can only have been meant as a name."""
+        """Yield each mention's kind and name. An @ that names nothing is text, unless it was clearly a mention."""
         written = list(dict.fromkeys(_MENTION.findall(message)))
         del written[MAX_LOOKUPS_PER_END:-MAX_LOOKUPS_PER_END]
         for kind, quoted, bare in written:
@@ -76,7 +76,7 @@ class _MentionResolver:
         return name.isprintable() and bool(name.strip()) and session_file(self._project, name).exists()
 
     def _is_file(self, name: str) -> bool:
-        """A question may be pasted or piped from anywhere, so it reaches only what the agent could read itself."""
+        """Whether this is a file that the agent could read itself. A question may be pasted from anywhere."""
         path = next((folder / name for folder in self._folders if os.path.isfile(folder / name)), None)
         if path is None:
             return False

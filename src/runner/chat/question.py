@@ -20,7 +20,7 @@ SHIPPED_DEFAULTS = {"model": ("deepseek-chat", "id"), "persona": ("assistant", "
 
 
 def compose(composer: Composer, overrides: Sequence[str]) -> Config:
-    """The config of a question, without its pipeline."""
+    """Compose the config of a question, without its pipeline."""
     allowed = [f"pipeline.tasks.{TASK}.{key}" for key in TASK_KEYS]
     for each in map(Override.parse, overrides):
         if each.key.partition(".")[0] in ("pipeline", "inputs", "repeats") and each.key not in allowed:
@@ -72,7 +72,7 @@ def _workspace(config: Config, settings: Settings, session: NamedSession) -> str
 
 
 def _env_overrides(config: Config) -> list[str]:
-    """The variables that scripts around the SDK use. They are defaults, so config and overrides beat them."""
+    """Turn DSH_MODEL and DSH_SYSTEM_PROMPT, which SDK scripts use, into defaults that config and overrides beat."""
     defaults = []
     with config.composer.project.exported():
         environ = dict(os.environ)

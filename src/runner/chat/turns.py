@@ -38,7 +38,7 @@ class Chat:
         from_scratch: bool = False,
         on_start: OnStart | None = None,
     ) -> RunFolder:
-        """Say one thing, after the session's earlier turns. Cancelling this interrupts the run.
+        """Send one message, after the session's earlier turns. Cancelling this interrupts the run.
 
         The session remembers `overrides` and `workspace`. With `from_scratch`, it first forgets its earlier overrides.
         """
@@ -55,7 +55,7 @@ class Chat:
             return await self._run(question(self._composer, message, stored), stored, on_start)
 
     async def remote_turn(self, message: str, pinned: NamedSession, on_start: OnStart) -> RunFolder:
-        """For a sender who may choose nothing: all but the history comes from `pinned`.
+        """Send a message for a sender who may choose no settings: all but the history comes from `pinned`.
 
         What the session remembers does not apply, or naming it would be a way to pick its sandbox.
         """
@@ -67,14 +67,14 @@ class Chat:
             return await self._run(job, stored, on_start)
 
     def _new_session(self, name: str) -> NamedSession:
-        """What the session starts as, if it is new."""
+        """Return the session to start from if none with this name is stored."""
         if PAST_TASK.fullmatch(name) and not load_session(self._project, name):
             return follow_up_session(self._composer, *find_past_task(self._project, name))
         return NamedSession(name=name)
 
     @asynccontextmanager
     async def _lock_session(self, name: str) -> AsyncIterator[None]:
-        """First come, first served in this process, and one at a time across processes."""
+        """Lock a session for one turn: in order of arrival in this process, and one at a time across processes."""
         async with self._locks.setdefault(name, asyncio.Lock()):
             with ExitStack() as stack:
                 while True:
@@ -110,7 +110,7 @@ def check_message(message: str) -> str:
 
 
 def _merge_overrides(earlier: Sequence[str], now: Sequence[str]) -> list[str]:
-    """Choosing another option of a group also drops the changes that were made to the old one."""
+    """Add overrides to a session's earlier ones. A group's new option drops the changes made to its old one."""
     keys = {Override.parse(each).key for each in now}
     keys |= set(AGENT_GROUPS) if "agent" in keys else set()
     kept = [each for each in earlier if not keys & {(key := Override.parse(each).key), key.partition(".")[0]}]

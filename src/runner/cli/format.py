@@ -1,4 +1,4 @@
-"""Figures and messages as the terminal shows them."""
+"""Numbers, tables and messages as the terminal shows them."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """A model's or a tool's text must not drive the terminal."""
+    """Remove control characters, so that a model's or a tool's text cannot drive the terminal."""
     return _CONTROL.sub("", text)
 
 
@@ -24,7 +24,7 @@ def eprint(message: str) -> None:
 
 
 def program() -> str:
-    """The program as the user typed it."""
+    """Return the program's name as the user typed it."""
     return "dsh-runner" if Path(sys.argv[0]).name == "dsh-runner" else "python -m runner"
 
 
@@ -37,7 +37,7 @@ def format_usage(usage: "Usage") -> str:
 
 
 def usage_cells(usage: "Usage") -> tuple[str, str]:
-    """Tokens and cost for a table, with a ~ before an estimate."""
+    """Format tokens and cost for a table, with a ~ before an estimate."""
     mark = "~" * usage.estimated
     return f"{mark}{usage.tokens.total:,}", mark * (usage.cost_usd is not None) + format_cost(usage.cost_usd)
 
@@ -55,7 +55,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Plain columns that line up in Chinese too, and that `grep` and `awk` can read."""
+    """Print plain columns that line up in Chinese too, and that `grep` and `awk` can read."""
     from rich.cells import cell_len
 
     lines = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]

@@ -61,7 +61,7 @@ class LiveTable(PlainProgress):
         self._console.print(Text(printable(message)), soft_wrap=True)
 
     def print_detail(self, message: str) -> None:
-        """The table shows it."""
+        """Print nothing, since the table shows the details."""
 
     def _draw(self) -> None:
         self._refresh = None

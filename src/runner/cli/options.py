@@ -13,7 +13,7 @@ def add_run_arguments(parser: ArgumentParser) -> None:
 
 
 def load_settings(project: ProjectDir, options: Namespace) -> Settings:
-    """The top-level keys of the project's config, with the command's overrides."""
+    """Read the top-level keys of the project's config, with the command's overrides."""
     from runner.config.compose import Composer
 
     return Composer(project).compose(options.overrides).settings()

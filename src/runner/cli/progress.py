@@ -50,8 +50,8 @@ class PlainProgress:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave the terminal to a question."""
+        """Stop drawing while the user is asked a question."""
         yield
 
     def close(self) -> None:
-        """The work is over."""
+        """End the display."""

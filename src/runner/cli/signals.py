@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal all wind work up in order."""
+"""Ctrl-C, SIGTERM and a closed terminal all stop work cleanly."""
 
 import asyncio
 import signal
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def run_until_signal(work: Awaitable[T]) -> T | None:
-    """Run `work`. A signal cancels it once, and waits for it to end. The result is then None."""
+    """Run `work` and return its result. On a signal, cancel it once, wait for it to end, and return None."""
 
     async def run_with_handlers() -> T | None:
         task = asyncio.ensure_future(work)

@@ -21,7 +21,7 @@ _ANSWER = re.compile(r"(?:(?P<yes>y|yes|是)|n|no|否)(?:[\s,，:：]+(?P<commen
 def run_with_progress(
     project: ProjectDir, work: Callable[[Runner], Awaitable[object]], pool: Pool | None = None
 ) -> Runner:
-    """Give `work` a Runner. Ctrl-C and SIGTERM stop it in order, or raise KeyboardInterrupt if it had not begun."""
+    """Run `work` with a Runner. A signal stops it cleanly, or raises KeyboardInterrupt if no run had begun."""
     progress = _make_progress()
     is_interactive = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
     approver = partial(_ask_approval, progress, asyncio.Lock()) if is_interactive else None
@@ -61,7 +61,7 @@ async def _ask_approval(
 
 
 async def _read_line() -> str:
-    """Without a thread, so that an interrupt need not wait for Enter."""
+    """Read a line from stdin without a thread, so that an interrupt need not wait for Enter."""
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)
     try:

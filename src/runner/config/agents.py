@@ -1,4 +1,4 @@
-"""Looks up a seat's names. Its own keys beat its agent's, which beat the run's."""
+"""Resolves an AgentRef to an Agent. Its own keys beat its named agent's, which beat the run's."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -37,7 +37,7 @@ class Agents:
         self._resolved: dict[tuple[Any, ...], Agent] = {}
 
     def resolve(self, ref: AgentRef, defaults: AgentChoice | None = None) -> Agent:
-        """`defaults` come between the seat's agent and the run."""
+        """Return the agent that `ref` describes. `defaults` rank below its named agent and above the run."""
         key = (*(getattr(ref, name) for name in AgentRef.model_fields), defaults)
         if key not in self._resolved:
             self._resolved[key] = self._build(self._choice(ref, defaults), ref.agent)

@@ -158,7 +158,7 @@ class _Dependencies:
 
 
 def check_priced(spec: RunSpec) -> None:
-    """Raises UserError for a dollar budget that could never be reached."""
+    """Raise UserError if there is a dollar budget and a model has no price."""
     if not (spec.settings.budget.usd or spec.settings.budget.sweep.usd):
         return
     for agent in spec.agents.values():

@@ -66,7 +66,7 @@ class Config:
         return validate(Settings, {key: self.get(key) for key in Settings.model_fields if key in self.tree}, "")
 
     def mount(self, group: str, name: str) -> tuple[Any, str, str]:
-        """A named option, its file and its key in the tree."""
+        """Load a named option into the tree, and return its value, its file and its key there."""
         mounts = self.tree.setdefault(MOUNTS[group], {})
         if (group, name) not in self._mounted:
             defined_in_tree = name in mounts and not self.composer.file(group, name)
@@ -88,7 +88,7 @@ class Config:
         return sorted({*self.composer.options("knowledge"), *in_tree})
 
     def label(self, group: str) -> str:
-        """The file of the run's own option."""
+        """Name the file of the option that the run chose for this group, for messages."""
         return self.composer.label(group, self.choices.get(group, ""))
 
 
@@ -142,12 +142,12 @@ class Composer:
         return self._options[group, name]
 
     def compose(self, arguments: Sequence[str], pipeline: dict[str, Any] | None = None) -> Config:
-        """With `pipeline`, that takes the place of a pipeline file."""
+        """Compose the config for these overrides. `pipeline`, if given, takes the place of a pipeline file."""
         overrides = [Override.parse(argument) for argument in arguments]
         for_hydra = [each for each in overrides if self.is_for_hydra(each)]
         config = self._choose(for_hydra, overrides)
         if agent := config.tree.get("agent"):
-            # The run's agent stands in for the group options that were not typed.
+            # The run's agent supplies the group options that were not typed.
             implied = [Override("", group, agent[group]) for group in AGENT_GROUPS if agent.get(group)]
             config = self._choose([*implied, *for_hydra], overrides)
         if pipeline is not None:
@@ -241,7 +241,7 @@ class Composer:
             raise UserError(f"{override}: the config has no such place as {override.key}.") from error
 
     def _check_target(self, override: Override, tree: dict[str, Any]) -> None:
-        """Specs refuse unknown keys. These names would instead make something new."""
+        """Refuse an override with an unknown name that would add an entry. Specs refuse the other unknown keys."""
         top, *rest = override.key.split(".")
         if override.prefix.startswith("+"):
             return
@@ -261,7 +261,7 @@ class Composer:
             raise UserError(f"{override}: {unknown('task', rest[1], tasks)}")
 
     def _check_top_keys(self, config: Config) -> None:
-        """A key of the user's own is fine when it is added with `+`, is a group's, or is referred to."""
+        """Refuse an unknown top-level key, unless it is added with `+`, is a group's, or is referred to."""
         added = {each.key.rpartition("@")[2].split(".")[0] for each in config.overrides if each.prefix.startswith("+")}
         for key in config.tree.keys() - TOP_KEYS - added - config.choices.keys():
             if f"${{{key}" not in json.dumps(config.tree):

@@ -99,7 +99,7 @@ class PipelineFiles:
             )
 
     def _pattern_part(self, part: str) -> str:
-        """A NUL stands for what is not known yet."""
+        """Render one part of a path template, with a NUL for a value that is not known yet."""
         if not part.startswith("{{"):
             return part
         return self._render_path(part) if all(reference[0] == "inputs" for reference in references(part)) else "\0"
@@ -120,7 +120,7 @@ class PipelineFiles:
         return [each for name, each in self._pipeline.tasks.items() if self._graph.precedes(name, task)]
 
     def _add_attachment(self, task: str, path: str, sources: dict[str, Source]) -> None:
-        """A file is looked for in the workspace, then in the project."""
+        """Check and snapshot an attached file of the project, unless the workspace will have that file."""
         upstream = self._upstream_tasks(task)
         outputs = [output for each in upstream for output in each.outputs]
         is_output = any(fnmatch(path, output) or path.startswith(f"{output}/") for output in outputs)

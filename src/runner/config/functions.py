@@ -18,7 +18,7 @@ class Functions:
         self.fingerprint = cache(self._fingerprint)
 
     def _fingerprint(self, target: str) -> str:
-        """A hash of the function's module, and of every module of the project that it imports."""
+        """Hash the function's module, and every module of the project that it imports."""
         module, function = target.split(":")
         package = module.partition(".")[0]
         if path := self._find(module):

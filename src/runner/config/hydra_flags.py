@@ -15,7 +15,7 @@ from runner.errors import UserError
 
 
 def job_yaml(config: Config, package: str | None, *, resolve: bool) -> str:
-    """What `--cfg job` prints: the tree that a run is built from."""
+    """Return what `--cfg job` prints: the tree that a run is built from."""
     if isinstance(config.tree.get("pipeline"), dict):
         set_inputs(config)
     node = config.get() if resolve else config.tree

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 @contextmanager
 def setting_up(config: Config, key: str) -> Iterator[tuple[DictConfig, HydraContext]]:
-    """A copy of the whole config, and Hydra's context for it. Errors name `key`."""
+    """Yield a copy of the whole config, and Hydra's context for it. Errors name `key`."""
     full_config = OmegaConf.create({**config.tree, "hydra": config.hydra})
     # Hydra logs to stdout, which is for the result.
     full_config.hydra.hydra_logging = {"version": 1, "root": None}
@@ -34,7 +34,7 @@ def setting_up(config: Config, key: str) -> Iterator[tuple[DictConfig, HydraCont
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """Plugins block, and cannot be cancelled. The process must be free to end without them."""
+    """Run `work` in a daemon thread. Plugins block and cannot be cancelled, and the process must be free to end."""
     future: Future[T] = Future()
 
     def run() -> None:

@@ -22,7 +22,7 @@ EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", lis
 
 
 def bind_inputs(config: Config) -> dict[str, Any]:
-    """Every input's value, in its declared type."""
+    """Return every input's value, in its declared type."""
     kinds, missing = set_inputs(config)
     if missing:
         key = f"inputs.{missing[0]}"
@@ -31,7 +31,7 @@ def bind_inputs(config: Config) -> dict[str, Any]:
 
 
 def set_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
-    """Set every input in the tree, for `${inputs.NAME}`. Returns their types, and those that lack a value."""
+    """Set every input in the tree, for `${inputs.NAME}`. Return their types, and the names that lack a value."""
     file = config.label("pipeline")
     declared, given = config.tree["pipeline"].get("inputs") or {}, config.tree.get("inputs") or {}
     if not isinstance(declared, dict) or not isinstance(given, dict):
@@ -56,7 +56,7 @@ def set_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
 
 
 def _parse_declaration(written: Any, where: str) -> tuple[type, Any]:
-    """An input's type and default, from a bare default or from a mapping of DECLARATION_KEYS."""
+    """Return an input's type and default, from a bare default or from a mapping of DECLARATION_KEYS."""
     is_declaration = isinstance(written, dict) and written and written.keys() <= DECLARATION_KEYS
     fields = written if is_declaration else {"default": written}
     default = fields.get("default", REQUIRED if fields.get("required", True) else None)

@@ -28,7 +28,7 @@ def escape(value: Any) -> Any:
 
 
 def protect_text(value: Any, key: str = "") -> Any:
-    """Escape what lies under the keys that hold text. A task may be called `run`, and is no text for that."""
+    """Escape the values of the keys that hold text. A mapping, such as a task called `run`, is not text."""
     if key in TEXT_TREES or (key in TEXT_KEYS and not isinstance(value, dict)):
         return escape(value)
     if isinstance(value, dict):
@@ -37,7 +37,7 @@ def protect_text(value: Any, key: str = "") -> Any:
 
 
 def resolve(project: ProjectDir, tree: dict[str, Any], *path: str) -> Any:
-    """The value at `path`, with its interpolations filled in from the whole tree."""
+    """Return the value at `path`, with its interpolations filled in from the whole tree."""
     value: Any = tree
     for key in path:
         value = value[key]

@@ -27,7 +27,7 @@ SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective", "budget.sweep")
 def read_arguments(
     builder: Builder, arguments: Sequence[str], *, multirun: bool
 ) -> tuple[Config, list[Override], bool]:
-    """The config that has Hydra's own settings, the overrides with its `hydra.sweeper.params`, and whether to sweep."""
+    """Return the config with Hydra's settings, the overrides plus `hydra.sweeper.params`, and whether to sweep."""
     composer, typed = builder.composer, [Override.parse(argument) for argument in arguments]
     for_hydra = [each for each in typed if composer.is_for_hydra(each)]
     axes = [each.sweep(composer.options) for each in for_hydra]
@@ -65,7 +65,7 @@ def arm_job(builder: Builder, overrides: Sequence[Override], swept: Sequence[Ove
 
 
 def with_repeats(arms: list[Job], identical: Counter[str] | None = None) -> list[Job]:
-    """Each round starts one arm later, so that neither the hour nor the provider's cache favours an arm.
+    """Repeat the arms in rounds. Each starts one arm later, so that neither time nor a provider's cache favours one.
 
     `identical` counts the jobs that tasks cannot tell apart, over all calls for one sweep.
     """

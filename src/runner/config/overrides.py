@@ -69,7 +69,7 @@ class Override:
         return self._parse_collection(text) if text[:1] + text[-1:] in ("[]", "{}") else self.as_text
 
     def _parse_collection(self, text: str) -> Any:
-        """In Hydra's grammar, as JSON, or a list that neither takes, such as [it's,f(x)]."""
+        """Parse a list or mapping in Hydra's grammar or JSON, or a list that neither takes, such as [it's,f(x)]."""
         _check_depth(text, f"the value of {self.key}")
         if (collection := _hydra_value(text)) is not None:
             return collection
@@ -84,11 +84,11 @@ class Override:
         return [replace(self, text=piece.strip()).value for piece in _split(self.text or "") if piece.strip()]
 
     def for_hydra(self) -> str:
-        """The same override in Hydra's strict grammar."""
+        """Write this override in Hydra's strict grammar."""
         return str(self if self.text is None else replace(self, text=quote(self.value)))
 
     def sweep(self, options: Callable[[str], list[str]]) -> list["Override"]:
-        """One override for each value that this one sweeps over. `options` lists a group's, for glob()."""
+        """Return an override for each value that this one sweeps over. `options` lists a group's, for glob()."""
         if self.text is None:
             return [self]
         function = self.sweep_function
@@ -177,7 +177,7 @@ def _parser() -> OverridesParser:
 
 
 def _parse(text: str) -> parsed.Override | None:
-    """Hydra's grammar is ASCII, so other characters pass through it under a mask."""
+    """Parse a value with Hydra's grammar. That is ASCII, so other characters are masked first."""
     masked = re.sub(r"[^\x00-\x7f]|#|(?<=_)u", lambda match: f"_u{ord(match[0]):06x}", text)
     try:
         with _parser_lock:

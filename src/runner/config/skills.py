@@ -25,7 +25,7 @@ class FoundSkill:
 
 
 def find_skills(project: ProjectDir, skill_paths: tuple[str, ...]) -> dict[str, FoundSkill]:
-    """By the name that the harness knows. Of two with one name, the first place wins."""
+    """Return the skills by the name that the harness knows. Of two with one name, the first place wins."""
     extra = [project.locate(path) for path in skill_paths]
     for written, path in zip(skill_paths, extra, strict=True):
         if not path.is_dir():

@@ -46,7 +46,7 @@ def has_computed_defaults(project: ProjectDir) -> bool:
 
 
 def load(path: Path) -> tuple[dict[str, Any], str]:
-    """The file's keys and values, and its text."""
+    """Return the file's keys and values, and its text."""
     text = read_text(path)
     content = parse_yaml(text, path)
     if not isinstance(content, dict | None):
@@ -56,7 +56,7 @@ def load(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def _with_choices(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Among top-level keys, `model: glm` picks an option as it does on the command line."""
+    """Turn a top-level key such as `model: glm` into a choice of that option, as on the command line."""
     chosen = {}
     for group, name in content.items():
         options = [option for root in ProjectSearchPath.roots for option in option_names(root, group)]
@@ -119,7 +119,7 @@ class ProjectSearchPath(SearchPathPlugin):
 
 @contextmanager
 def searching(project: ProjectDir) -> Iterator[None]:
-    """While this lasts, a Hydra that is set up looks in the project. Hydra is global, so threads take turns."""
+    """Make a Hydra that is set up in this block search the project. Hydra is global, so threads take turns."""
     with project.exported():
         Plugins.instance().register(ProjectSource)
         Plugins.instance().register(ProjectSearchPath)

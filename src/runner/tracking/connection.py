@@ -18,7 +18,7 @@ def connect(uri: str) -> MlflowClient:
 
 
 def _create(database: Path, artifacts: Path) -> None:
-    """Processes that set up one SQLite store together corrupt it, so one builds it under another name."""
+    """Create a SQLite store under a lock and a temporary name. Processes that set one up together corrupt it."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     artifacts.mkdir(parents=True, exist_ok=True)

@@ -30,25 +30,25 @@ class RemoteRun:
 
 
 def deleted_experiment_name(name: str, experiment: object) -> str:
-    """For an experiment that the user has deleted. Restoring it would bring its runs back."""
+    """Return a new name for a deleted experiment, to free its old one. Restoring it would bring its runs back."""
     return f"{name} (deleted {experiment})"
 
 
 class Destination(Protocol):
     def experiment(self, name: str) -> str:
-        """Its id. It is created if need be, also in the place of a deleted one."""
+        """Return the experiment's id. Create the experiment if it is missing or deleted."""
 
     def get_run(self, run_id: str) -> RemoteRun | None: ...
 
     def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
-        """Its id and params."""
+        """Return the id and params of the run that has this tag."""
 
     def create_run(self, experiment: str, name: str, start: int, tags: dict[str, str]) -> str: ...
 
     def log_values(self, run_id: str, values: Values) -> None: ...
 
     def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
-        """With `again`, some may be there already, in whole or in part."""
+        """Upload traces. With `is_retry`, some may be there already, in whole or in part."""
 
     def delete_traces(self, experiment: str, trace_ids: list[str]) -> None: ...
 

@@ -1,4 +1,4 @@
-"""The runs that MLflow does not have in full yet. A marker file stands for each."""
+"""The runs that MLflow does not have in full yet. Each has a marker file."""
 
 import json
 from collections.abc import Iterator

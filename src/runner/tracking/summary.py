@@ -19,7 +19,7 @@ MAX_TASKS_WITH_METRICS = 200
 
 
 def _safe_key(name: str) -> str:
-    """One bad key would make MLflow refuse the whole batch."""
+    """Make a name valid as an MLflow key. One bad key would make MLflow refuse the whole batch."""
     return re.sub(r"[^\w\-. :/]", "_", name)[:250]
 
 
@@ -62,7 +62,7 @@ def description(record: RunRecord) -> str:
 
 
 def generated_part(description: str) -> str:
-    """The start of a description that the runner wrote, for a run whose upload did not note it."""
+    """Return the start of a description that the runner wrote, for a run whose upload did not record it."""
     verdict = r"(\*\*|\| arm ).*?The rest is in the artifact comparison\.html\."
     found = re.match(rf"(?s)({re.escape(SCRIPTED)}\n\n)?{verdict}|{re.escape(SCRIPTED)}", description)
     return found[0] if found else ""
@@ -108,7 +108,7 @@ def metrics(record: RunRecord) -> dict[str, float]:
 
 
 def results_table(record: RunRecord) -> str:
-    """In the layout of `log_table`, which the UI shows side by side across runs, first by its second column."""
+    """Return the results in `log_table`'s layout, which the UI compares across runs, at first by its second column."""
     scores = sorted(record.scores)
     rows = []
     for name, task in record.tasks.items():

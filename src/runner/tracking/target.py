@@ -75,7 +75,7 @@ def run_link(record: RunRecord) -> str:
 
 
 def sweep_links(sweep: RunRecord, runs: list[RunRecord], page: str) -> dict[str, str]:
-    """The UI's views that compare a sweep's runs, by title. `page` is one of the sweep's artifacts."""
+    """Return links to the UI's views that compare a sweep's runs, by title. `page` is one of its artifacts."""
     experiment = f"{_ui_root(sweep)}/experiments/{sweep.mlflow_experiment_id}"
     links = {"Verdict": f"{run_link(sweep)}/artifacts/{page}"}
     # A sweep starts one run of every arm before it repeats any.

@@ -138,7 +138,7 @@ def _preview(text: str) -> str:
 
 
 def _usage(tokens: Tokens) -> dict[str, int]:
-    """MLflow's input count includes what was cached."""
+    """Return token counts under MLflow's names. Its input count includes what was cached."""
     return {
         "input_tokens": tokens.total - tokens.output,
         "output_tokens": tokens.output,

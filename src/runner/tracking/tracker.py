@@ -91,7 +91,7 @@ class Tracker:
                     self.upload(folder, target)
 
     def wait(self, timeout: float | None = None) -> None:
-        """Until all is uploaded, or the worker has made no progress for too long."""
+        """Wait until all is uploaded, or the worker has made no progress for too long."""
         began = time.monotonic()
         with self._changed:
             while self._unanswered:
@@ -151,7 +151,7 @@ def _write_requests(worker: subprocess.Popen[str], requests: queue.SimpleQueue[s
 
 
 def close_abandoned(project: ProjectDir) -> None:
-    """For a command that uploads nothing else. It costs nothing when no run was killed."""
+    """Close killed runs, for a command that uploads nothing else. It costs nothing when there are none."""
     with suppress(UserError):
         relocate_artifacts(Target.of(project, Mlflow()))
     tracker = Tracker(project)

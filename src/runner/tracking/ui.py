@@ -1,4 +1,4 @@
-"""A lean MLflow UI on loopback."""
+"""Starts the MLflow UI on loopback, with one worker."""
 
 import os
 import socket
@@ -14,7 +14,7 @@ KEY_VARIABLE = "RUNNER_UI_KEY"
 
 
 def serve_ui(target: Target, port: int, key: str) -> NoReturn:
-    """A browser that has shown the `key` is let in even where its process cannot be told from a confined task's."""
+    """Replace this process with the UI's server. `key` admits a browser that cannot be told from a confined task."""
     if target.database and not target.database.exists():
         raise UserError(f"there is no {target.database} yet. Run a pipeline first, or go to the project's folder.")
     try:

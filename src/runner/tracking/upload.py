@@ -29,10 +29,10 @@ class UploadState(BaseModel):
     run_id: str | None = None
     params: dict[str, str] = {}
     traces: list[str] = []
-    # Whether a trace may have gone up without being noted above.
+    # Whether a trace may have gone up without being recorded above.
     unsure: bool = False
     status: str = "RUNNING"
-    # The description that was last written. Format 1 did not note it.
+    # The description that was last written. Format 1 did not record it.
     description: str | None = None
     # Whether the user has deleted it there.
     deleted: bool = False
@@ -139,7 +139,7 @@ class Upload:
             self._save_state()
 
     def _description(self) -> dict[str, str]:
-        """Only what the runner wrote is replaced. What the user wrote, beside it or in its place, stays."""
+        """Return the description tag, if it changes. The runner's text is replaced, and the user's is kept."""
         ours, there = summary.description(self._record), self._remote.description if self._remote else ""
         written = summary.generated_part(there) if self._state.description is None else self._state.description
         text = ours if not there else there.replace(written, ours, 1) if written else there
@@ -147,7 +147,7 @@ class Upload:
         return {DESCRIPTION_TAG: text} if text != there and len(text) <= summary.MAX_TAG_CHARS else {}
 
     def _delete_superseded(self, run_id: str) -> None:
-        """The traces of results that a resume has replaced, or has scored since."""
+        """Delete the traces of results that a resume has replaced, or has scored since."""
         assert self._state.experiment_id
         current = {trace_id(run_id, result) for result in self._folder.state.results.values()}
         if superseded := [each for each in self._state.traces if each not in current]:
@@ -174,7 +174,7 @@ class Upload:
             self._save_state()
 
     def _conversations(self, result: Result) -> dict[str, Conversation]:
-        """A cache hit made no calls. Its tag names the run that did."""
+        """Read a result's conversations by role. A cache hit has none: its tag names the run that made the calls."""
         logs = {} if result.cached else {role: self._folder.project.root / log for role, log in result.sessions.items()}
         return {role: self._read(log) for role, log in logs.items() if log.is_file() and log.stat().st_size}
 

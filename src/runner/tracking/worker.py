@@ -36,7 +36,7 @@ class RequestQueue:
 
 
 def _load_client(replies: TextIO) -> None:
-    """On a slow machine the import outlasts the runner's patience, and that is no fault of the server's."""
+    """Import MLflow and report progress meanwhile, so that a slow import is not taken for a silent server."""
     if "runner.tracking.client" not in sys.modules:
         loading = threading.Thread(target=import_module, args=["runner.tracking.client"])
         loading.start()

@@ -48,7 +48,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
 
 
 def _is_override(word: str) -> bool:
-    """A task may well begin `x=3, so`. A mistyped key is no task, and must not be paid for as one."""
+    """Whether a word is an override. A task may begin `x=3, so`, but a mistyped key must not be paid for as a task."""
     match = _OVERRIDE.fullmatch(word)
     is_one_word = word.isascii() and len(word.split()) == 1
     return bool(match and (word[0] in "+~" or match[1].partition(".")[0] in TOP_KEYS or is_one_word))

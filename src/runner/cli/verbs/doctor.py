@@ -59,7 +59,7 @@ def _check_python() -> str:
 
 
 def _list_tools(project: ProjectDir, agent: Agent) -> list[str]:
-    """No key and no sandbox, so that each problem is reported once."""
+    """Start the agent and list its tools, with no key and no sandbox so that each problem is reported once."""
     sandbox = agent.sandbox.model_copy(update={"backend": "harness", "network": "open"})
     keyless = agent.model_copy(update={"model": Model(provider="demo", id="demo"), "sandbox": sandbox})
 

@@ -57,7 +57,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
 
 
 def _is_override(word: str) -> bool:
-    """A query may well hold `=`."""
+    """Whether a word sets a known key. A query may hold `=` too."""
     key, equals, _ = word.partition("=")
     return bool(equals or word[:1] == "~") and key.lstrip("+~").partition(".")[0] in {*TOP_KEYS, "experiment"}
 

@@ -50,7 +50,7 @@ def _print_search_space(study: Study) -> None:
 
 
 def _print_tasks(arms: list[RunSpec]) -> None:
-    """Where a sweep's arms differ, a cell shows each value."""
+    """Print a pipeline's tasks as a table. Where a sweep's arms differ, a cell shows each value."""
     first = arms[0]
     title = ": ".join(filter(None, [first.name, first.pipeline.description.strip()]))
     print(title + (" (scripted)" if first.scripted else ""))
@@ -62,7 +62,7 @@ def _print_tasks(arms: list[RunSpec]) -> None:
 
 
 def _rows(spec: RunSpec) -> list[list[str]]:
-    """The tasks in order, each team with its members, and then the judges."""
+    """Return a row for each task in order, each team followed by its members, and then for each judge."""
     rows = []
     for name, needs in Graph.of(spec.pipeline).needs.items():
         task = spec.pipeline.tasks[name]

@@ -54,7 +54,7 @@ def _parse_filter(word: str) -> tuple[str, str | None]:
 
 
 def _read_records(folders: Iterable[RunFolder]) -> Iterator[RunRecord]:
-    """One damaged run must not hide the others."""
+    """Yield each run's record. A damaged run gets a warning, and does not hide the others."""
     for folder in folders:
         try:
             yield folder.read()

@@ -133,7 +133,7 @@ def _run(project: ProjectDir, options: Namespace) -> int:
 
 
 def _due_time(schedule: Schedule, written: str | None) -> float:
-    """A day alone means the schedule's first time on that day, or else its start."""
+    """Parse --at. A day alone means the schedule's first time on that day, or else the day's start."""
     now = datetime.now(schedule.when.zone)
     moment = now if written is None else parse_moment(written, now)
     if isinstance(moment, datetime):
@@ -144,7 +144,7 @@ def _due_time(schedule: Schedule, written: str | None) -> float:
 
 
 def _tick(project: ProjectDir, options: Namespace) -> int:
-    """Silent when nothing is due, since cron mails whatever is printed."""
+    """Run what is due. Print nothing if nothing is, since cron mails whatever is printed."""
     scheduler = Scheduler(project, eprint)
     ended = run_until_signal(scheduler.tick())
     if ended is None:

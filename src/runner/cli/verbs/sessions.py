@@ -133,7 +133,7 @@ def _has_origin(project: ProjectDir, session: NamedSession) -> bool:
 
 
 def _turn(project: ProjectDir, record: RunRecord, result: Result | None) -> dict[str, Any]:
-    """A turn that was killed, or is still going on, has no result."""
+    """Describe one turn. `result` is None if the turn was killed or is still running."""
     log = project.root / result.sessions.get(MAIN_ROLE, "") if result else None
     return {
         "run": record.id,
@@ -175,7 +175,7 @@ def _call_lines(call: ModelCall, *, full: bool) -> Iterator[str]:
 
 
 def _section(heading: str, text: str) -> str:
-    """Indented, so that no text can pass for a heading."""
+    """Indent text under a heading, so that no text can pass for a heading."""
     return f"{heading}:\n{textwrap.indent(text.rstrip(), '    ')}".rstrip()
 
 

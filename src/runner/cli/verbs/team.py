@@ -75,7 +75,7 @@ def _status(folder: RunFolder, options: Namespace) -> int:
 
 
 def _member_usage(folder: RunFolder) -> dict[tuple[str, str], MemberRecord]:
-    """By unit and member. The run's record adds up the teams of a fan-out."""
+    """Add up usage by unit and member. The run's record has only the sum over a fan-out's teams."""
     spent: dict[tuple[str, str], MemberRecord] = defaultdict(MemberRecord)
     for event in folder.events():
         if event["type"] == "spent" and "member" in event:
@@ -123,7 +123,7 @@ def _say(folder: RunFolder, options: Namespace) -> int:
         return 0
 
     def post_message(_: RunFolder) -> None:
-        """Only once the resume is sure to start, or the next try would say it twice."""
+        """Post the message once the resume is sure to start, or a second try would post it twice."""
         if not is_live:
             inbox.put(to, text)
 
@@ -143,7 +143,7 @@ def _recipient(team: Team, name: str | None) -> str:
 
 
 def _wait_for_delivery(folder: RunFolder, is_waiting: Callable[[], bool]) -> bool:
-    """False if the run ends without it: its team had finished."""
+    """Wait until the team takes the message. Return False if the run ends first, because the team had finished."""
     waits = 0
     while is_waiting() and folder.is_live:
         if (waits := waits + 1) == 20:
