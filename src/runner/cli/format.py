@@ -3,8 +3,8 @@
 import json
 import re
 import sys
+import time
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,7 +47,7 @@ def format_context(member: "MemberRecord") -> str:
 
 
 def format_time(timestamp: float) -> str:
-    return f"{datetime.fromtimestamp(timestamp):%Y-%m-%d %H:%M}"
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
 
 
 def print_json(value: object) -> None:
