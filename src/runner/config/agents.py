@@ -1,4 +1,4 @@
-"""Looks up a seat's names. Its own keys beat its agent's, which beat the run's."""
+"""Resolves an AgentRef to an Agent. Its own keys beat its named agent's, which beat the run's."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -37,7 +37,7 @@ class Agents:
         self._resolved: dict[tuple[Any, ...], Agent] = {}
 
     def resolve(self, ref: AgentRef, defaults: AgentChoice | None = None) -> Agent:
-        """`defaults` come between the seat's agent and the run."""
+        """Return the agent that `ref` describes. `defaults` rank below its named agent and above the run."""
         key = (*(getattr(ref, name) for name in AgentRef.model_fields), defaults)
         if key not in self._resolved:
             self._resolved[key] = self._build(self._choice(ref, defaults), ref.agent)
@@ -57,11 +57,11 @@ class Agents:
         # The run's agent has already given its groups to the run.
         run = self._run_agent.model_copy(update=dict.fromkeys(AGENT_GROUPS))
         levels = [level for level in (ref, named, defaults, run) if level is not None]
-        firsts = {
+        merged = {
             key: next((value for level in levels if (value := getattr(level, key)) is not None), None)
             for key in AgentChoice.model_fields
         }
-        return AgentChoice(**firsts)
+        return AgentChoice(**merged)
 
     @cached_property
     def _run_agent(self) -> AgentChoice:
@@ -72,14 +72,12 @@ class Agents:
         return self._option(Model, "model", None)
 
     def _option(self, kind: type[SpecT], group: str, name: str | None) -> SpecT:
-        if name is None and group not in self._config.tree:
+        if name is not None:
+            data, file, key = self._config.mount(group, name)
+        elif group in self._config.tree:
+            data, file, key = self._config.get(group), self._config.label(group), group
+        else:
             raise UserError(f"no {group} is chosen. Add {group}=NAME.")
-        own = name is None
-        data, file, key = (
-            (self._config.get(group), self._config.label(group), group)
-            if own
-            else self._config.mount(group, name or "")
-        )
         for field in (field for field, value in data.items() if value == "???") if isinstance(data, dict) else ():
             raise UserError(f"{file}: {key}.{field} is required. Add {key}.{field}=VALUE to the command.")
         return validate(kind, data, file, key)
@@ -92,7 +90,7 @@ class Agents:
             model, names["model"] = self.run_model, self._config.choices["model"]
         elif (model := self._option(Model, "model", choice.model)).provider == "demo":
             raise UserError("model: scripted and live replies never mix. Use model=demo for the whole run.")
-        plugins, plugin_files = self._with_local_plugins(self._option(Plugins, "plugins", choice.plugins))
+        plugins, plugin_files = self._snapshot_local_plugins(self._option(Plugins, "plugins", choice.plugins))
         preloaded = self._skills(choice.preload_skills or ())
         can_load = plugins.tools is None or "skill" in plugins.tools
         if choice.skills and not can_load and self._skills(choice.skills).keys() - preloaded.keys():
@@ -123,18 +121,16 @@ class Agents:
             )
         return skills
 
-    def _with_local_plugins(self, plugins: Plugins) -> tuple[Plugins, Manifest]:
+    def _snapshot_local_plugins(self, plugins: Plugins) -> tuple[Plugins, Manifest]:
         """Freeze each local plugin with the folder around it, which holds what it imports."""
         rows = dict(plugins.rows)
         files: Manifest = {}
         for row_id, row in plugins.rows.items():
             if row.name and row.name.endswith((".mjs", ".js", ".cjs")) and not row.name.startswith("@"):
                 self._snapshots.take(row.name)
-                path = Path(row.name)
-                alone = self._snapshots.project.root.is_relative_to(
-                    self._snapshots.project.locate(row.name).resolve().parent
-                )
-                source = self._snapshots.take(row.name if alone else str(path.parent))
-                files |= mounted_at(f"local/{row_id}/{path.name if alone else ''}", source)
+                path, project = Path(row.name), self._snapshots.project
+                file_only = project.root.is_relative_to(project.locate(row.name).resolve().parent)
+                source = self._snapshots.take(row.name if file_only else str(path.parent))
+                files |= mounted_at(f"local/{row_id}/{path.name if file_only else ''}", source)
                 rows[row_id] = row.model_copy(update={"name": f"./local/{row_id}/{path.name}"})
         return plugins.model_copy(update={"rows": rows}), files

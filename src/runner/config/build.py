@@ -22,9 +22,8 @@ from runner.project_dir import ProjectDir
 from runner.redaction import MASK
 from runner.spec.agent import Agent, AgentChoice, Sandbox, harness_name
 from runner.spec.base import digest, validate
-from runner.spec.knowledge import KnowledgeBase
 from runner.spec.pipeline import Pipeline
-from runner.spec.run import Job, RunSpec, Settings, judge_id
+from runner.spec.run import Job, RunSpec, judge_id
 from runner.spec.task import Uses
 from runner.spec.team import Team, member_id
 from runner.store.blobs import Blobs
@@ -68,12 +67,13 @@ class Builder:
         agents = Agents(config, self.snapshots, partial(self._skills, settings.skill_paths))
         demo = agents.run_model if agents.run_model.provider == "demo" else None
         with error_context(file):
-            pipeline = self._with_files_read(pipeline, config)
+            pipeline = self._read_task_files(pipeline, config)
             files = PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
-            parts = _Parts(config, pipeline, agents, self.code, files)
-        names = {
-            id(agent): digest(agent.plain())[:12] for agent in {id(a): a for a in parts.agents_by_id.values()}.values()
-        }
+            resolved = _Dependencies(config, pipeline, agents, self.code, files)
+        distinct = {id(agent): agent for agent in resolved.agents_by_id.values()}
+        names = {key: digest(agent.plain())[:12] for key, agent in distinct.items()}
+        bases = [each.knowledge for task in pipeline.tasks.values() for each in task.uses.attachments if each.knowledge]
+        bases += settings.project.knowledge if settings.project else ()
         spec = RunSpec(
             name=config.choices["pipeline"],
             pipeline=pipeline,
@@ -81,23 +81,23 @@ class Builder:
             settings=settings,
             choices=config.choices,
             overrides=tuple(overrides),
-            agent_ids={agent_id: names[id(agent)] for agent_id, agent in parts.agents_by_id.items()},
-            agents={names[id(agent)]: agent for agent in parts.agents_by_id.values()},
-            teams=parts.teams,
-            sandboxes=parts.sandboxes,
-            files=parts.files.files,
-            data=parts.files.data,
-            context_files=parts.files.context_files,
-            workspace=parts.files.workspace,
-            code=parts.code,
+            agent_ids={agent_id: names[id(agent)] for agent_id, agent in resolved.agents_by_id.items()},
+            agents={names[id(agent)]: agent for agent in resolved.agents_by_id.values()},
+            teams=resolved.teams,
+            sandboxes=resolved.sandboxes,
+            files=files.files,
+            data=files.data,
+            context_files=files.context_files,
+            workspace=files.workspace,
+            code=resolved.code,
             script=load_script(config, demo, pipeline) if demo else {},
-            knowledge=_knowledge(config, settings, pipeline),
+            knowledge={name: config.knowledge_base(name) for name in bases},
             inline=inline is not None,
         )
         check_priced(spec)
         return Job(spec, config.get())
 
-    def _with_files_read(self, pipeline: Pipeline, config: Config) -> Pipeline:
+    def _read_task_files(self, pipeline: Pipeline, config: Config) -> Pipeline:
         """Read the files that tasks take their text from. Each lies in the project, or beside its pipeline."""
         own_file = self.composer.file("pipeline", config.choices["pipeline"])
 
@@ -115,13 +115,13 @@ class Builder:
         return pipeline.model_copy(update={"tasks": tasks})
 
 
-class _Parts:
+class _Dependencies:
     """Looks up what each task, check and score uses."""
 
     def __init__(
         self, config: Config, pipeline: Pipeline, agents: Agents, code: Functions, files: PipelineFiles
     ) -> None:
-        self._config, self._agents, self._code, self.files = config, agents, code, files
+        self._config, self._agents, self._code = config, agents, code
         self.agents_by_id: dict[str, Agent] = {}
         self.sandboxes: dict[str, Sandbox] = {}
         self.teams: dict[str, Team] = {}
@@ -132,7 +132,7 @@ class _Parts:
                     self._add(name, uses, task.uses)
                 files.add_task(name, task)
 
-    def _add(self, name: str, uses: Uses, of_task: Uses) -> None:
+    def _add(self, name: str, uses: Uses, task_uses: Uses) -> None:
         if uses.agent:
             self.agents_by_id[name] = self._agents.resolve(uses.agent)
         if uses.judge:
@@ -143,8 +143,8 @@ class _Parts:
             for member, ref in self.teams[name].members.items():
                 with error_context(f"{file}: {key}.members.{member}"):
                     self.agents_by_id[member_id(name, member)] = self._agents.resolve(ref, MEMBER_DEFAULTS)
-        if uses.commands and not of_task.agent:
-            self.sandboxes[name] = self._agents.sandbox(of_task.sandbox)
+        if uses.commands and not task_uses.agent:
+            self.sandboxes[name] = self._agents.sandbox(task_uses.sandbox)
         if uses.function:
             with error_context("call"):
                 self.code[uses.function] = self._code.fingerprint(uses.function)
@@ -157,14 +157,8 @@ class _Parts:
                 raise UserError(f"skill_loaded: the task has no such skill: {unknown('skill', uses.skill, skills)}")
 
 
-def _knowledge(config: Config, settings: Settings, pipeline: Pipeline) -> dict[str, KnowledgeBase]:
-    names = [each.knowledge for task in pipeline.tasks.values() for each in task.uses.attachments if each.knowledge]
-    names += settings.project.knowledge if settings.project else ()
-    return {name: validate(KnowledgeBase, *config.mount("knowledge", name)) for name in names}
-
-
 def check_priced(spec: RunSpec) -> None:
-    """Raises UserError for a dollar budget that could never be reached."""
+    """Raise UserError if there is a dollar budget and a model has no price."""
     if not (spec.settings.budget.usd or spec.settings.budget.sweep.usd):
         return
     for agent in spec.agents.values():

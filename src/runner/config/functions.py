@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -14,23 +15,19 @@ from runner.store.blobs import hash_file
 class Functions:
     def __init__(self, project: ProjectDir) -> None:
         self._project = project
-        self._hashes: dict[str, str] = {}
+        self.fingerprint = cache(self._fingerprint)
 
-    def fingerprint(self, target: str) -> str:
-        """A hash of the function's module, and of every module of the project that it imports."""
-        if target not in self._hashes:
-            module, function = target.split(":")
-            if path := self._find(module):
-                _check_defined(self._parse(path), function, self._project.show(path))
-            elif self._is_own(module.partition(".")[0]) or not PathFinder.find_spec(module.partition(".")[0]):
-                file = f"{module.replace('.', '/')}.py"
-                beside = [each.stem for each in (self._project.root / file).parent.glob("*.py")]
-                raise UserError(f"there is no {file}: {unknown('module', Path(file).stem, beside)}")
-            self._hashes[target] = digest(self._closure(module))
-        return self._hashes[target]
-
-    def _is_own(self, package: str) -> bool:
-        return any((root / package).is_dir() for root in self._project.roots)
+    def _fingerprint(self, target: str) -> str:
+        """Hash the function's module, and every module of the project that it imports."""
+        module, function = target.split(":")
+        package = module.partition(".")[0]
+        if path := self._find(module):
+            _check_defined(self._parse(path), function, self._project.show(path))
+        elif any((root / package).is_dir() for root in self._project.roots) or not PathFinder.find_spec(package):
+            file = f"{module.replace('.', '/')}.py"
+            siblings = [each.stem for each in (self._project.root / file).parent.glob("*.py")]
+            raise UserError(f"there is no {file}: {unknown('module', Path(file).stem, siblings)}")
+        return digest(self._hash_modules(module))
 
     def _find(self, module: str) -> Path | None:
         stem = module.replace(".", "/")
@@ -43,7 +40,7 @@ class Functions:
         except (SyntaxError, ValueError) as error:
             raise UserError(f"{self._project.show(path)} is not valid Python: {error}.") from error
 
-    def _closure(self, module: str) -> dict[str, str]:
+    def _hash_modules(self, module: str) -> dict[str, str]:
         found: dict[str, str] = {}
         pending = [module]
         while pending:
