@@ -19,8 +19,8 @@ from support import UserProject
 from runner import limits
 from runner.spec.agent import AgentChoice, McpServer, Model, Price, Sandbox
 from runner.spec.pipeline import Pipeline
-from runner.spec.run import Mlflow, Settings
 from runner.spec.script import Step
+from runner.spec.settings import Mlflow, Settings
 from runner.spec.task import Check, Task
 from runner.yamlfile import parse_yaml
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from runner.comparison.compare import difference, estimate
 from runner.comparison.samples import Sample, Scale
-from runner.comparison.verdicts import difference, estimate
 
 KINDS = {
     "pass/fail": lambda rng, size: rng.random(size) < 0.5,

@@ -14,8 +14,7 @@ from support import UserProject, write
 import runner
 from runner.project_dir import ProjectDir
 from runner.store.index import find
-from runner.tracking.client import Client
-from runner.tracking.connection import connect
+from runner.tracking.client import Client, connect
 from runner.tracking.embedded import Embedded
 from runner.tracking.target import Target
 from runner.tracking.upload import Upload

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from dateutil.tz import tzlocal
 
 from runner.errors import UserError
-from runner.spec.named_project import NamedProject
+from runner.spec.settings import NamedProject
 
 DAY_SECONDS = 86400
 YEARS = range(1971, 3000)

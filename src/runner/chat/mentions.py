@@ -10,7 +10,7 @@ from runner.config.compose import Config
 from runner.errors import UserError, unknown
 from runner.knowledge.readers import READERS, ending
 from runner.project_dir import is_dotenv
-from runner.spec.attachment import Attachment, passages_each
+from runner.spec.task import Attachment, passages_each
 from runner.store.named_sessions import all_sessions, session_file
 
 MAX_MENTIONS = 20

@@ -1,22 +1,32 @@
-"""A message and its session, as the job of a one-task pipeline."""
+"""Turns a message and its session into the job of a one-task pipeline. A session may follow up a past task."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from runner.chat.mentions import context_for
 from runner.config.build import Builder, Inline
-from runner.config.compose import Composer, Config
+from runner.config.compose import AGENT_GROUPS, Composer, Config
 from runner.config.overrides import Override, quote
 from runner.errors import UserError
-from runner.spec.run import Job, Settings
+from runner.spec.agent import Model, Persona, Sandbox
+from runner.spec.base import Spec, validate
+from runner.spec.run import Job
+from runner.spec.settings import Settings
+from runner.store.folder import RunFolder
 from runner.store.named_sessions import TASK, NamedSession
+from runner.store.records import MAIN_ROLE, Result
 
 WORKSPACE = "workspace"
 # The keys of its task that a question may set, as `pipeline.tasks.ask.KEY`.
 TASK_KEYS = ("timeout", "max_steps", "retries", "skills", "preload_skills", "mcp")
 # Group -> the shipped default, and the key that says which model or persona it is.
 SHIPPED_DEFAULTS = {"model": ("deepseek-chat", "id"), "persona": ("assistant", "prompt")}
+# However the run came by these values, the follow-up gets them.
+INHERITED_GROUPS: dict[str, type[Spec]] = {"model": Model, "persona": Persona, "sandbox": Sandbox}
+# Overrides that hold as they were typed.
+INHERITED_OVERRIDES = re.compile(r"skill_paths|mlflow\..+")
 
 
 def compose(composer: Composer, overrides: Sequence[str]) -> Config:
@@ -90,4 +100,29 @@ def _is_given(config: Config, group: str) -> bool:
         any(each.key in (group, f"{group}.{key}") for each in config.overrides)
         or config.choices.get(group) != default
         or config.tree[group].get(key) != config.composer.option(group, default).get(key)
+    )
+
+
+def follow_up_session(composer: Composer, folder: RunFolder, result: Result) -> NamedSession:
+    """Return a new session with a past task's agent and history."""
+    spec, outputs = folder.spec(), folder.artifacts / result.unit
+    agent = spec.agent(result.task)
+    names = {**{group: agent.names[group] for group in AGENT_GROUPS}, "project": spec.choices.get("project")}
+    overrides = [f"{group}={quote(name)}" for group, name in names.items() if name]
+    config = composer.compose(overrides, {})
+    for group, kind in INHERITED_GROUPS.items():
+        today = config.get(group)
+        then = getattr(agent, group).model_dump(mode="json", exclude={"script"})  # a script is for its own pipeline
+        now = {} if "???" in today.values() else validate(kind, today, config.label(group)).model_dump(mode="json")
+        overrides += [f"{group}.{key}={quote(value)}" for key, value in then.items() if now.get(key) != value]
+    own_plugins = names["plugins"] == spec.choices["plugins"]
+    for each in map(Override.parse, spec.overrides):
+        if INHERITED_OVERRIDES.fullmatch(each.key) or (own_plugins and each.key.startswith("plugins.")):
+            overrides.append(str(each))
+    return NamedSession(
+        name=f"{folder.id}:{result.unit}",
+        project=names["project"],
+        overrides=overrides,
+        origin_log=result.sessions[MAIN_ROLE],
+        origin_outputs=folder.project.show(outputs) if outputs.exists() else None,
     )

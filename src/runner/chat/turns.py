@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext
 from weakref import WeakValueDictionary
 
-from runner.chat.follow_up import follow_up_session
 from runner.chat.history import FOLLOW_UP, PAST_TASK, find_past_task
-from runner.chat.question import question
+from runner.chat.question import follow_up_session, question
 from runner.config.compose import AGENT_GROUPS, Composer
 from runner.config.overrides import Override, quote
 from runner.errors import UserError

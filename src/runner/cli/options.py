@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
-from runner.spec.run import Settings
+from runner.spec.settings import Settings
 
 
 def add_run_arguments(parser: ArgumentParser) -> None:

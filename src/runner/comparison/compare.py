@@ -1,14 +1,17 @@
 """Measures each arm, and holds it against the baseline."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, harmonic_mean
 
-from runner.comparison.arm import Arm
-from runner.comparison.figures import ArmFigures, Comparison, Finding
+from runner.comparison import stats
+from runner.comparison.arms import Arm
+from runner.comparison.figures import ArmFigures, Comparison, Difference, Estimate, Finding
 from runner.comparison.objective import best_arms
-from runner.comparison.samples import SUCCESS, Scale, samples_of
-from runner.comparison.verdicts import difference, estimate
+from runner.comparison.samples import SUCCESS, Sample, Scale, samples_of
 from runner.errors import UserError, unknown
-from runner.spec.sweep import SCORE, SPENDING
+from runner.spec.settings import SCORE, SPENDING
 from runner.store.records import Usage
 
 
@@ -78,3 +81,105 @@ def _overall(arm: ArmFigures) -> Finding:
     """Combine an arm's verdicts. Better on one score and worse on another is for the user to weigh."""
     found = {each.verdict for each in arm.differences.values()} & {"better", "worse"}
     return "inconclusive" if len(found) != 1 else "better" if "better" in found else "worse"
+
+
+def estimate(sample: Sample, scale: Scale) -> Estimate:
+    runs, items = sample.filled(scale.worst, None)
+    found = Estimate(
+        n=len(sample.rows), items=len(items) or None, failed=sample.count("failed"), unscored=sample.count("unscored")
+    )
+    if not runs:
+        return found
+    views = [[fmean(item) for item in items if item]] if sample.by_item else []
+    views += [runs] if sample.clustered_by_run or not views else []
+    found.mean = fmean(views[0])
+    intervals = [stats.mean_interval(view, is_share=scale.is_share) for view in views]
+    if known := [] if None in intervals else list(filter(None, intervals)):
+        low, high = min(low for low, _ in known), max(high for _, high in known)
+        found.low, found.high = (max(low, 0), min(high, 1)) if scale.is_share else (low, high)
+    return found
+
+
+def difference(ours: Sample, theirs: Sample, scale: Scale, comparisons: int) -> Difference | None:
+    """Compare two samples. All `comparisons` share the chance of a false verdict equally (Bonferroni)."""
+    alpha = stats.ALPHA / comparisons
+    seen = _Test.of(ours, theirs, scale, None, None)
+    if seen is None:
+        return None
+    found = Difference(value=seen.diffs[0].value, confidence=1 - alpha, paired=seen.pairs is not None)
+    # A verdict must stand whatever the missing scores were.
+    against = in_favour = seen
+    if ours.count("unscored") or theirs.count("unscored"):
+        against = _Test.of(ours, theirs, scale, scale.worst, scale.best) or seen
+        in_favour = _Test.of(ours, theirs, scale, scale.best, scale.worst) or seen
+    tests = [seen, against, in_favour]
+    if all(test.is_bounded for test in tests):
+        ends = [end for test in tests for end in test.interval(scale, alpha)]
+        found.low, found.high = min(ends), max(ends)
+        diffs = [diff for test in tests for diff in test.diffs]
+        found.p = max(diff.p for diff in diffs) if len({diff.value > 0 for diff in diffs}) == 1 else 1
+        found.p_adjusted = min(1, found.p * comparisons)
+        found.verdict = _verdict(found.low, found.high, scale)
+    found.may_be_worse = against.is_bounded and _verdict(*against.interval(scale, alpha), scale) == "worse"
+    if found.verdict == "inconclusive":
+        found.repeats_needed, found.items_needed = seen.needs(alpha)
+    return found
+
+
+def _verdict(low: float, high: float, scale: Scale) -> Finding:
+    if low <= 0 <= high:
+        return "inconclusive"
+    if not scale.is_judged:
+        return "higher" if low > 0 else "lower"
+    return "better" if (low > 0) == (scale.best > scale.worst) else "worse"
+
+
+@dataclass(frozen=True)
+class _Test:
+    """A difference across items, across runs, or both when a run's items are correlated."""
+
+    across_items: stats.Difference | None
+    across_runs: stats.Difference | None
+    pairs: Sequence[tuple[list[float], list[float]]] | None
+    repeats: tuple[int, int]
+
+    @classmethod
+    def of(
+        cls, ours: Sample, theirs: Sample, scale: Scale, our_unscored: float | None, their_unscored: float | None
+    ) -> "_Test | None":
+        a, b = ours.filled(scale.worst, our_unscored), theirs.filled(scale.worst, their_unscored)
+        if not a.runs or not b.runs:
+            return None
+        pairs = [(x, y) for x, y in zip(a.items, b.items, strict=True) if x and y] or None
+        by_items = pairs and stats.paired([fmean(x) for x, _ in pairs], [fmean(y) for _, y in pairs])
+        by_runs = (
+            stats.unpaired(a.runs, b.runs) if not pairs or ours.clustered_by_run or theirs.clustered_by_run else None
+        )
+        return cls(by_items or None, by_runs, pairs, (len(a.runs), len(b.runs)))
+
+    @property
+    def diffs(self) -> list[stats.Difference]:
+        return [diff for diff in (self.across_items, self.across_runs) if diff]
+
+    @property
+    def is_bounded(self) -> bool:
+        return all(math.isfinite(diff.safe_error) for diff in self.diffs)
+
+    def interval(self, scale: Scale, alpha: float) -> tuple[float, float]:
+        ends = [diff.value + side * diff.margin(alpha) for diff in self.diffs for side in (-1, 1)]
+        if not scale.is_share:
+            return min(ends), max(ends)
+        if not any(ends):  # a few equal scores do not show that the arms are equal
+            unseen = stats.unseen_share(len(self.pairs) if self.pairs else min(self.repeats), alpha)
+            return -unseen, unseen
+        return max(min(ends), -1), min(max(ends), 1)
+
+    def needs(self, alpha: float) -> tuple[int | None, int | None]:
+        """Estimate the repeats and items needed, if there is a difference that more data could confirm."""
+        repeats = items = None
+        if (diff := self.across_runs) and diff.p >= alpha:
+            repeats = stats.repeats_needed(diff, harmonic_mean(self.repeats), alpha)
+        if (diff := self.across_items) and self.pairs and diff.value and diff.p >= alpha:
+            more, items = stats.paired_needs(diff, self.pairs, alpha)
+            repeats = max(filter(None, (repeats, more)), default=None)
+        return repeats, items

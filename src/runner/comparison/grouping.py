@@ -1,15 +1,18 @@
-"""Sorts runs into arms, and names the arms by what tells them apart."""
+"""Sorts runs into arms, and says what tells the arms apart."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
-from runner.comparison.arm import Arm, Run
-from runner.comparison.arm_names import arm_name
-from runner.comparison.config_diff import flat_config
+from runner.comparison.arms import Arm, Run, arm_name
 from runner.errors import UserError
+from runner.graph.definition import flattened, run_definition
 from runner.graph.templates import as_text
-from runner.spec.run import RunSpec, Settings
+from runner.spec.run import RunSpec
+from runner.spec.settings import Settings
 from runner.store.folder import RunFolder
+
+HASH = re.compile(r"^([0-9a-f]{10})[0-9a-f]{54}")
 
 
 def arms_of(chosen: Sequence[RunFolder]) -> list[Arm]:
@@ -56,3 +59,25 @@ def _choices(spec: RunSpec) -> dict[str, str]:
     found = {**spec.choices, **{key: value for key, value in typed.items() if key not in spec.choices}}
     found |= {f"inputs.{name}": as_text(value) for name, value in spec.inputs.items()}
     return {key: value for key, value in found.items() if key.partition(".")[0] not in skipped}
+
+
+def config_diff(specs: Sequence[RunSpec]) -> dict[str, list[str | None]]:
+    """List each key that differs, with its value in each spec."""
+    configs = [flat_config(spec) for spec in specs]
+    rows: dict[tuple[str, tuple[str | None, ...]], list[str]] = {}
+    for task, key in dict.fromkeys(place for config in configs for place in config):
+        values = tuple(config.get((task, key)) for config in configs)
+        if len(set(values)) > 1:
+            rows.setdefault((key, values), []).append(task)
+    # Most tasks share an agent, so one row speaks for all of them.
+    return {key + (f" ({', '.join(tasks)})" if any(tasks) else ""): list(row) for (key, row), tasks in rows.items()}
+
+
+def flat_config(spec: RunSpec) -> dict[tuple[str, str], str]:
+    """List, by task and key, all that decides what a run does, with the options and inputs that it was given."""
+    given = {**spec.choices, **{f"inputs.{name}": value for name, value in spec.inputs.items()}}
+    decided = {
+        place: value for place, value in flattened(run_definition(spec)).items() if not place[1].startswith("inputs")
+    }
+    flat = {("", key): value for key, value in given.items()} | decided
+    return {place: HASH.sub(r"\1", as_text(value)) for place, value in flat.items()}

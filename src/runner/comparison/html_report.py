@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runner.comparison import text_report
-from runner.comparison.arm import Arm, Run
-from runner.comparison.config_diff import config_diff
+from runner.comparison.arms import Arm, Run
 from runner.comparison.figures import Comparison
+from runner.comparison.grouping import config_diff
 from runner.comparison.plot import Plot
 from runner.graph.templates import as_text
 from runner.store.records import Result

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from runner.comparison.arm import Arm, Run
+from runner.comparison.arms import Arm, Run
 from runner.comparison.samples import Scale, samples_of
 from runner.errors import TaskError
-from runner.spec.sweep import SCORE
+from runner.spec.settings import SCORE
 from runner.store.folder import RunFolder
 
 

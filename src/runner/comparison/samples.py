@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from runner.comparison.arm import Arm, Run
+from runner.comparison.arms import Arm, Run
 from runner.spec.base import digest
-from runner.spec.sweep import SCORE
+from runner.spec.settings import SCORE
 from runner.store.records import Result, Usage
 
 Value = float | Literal["failed", "unscored"]

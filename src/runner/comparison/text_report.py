@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from runner.comparison.figures import ArmFigures, Comparison, Difference, Estimate
-from runner.spec.sweep import SCORE, SPENDING
+from runner.spec.settings import SCORE, SPENDING
 
 # A header, then the rows.
 Table = list[list[str]]

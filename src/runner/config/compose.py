@@ -25,7 +25,7 @@ from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
 from runner.spec.base import validate
 from runner.spec.knowledge import KnowledgeBase
-from runner.spec.run import Settings
+from runner.spec.settings import Settings
 
 PRIMARY = "runner"
 AGENT_GROUPS = ("model", "persona", "plugins", "sandbox")

@@ -11,8 +11,7 @@ from runner.errors import UserError, error_context, unknown
 from runner.graph.order import Graph
 from runner.graph.references import check_template, templates_in
 from runner.graph.templates import evaluate, references, render, render_data
-from runner.knowledge.file_text import file_text
-from runner.knowledge.quoting import session_text
+from runner.knowledge.quoting import file_text, session_text
 from runner.limits import ITEMS
 from runner.spec.pipeline import Pipeline
 from runner.spec.run import Source

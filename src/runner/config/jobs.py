@@ -18,7 +18,7 @@ from runner.graph.definition import run_definition
 from runner.limits import JOBS
 from runner.spec.base import digest
 from runner.spec.run import Job, RunSpec
-from runner.spec.sweep import SCORE
+from runner.spec.settings import SCORE
 
 # One value of these must hold for all jobs.
 SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective", "budget.sweep")

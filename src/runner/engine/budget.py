@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from runner.spec.agent import Price
-from runner.spec.run import Limits
+from runner.spec.settings import Limits
 from runner.store.records import Tokens, Usage
 
 FRIDAY = 4

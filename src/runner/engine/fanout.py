@@ -1,15 +1,17 @@
 """`for_each`: one unit per item."""
 
 import asyncio
+import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 from runner.engine.run_unit import RunAttempt, get_or_run
 from runner.engine.unit import Unit
 from runner.errors import Failure, TaskError
-from runner.graph.items import key_items
 from runner.graph.templates import check_depth, evaluate, render, render_data
 from runner.limits import ITEMS
+from runner.spec.base import digest
 from runner.spec.task import ItemFile
 from runner.store.records import Result, Status
 from runner.store.snapshots import SINGLE_FILE
@@ -17,6 +19,7 @@ from runner.tables import read_rows
 
 # Then the provider is down, and the other items are left for a resume.
 MAX_OUTAGES_IN_A_ROW = 20
+_USABLE = re.compile(r"\w[\w-]{0,39}")
 
 
 @dataclass(frozen=True)
@@ -102,3 +105,26 @@ async def _items(whole: Unit) -> list[Any]:
     if len(items) > ITEMS:
         raise TaskError(f"for_each gives {len(items):,} items, and the limit is {ITEMS:,}.")
     return items
+
+
+def key_items(items: list[Any]) -> dict[str, Any]:
+    """Give each item a key, in order. A key comes from its item, so it survives a change of order."""
+    found: dict[str, Any] = {}
+    taken: set[str] = set()  # in lower case, because keys become folder names
+    copies: Counter[str] = Counter()
+    for item in items:
+        key = stem = _stem(item)
+        while key.lower() in taken:
+            copies[stem] += 1
+            key = f"{stem}-{copies[stem] + 1}"
+        taken.add(key.lower())
+        found[key] = item
+    return found
+
+
+def _stem(item: Any) -> str:
+    label = next((item[key] for key in ("id", "key", "name") if key in item), None) if isinstance(item, dict) else item
+    if isinstance(label, str | int) and _USABLE.fullmatch(str(label)):
+        return str(label)
+    words = re.sub(r"\W+", "-", label).strip("-")[:24] if isinstance(label, str) else ""
+    return "-".join(filter(None, [words, digest(item)[:8]]))

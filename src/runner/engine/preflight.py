@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterable
 
+from runner.engine.context import Services
 from runner.engine.indexing import sync_bases
-from runner.engine.services import Services
 from runner.errors import UserError, error_context
 from runner.harness import prewarm
 from runner.harness.access import refuse_project
 from runner.harness.backends import backend
-from runner.harness.observer import IdleObserver
+from runner.harness.observer import Observer
 from runner.harness.providers import api_key
 from runner.harness.session import Session
 from runner.spec.agent import Agent, Sandbox
@@ -76,9 +76,7 @@ def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_s
 async def try_agent(services: Services, agent: Agent) -> list[str]:
     """Open a session and close it. Returns the tools that it really has."""
     services.project.add_keys(agent.key_variables)
-    session = Session(
-        services.pool, services.with_model_address(agent), services.scratch.folder("trial"), IdleObserver()
-    )
+    session = Session(services.pool, services.with_model_address(agent), services.scratch.folder("trial"), Observer())
     with error_context(f"plugins={agent.names['plugins']}, model={agent.names['model']}"):
         try:
             await asyncio.wait_for(session.open(), OPEN_SECONDS)

@@ -16,7 +16,7 @@ from runner.errors import CheckError, Outage, TaskError, classify_error
 from runner.graph.templates import check_depth
 from runner.harness.runtime import RuntimeDied
 from runner.store.records import Result, Verdict
-from runner.store.withheld import withhold_secrets
+from runner.workspaces.base import withhold_secrets
 from runner.workspaces.folder import NO_FOLDER
 
 MAX_RUNTIME_RESTARTS = 3

@@ -1,17 +1,17 @@
-"""Work that stops together, and why."""
+"""Work that shares a budget, and that stops together: one run, all runs of a command, or all that use an account."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from runner.engine.budget import Meter
-from runner.spec.run import Limits, Settings
+from runner.engine.budget import Meter, Reservation
+from runner.spec.settings import Limits, Settings
 from runner.store.records import Status, Usage
-from runner.workspaces.lock import ReadWriteLock
+from runner.workspaces.base import ReadWriteLock
 
 
 @dataclass(frozen=True)
@@ -84,3 +84,43 @@ class Batch(Scope):
     def lock(self, key: str) -> asyncio.Lock:
         """Return the lock of a cache key. Identical tasks take turns, so the second finds the first one's result."""
         return self._locks.setdefault(key, asyncio.Lock())
+
+
+class Reservations:
+    """Holds model calls back until the budgets have room for them."""
+
+    def __init__(self, batch: Batch, scopes: Sequence[Scope]) -> None:
+        self._batch = batch
+        self._scopes = [scope for scope in scopes if scope.meter.limits_calls]
+
+    async def reserve(self, call: Reservation) -> None:
+        """Wait for room. Unless that is cancelled, `release` must follow."""
+        granted = asyncio.get_running_loop().create_future()
+
+        def grant() -> bool:
+            if not granted.done() and all(scope.meter.has_room(call) for scope in self._scopes):
+                for scope in self._scopes:
+                    scope.meter.reserve(call)
+                granted.set_result(None)
+            return granted.done()
+
+        if not grant():
+            self._batch.waiting_calls.append(grant)
+        try:
+            await granted
+        except asyncio.CancelledError:
+            if not granted.cancelled():
+                self.release(call, None)
+            raise
+
+    def update(self, call: Reservation, so_far: Usage, payer: asyncio.Task[object] | None) -> None:
+        """Stop all work but the payer's if the calls in flight have used up a budget."""
+        for scope in self._scopes:
+            if reason := scope.meter.update(call, so_far):
+                scope.stop(Stop("failed", reason), spare=payer)
+
+    def release(self, call: Reservation, usage: Usage | None) -> None:
+        """Free the call's room. `usage` is what it cost if it was answered, and has been charged."""
+        for scope in self._scopes:
+            scope.meter.release(call, usage)
+        self._batch.waiting_calls[:] = [grant for grant in self._batch.waiting_calls if not grant()]

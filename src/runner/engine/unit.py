@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from runner.engine.clock import Timeouts
 from runner.engine.context import RunContext
 from runner.engine.scope import Scope, Stop
-from runner.engine.timeouts import Timeouts
 from runner.errors import TaskError
 from runner.graph.templates import Variables, render
-from runner.spec.fields import inside_workspace
+from runner.spec.base import inside_workspace
 from runner.spec.task import Task
 from runner.store.records import Result, Usage, Verdict, is_judge, unit_id
 from runner.workspaces.folder import Folder

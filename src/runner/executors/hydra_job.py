@@ -6,8 +6,8 @@ from pathlib import Path
 
 from runner.comparison.objective import job_value
 from runner.config.build import stored_spec
+from runner.engine.context import Services
 from runner.engine.scope import INTERRUPTED, Batch
-from runner.engine.services import Services
 from runner.errors import UserError
 from runner.executors.base import JobSet
 from runner.executors.local import LocalExecutor

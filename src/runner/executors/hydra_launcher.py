@@ -19,8 +19,8 @@ from runner.config.compose import Config
 from runner.config.hydra_plugin import in_background, setting_up
 from runner.config.interpolation import escape
 from runner.config.overrides import quote
+from runner.engine.context import Services
 from runner.engine.scope import Batch, Stop
-from runner.engine.services import Services
 from runner.errors import TaskError, UserError
 from runner.executors.base import Executor, JobSet
 from runner.executors.hydra_job import PERMIT, POLL_SECONDS, run_job

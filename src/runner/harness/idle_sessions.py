@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from runner.harness.session import Session
-from runner.spec.serve import Serve
+from runner.spec.settings import Serve
 
 
 @dataclass

@@ -183,7 +183,7 @@ class Session:
             if message["kind"] == "called":
                 self._end_call(message["call"])
             elif tokens := call.tokens()[0]:
-                self.observer.streamed(message["call"], tokens)
+                self.observer.on_progress(message["call"], tokens)
 
     def _end_call(self, call_id: str) -> None:
         call = self._calls.pop(call_id)
@@ -193,18 +193,18 @@ class Session:
             self.runtime.throttle.release(call.admitted_at, rate_limited=rate_limited)
         self._statuses[call.session] = status
         tokens, estimated = call.tokens()
-        if status is None and self.observer.is_refused:  # it was cut before its own refusal came
+        if status is None and self.observer.is_refused():  # it was cut before its own refusal came
             tokens = None
-        self.observer.ended(call_id, call.session, tokens, estimated=estimated)
+        self.observer.on_call_end(call_id, call.session, tokens, estimated=estimated)
         if not failure:
             del self._failures[call.session]
             return
         self._steps_left += 1
         if isinstance(error := model_error(failure, status, self.agent.model), AccountRefused):
-            self.observer.refused(str(error))
+            self.observer.on_account_refused(str(error))
             self._fail(error)
         elif isinstance(error, Outage):
-            self.observer.delayed(call.seconds)
+            self.observer.on_delay(call.seconds)
 
     @contextmanager
     def _measure_delay(self) -> Iterator[None]:
@@ -212,7 +212,7 @@ class Session:
         try:
             yield
         finally:
-            self.observer.delayed(time.monotonic() - began)
+            self.observer.on_delay(time.monotonic() - began)
 
     def _handle_request(self, request: Message) -> None:
         """Handle a request from the adapter. Reply even when cancelled, because the runtime waits."""

@@ -20,9 +20,9 @@ from runner.knowledge.limits import QUERY_CHARS
 from runner.knowledge.sources import find_files
 from runner.knowledge.sync import Progress, sync_files
 from runner.project_dir import ProjectDir
-from runner.spec.attachment import PASSAGES
 from runner.spec.base import digest
 from runner.spec.knowledge import KnowledgeBase
+from runner.spec.task import PASSAGES
 from runner.store.files import locked, replacing
 
 if TYPE_CHECKING:

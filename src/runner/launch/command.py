@@ -8,7 +8,8 @@ from runner.config.compose import Config
 from runner.config.jobs import grid_jobs, is_grid, read_arguments
 from runner.errors import UserError
 from runner.launch.study import Study
-from runner.spec.run import Job, Limits
+from runner.spec.run import Job
+from runner.spec.settings import Limits
 
 LAUNCHER = "hydra/launcher"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from runner.comparison.arm_names import arm_name
+from runner.comparison.arms import arm_name
 from runner.executors.base import JobSet
 from runner.launch.command import Command
 from runner.project_dir import ProjectDir

@@ -13,7 +13,8 @@ from runner.graph.definition import flattened, run_definition
 from runner.redaction import MASK
 from runner.spec.agent import Model, Price
 from runner.spec.base import validate
-from runner.spec.run import Job, RunSpec, Settings
+from runner.spec.run import Job, RunSpec
+from runner.spec.settings import Settings
 from runner.store.blobs import hashes
 
 REPLAY_MODEL = Model(provider="demo", id="replay", price=Price(input=0, output=0))

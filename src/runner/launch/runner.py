@@ -6,10 +6,9 @@ from pkgutil import resolve_name
 from typing import Self
 
 from runner.config.build import Builder, stored_spec
-from runner.engine.context import RunContext
+from runner.engine.context import Approver, RunContext, Services
 from runner.engine.resume import rehash
 from runner.engine.scope import INTERRUPTED, Batch
-from runner.engine.services import Approver, Services
 from runner.errors import UserError
 from runner.executors import EXECUTORS
 from runner.executors.base import Executor, JobSet
@@ -21,7 +20,8 @@ from runner.launch.command import Command
 from runner.launch.folders import create_folders
 from runner.launch.sweep import run_sweep
 from runner.project_dir import ProjectDir
-from runner.spec.run import FORMAT, Settings
+from runner.spec.run import FORMAT
+from runner.spec.settings import Settings
 from runner.store.folder import Listener, RunFolder
 from runner.store.records import Usage
 from runner.tracking.target import Target, check_uri

@@ -19,7 +19,8 @@ from runner.config.interpolation import escape
 from runner.config.jobs import arm_job, check_alike, check_count, with_repeats
 from runner.config.overrides import Override, quote
 from runner.errors import TaskError, UserError
-from runner.spec.run import Job, Settings
+from runner.spec.run import Job
+from runner.spec.settings import Settings
 
 KEY = "hydra/sweeper"
 RELAY = "hydra_plugins.dsh_runner_relay.Relay"

@@ -5,19 +5,22 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from importlib import import_module
 
+from runner.comparison.figures import Comparison
 from runner.comparison.objective import job_value
-from runner.comparison.sweep_files import write_comparison
 from runner.engine.scope import Batch, Stop
 from runner.errors import TaskError, UserError
 from runner.executors.base import JobSet
 from runner.launch.folders import add_jobs
 from runner.launch.study import Study
 from runner.spec.run import Job
+from runner.store.folder import RunFolder
 from runner.store.records import Status
+from runner.tracking.summary import DESCRIPTION
 
 # The first of these that any of its runs has is a sweep's status.
 WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
 PRELOAD_AFTER_SECONDS = 0.4
+FIGURES, PAGE = "comparison.json", "comparison.html"
 
 
 async def run_sweep(
@@ -58,3 +61,22 @@ async def _next_round(study: Study, ended: JobSet, batch: Batch) -> Sequence[Job
     except UserError as error:
         batch.stop(Stop("failed", str(error)))
         return []
+
+
+def write_comparison(sweep: RunFolder) -> None:
+    # Only a sweep pays for SciPy's import.
+    from runner.comparison.compare import compare
+    from runner.comparison.exports import as_csv, as_markdown
+    from runner.comparison.grouping import arms_of
+    from runner.comparison.html_report import page
+
+    arms = arms_of([sweep])
+    comparison = compare(arms)
+    sweep.write(FIGURES, comparison.model_dump_json(indent=1))
+    sweep.write("comparison.csv", as_csv(comparison))
+    sweep.write(DESCRIPTION, as_markdown(comparison))
+    sweep.write(PAGE, page(comparison, arms))
+
+
+def read_comparison(sweep: RunFolder) -> Comparison:
+    return Comparison.model_validate_json((sweep.path / FIGURES).read_bytes())

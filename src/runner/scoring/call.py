@@ -7,7 +7,7 @@ from pydantic import Field
 
 from runner.engine.checks import Work, as_verdict
 from runner.graph.templates import render_data
-from runner.spec.fields import Function
+from runner.spec.base import Function
 from runner.spec.task import Check, Uses
 from runner.store.records import Verdict
 from runner.tasks.processes import call_function

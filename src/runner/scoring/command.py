@@ -1,7 +1,7 @@
 """`run`: a command that exits with 0. It may print the score."""
 
 from runner.engine.checks import Work, as_verdict
-from runner.spec.fields import Argv
+from runner.spec.base import Argv
 from runner.spec.task import Check, Uses
 from runner.store.records import Verdict
 from runner.tasks.processes import run_command

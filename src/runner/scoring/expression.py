@@ -2,7 +2,7 @@
 
 from runner.engine.checks import Work, as_verdict
 from runner.graph.templates import evaluate
-from runner.spec.fields import Expression
+from runner.spec.base import Expression
 from runner.spec.task import Check
 from runner.store.records import Verdict
 

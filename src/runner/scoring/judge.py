@@ -10,7 +10,7 @@ from runner.limits import CONTEXT_BYTES
 from runner.spec.run import judge_id
 from runner.spec.task import Check, Uses
 from runner.store.records import Verdict
-from runner.tasks.attachments import in_tags
+from runner.tasks.context import in_tags
 from runner.tasks.sessions import open_session
 from runner.tasks.submit_result import Submission
 

@@ -12,7 +12,7 @@ from runner.errors import UserError
 from runner.harness.peers import Peers
 from runner.project_dir import ProjectDir
 from runner.server.schemas import ApiError
-from runner.spec.serve import Serve
+from runner.spec.settings import Serve
 
 MIN_TOKEN_CHARS = 16
 STATIC = "/docs/static"

@@ -22,7 +22,7 @@ from runner.server.bridge import Bridge
 from runner.server.errors import EXPECTED, to_api_error
 from runner.server.routes import router
 from runner.server.schemas import Health
-from runner.spec.serve import Serve
+from runner.spec.settings import Serve
 
 # No other page may frame the docs, whose buttons run turns.
 RESPONSE_HEADERS = [("X-Frame-Options", "DENY"), ("X-Content-Type-Options", "nosniff")]

@@ -15,7 +15,7 @@ from runner.graph.references import templates_in
 from runner.graph.templates import Reference, references
 from runner.server.schemas import ApiError, Offer
 from runner.spec.run import Job
-from runner.spec.serve import Serve
+from runner.spec.settings import Serve
 from runner.text import read_text
 
 # The keys of a task where an input is only text. Anywhere else it may pick a file, a command or a function's argument.

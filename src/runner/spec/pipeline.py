@@ -5,8 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, model_validator
 
 from runner.limits import TASKS
-from runner.spec.base import Spec
-from runner.spec.fields import Name, WorkspacePath
+from runner.spec.base import Name, Spec, WorkspacePath
 from runner.spec.task import AnyTask
 
 

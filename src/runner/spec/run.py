@@ -3,68 +3,22 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
-from urllib.parse import urlsplit
+from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field
 
 from runner.errors import UserError
-from runner.limits import JOBS
 from runner.redaction import MASK
 from runner.spec.agent import Agent, Sandbox
-from runner.spec.base import Duration, Manifest, Names, Spec
-from runner.spec.executor import ExecutorSettings
+from runner.spec.base import Manifest, Spec
 from runner.spec.knowledge import KnowledgeBase
-from runner.spec.named_project import NamedProject
 from runner.spec.pipeline import Pipeline
 from runner.spec.script import Script
-from runner.spec.serve import Serve
-from runner.spec.sweep import SweepSettings
+from runner.spec.settings import Settings
 from runner.spec.task import Uses
 from runner.spec.team import Team, member_id
 
 FORMAT = 2
-
-
-class Limits(Spec):
-    tokens: PositiveInt | None = None
-    usd: PositiveFloat | None = None
-    time: Duration | None = None
-
-
-class Budget(Limits):
-    sweep: Limits = Field(default_factory=Limits)
-
-
-class Mlflow(Spec):
-    enabled: bool = True
-    uri: str | None = None
-    experiment: str | None = None
-    log_inputs: bool = False
-
-    @field_validator("uri")
-    @classmethod
-    def _holds_no_password(cls, uri: str | None) -> str | None:
-        if uri and urlsplit(uri).password:
-            raise ValueError(
-                "config is stored with each run, so put an address with a password in MLFLOW_TRACKING_URI."
-            )
-        return uri
-
-
-class Settings(SweepSettings):
-    """Top-level keys. They say how a run is carried out, and never what a task sees."""
-
-    skill_paths: Names = ()
-    repeats: int = Field(1, ge=1, le=JOBS)
-    concurrency: int = Field(64, ge=1, le=2048)
-    cache: Literal["sweep", "always", "never"] = "sweep"
-    cache_ttl: Duration = 7 * 86400
-    budget: Budget = Field(default_factory=Budget)
-    mlflow: Mlflow = Field(default_factory=Mlflow)
-    executor: ExecutorSettings = Field(default_factory=ExecutorSettings)
-    project: NamedProject | None = None
-    serve: Serve = Field(default_factory=Serve)
 
 
 class Source(Spec):

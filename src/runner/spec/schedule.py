@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from runner.spec.base import Spec
-from runner.spec.named_project import ZoneName
+from runner.spec.settings import ZoneName
 
 
 def _one_line(value: Any) -> Any:

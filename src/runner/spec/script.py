@@ -4,8 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import NonNegativeFloat, NonNegativeInt, model_validator
 
-from runner.spec.base import Spec
-from runner.spec.fields import Expression
+from runner.spec.base import Expression, Spec
 
 
 class Step(Spec):

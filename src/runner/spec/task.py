@@ -6,19 +6,43 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, PlainSerializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PlainSerializer, model_validator
 
 from runner.errors import unknown
 from runner.scoring import FORMS
 from runner.spec.agent import AgentRef
-from runner.spec.attachment import Attachment
-from runner.spec.base import Duration, Names, Spec, as_list
-from runner.spec.fields import Expression, Name, WorkspacePath
+from runner.spec.base import Duration, Expression, Name, Names, Spec, WorkspacePath, as_list
 from runner.tasks import KINDS
 
+PASSAGES = 8
+MAX_PASSAGES = 50
 SCHEDULING_KEYS = {"description", "needs", "when", "for_each", "max_failures", "timeout", "retries", "cache"}
 # A number or a file's name, written where an expression belongs.
 _NO_LIST = re.compile(r"[\d.]+|(?!inputs\.|tasks\.)[\w./-]+\.(csv|tsv|jsonl?)")
+
+
+class Attachment(Spec):
+    """An entry of a task's `context`."""
+
+    file: str | None = Field(None, min_length=1)
+    knowledge: str | None = Field(None, min_length=1)
+    # By default, the task's prompt.
+    query: str | None = None
+    passages: int = Field(PASSAGES, ge=1, le=MAX_PASSAGES)
+    session: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(each is not None for each in (self.file, self.knowledge, self.session)) != 1:
+            raise ValueError("an entry has exactly one of file, knowledge and session.")
+        if self.knowledge is None and (self.query is not None or self.passages != PASSAGES):
+            raise ValueError("`query` and `passages` go with `knowledge`.")
+        return self
+
+
+def passages_each(bases: int) -> int:
+    """Return how many passages each base gives when one question goes to several."""
+    return max(3, min(PASSAGES, 2 * PASSAGES // bases))
 
 
 @dataclass(frozen=True)

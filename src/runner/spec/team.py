@@ -7,8 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from runner.errors import unknown
 from runner.spec.agent import AgentRef
-from runner.spec.base import Duration, Spec
-from runner.spec.fields import Name
+from runner.spec.base import Duration, Name, Spec
 
 MAX_MEMBERS = 50
 # These name the other senders of messages and the other owners of session logs.

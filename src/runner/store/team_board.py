@@ -3,16 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from runner.store.records import Record
 
 TaskStatus = Literal["pending", "assigned", "running", "blocked", "completed", "failed", "cancelled"]
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class BoardTask(_Stored):
+class BoardTask(Record):
     """A task on the board."""
 
     id: str
@@ -27,7 +23,7 @@ class BoardTask(_Stored):
         return self.status not in ("completed", "failed", "cancelled")
 
 
-class TeamMessage(_Stored):
+class TeamMessage(Record):
     sender: str
     to: str
     text: str
@@ -37,7 +33,7 @@ class TeamMessage(_Stored):
     note: str | None = None
 
 
-class Turn(_Stored):
+class Turn(Record):
     """A member has been given the first `count` messages of its mailbox."""
 
     member: str
@@ -45,20 +41,20 @@ class Turn(_Stored):
     log: str
 
 
-class TurnEnd(_Stored):
+class TurnEnd(Record):
     member: str
     text: str = ""
     error: str | None = None
 
 
-class Roster(_Stored):
+class Roster(Record):
     leader: str
     members: list[str]
     # A hash of the goal and the starting files. While it stays, the team goes on where it was.
     basis: str
 
 
-class Change(_Stored):
+class Change(Record):
     """One journal event, so all of it happens or none."""
 
     # `conversations` is a reset, which keeps the files. `all` starts afresh.

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from runner.engine.unit import Answer, Attempt
 from runner.graph.templates import as_text, render_data
-from runner.spec.fields import Function
+from runner.spec.base import Function
 from runner.spec.task import Task, Uses
 from runner.tasks.processes import call_function
 

@@ -5,7 +5,7 @@ import shlex
 from runner.engine.unit import Answer, Attempt
 from runner.errors import TaskError
 from runner.graph.templates import render
-from runner.spec.fields import Argv
+from runner.spec.base import Argv
 from runner.spec.task import Task, Uses
 from runner.tasks.processes import run_command
 

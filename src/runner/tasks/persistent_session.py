@@ -9,7 +9,7 @@ from types import TracebackType
 
 from runner.engine.unit import Attempt, Unit
 from runner.errors import TaskError
-from runner.harness.observer import IdleObserver
+from runner.harness.observer import Observer
 from runner.harness.session import Session, Tool
 from runner.spec.agent import Agent
 from runner.spec.base import digest
@@ -18,7 +18,7 @@ from runner.store.sessionlog import Entry
 from runner.tasks.sessions import Recorder, open_session, read_history
 
 
-class _BetweenTurns(IdleObserver):
+class _BetweenTurns(Observer):
     """Keeps what a session logs between turns, as when a background job ends. A log with a gap cannot be forked."""
 
     def __init__(self) -> None:

@@ -9,10 +9,8 @@ from runner.engine.unit import Answer, Attempt, Unit
 from runner.errors import TaskError, error_context
 from runner.graph.templates import render
 from runner.spec.agent import AgentRef
-from runner.spec.attachment import Attachment
-from runner.spec.task import Task, Uses
-from runner.tasks.attachments import attached_versions, load_attachments
-from runner.tasks.knowledge import knowledge_tools
+from runner.spec.task import Attachment, Task, Uses
+from runner.tasks.context import attached_versions, knowledge_tools, load_attachments
 from runner.tasks.persistent_session import earlier_log, task_session
 from runner.tasks.submit_result import Submission
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from runner.engine.budget import Reservation, price_call
 from runner.engine.unit import Attempt
 from runner.errors import AccountRefused, TaskError
+from runner.harness.observer import Observer
 from runner.harness.providers import max_output
 from runner.harness.session import Session, Tool
 from runner.mock_model.scripted import Scripted, steps_for
@@ -45,7 +46,7 @@ def read_history(project: ProjectDir, log: str, fix: str = "") -> list[Entry]:
         raise TaskError(f"cannot read the conversation so far, {log}: {error}. {fix}".strip()) from error
 
 
-class Recorder:
+class Recorder(Observer):
     """Logs a session and charges its calls. The first session that it sees has its role; any others are subagents."""
 
     def __init__(self, attempt: Attempt, agent: Agent, role: str, admit: Callable[[], None] | None = None) -> None:
@@ -157,11 +158,11 @@ class Recorder:
     def _price(self, tokens: Tokens, *, estimated: bool = False) -> Usage:
         return price_call(tokens, self._agent.model.known_price, estimated=estimated)
 
-    def streamed(self, call: str, tokens: Tokens) -> None:
+    def on_progress(self, call: str, tokens: Tokens) -> None:
         if reservation := self._reserved.get(call):
             self._run.reservations.update(reservation, self._price(tokens), self._attempt.worker)
 
-    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None:
+    def on_call_end(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None:
         usage = self._price(tokens, estimated=estimated) if tokens else None
         try:
             if usage:
@@ -170,16 +171,15 @@ class Recorder:
             if reservation := self._reserved.pop(call, None):
                 self._run.reservations.release(reservation, usage)
 
-    def delayed(self, seconds: float) -> None:
+    def on_delay(self, seconds: float) -> None:
         self._attempt.timeouts.lost += seconds
 
-    @property
     def is_refused(self) -> bool:
         return bool(self._run.batch.accounts[self._agent.model.account].stopped)
 
-    def refused(self, reason: str) -> None:
+    def on_account_refused(self, reason: str) -> None:
         account = self._agent.model.account
-        if not self.is_refused:
+        if not self.is_refused():
             self._run.batch.refuse(account, reason, self._attempt.worker)
             self._run.folder.append("refused", account=account, reason=reason)
 

@@ -1,8 +1,10 @@
 """Any MLflow store, through MLflow's own client."""
 
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from mlflow import MlflowClient
 from mlflow.entities import (
     AssessmentError,
     AssessmentSource,
@@ -18,7 +20,7 @@ from mlflow.entities import (
 from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 
-from runner.tracking.connection import connect
+from runner.store.files import locked, replacing
 from runner.tracking.destination import DESCRIPTION_TAG, Files, OnProgress, RemoteRun, Values, deleted_experiment_name
 from runner.tracking.target import Target
 from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
@@ -128,3 +130,22 @@ def _trace_info(experiment: str, trace: Trace) -> TraceInfo:
             for each in trace.feedback
         ],
     )
+
+
+@cache
+def connect(uri: str) -> MlflowClient:
+    target = Target(uri)
+    if target.database and target.artifacts and not target.database.exists():
+        _create(target.database, target.artifacts)
+    return MlflowClient(uri)
+
+
+def _create(database: Path, artifacts: Path) -> None:
+    """Create a SQLite store under a lock and a temporary name. Processes that set one up together corrupt it."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    artifacts.mkdir(parents=True, exist_ok=True)
+    with locked(artifacts / ".lock"):
+        if not database.exists():
+            with replacing(database) as temporary:
+                SqlAlchemyStore(f"sqlite:///{temporary}", artifacts.as_uri()).engine.dispose()

@@ -19,7 +19,7 @@ def fetch_spec(project: ProjectDir, target: Target, mlflow_run_id: str, blobs: B
     from mlflow.exceptions import MlflowException
 
     from runner.tracking.artifacts import OBJECTS
-    from runner.tracking.connection import connect
+    from runner.tracking.client import connect
 
     relocate_artifacts(target)
     try:
@@ -44,7 +44,7 @@ def check_connection(target: Target) -> str:
             raise UserError(f"cannot create {target.database}. Set mlflow.uri to a place that you can write.")
         return f"the first run will create {target.database}"
     os.environ.update({**MLFLOW_ENV_DEFAULTS, "MLFLOW_HTTP_REQUEST_TIMEOUT": "5", **os.environ})
-    from runner.tracking.connection import connect
+    from runner.tracking.client import connect
 
     try:
         connect(target.uri).search_experiments(max_results=1)

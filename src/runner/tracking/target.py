@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
 from runner.redaction import without_password
-from runner.spec.run import Mlflow
+from runner.spec.settings import Mlflow
 from runner.store.records import RunRecord
 
 UI_PORT = 5000

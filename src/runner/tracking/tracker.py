@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
-from runner.spec.run import Mlflow
+from runner.spec.settings import Mlflow
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.tracking import pending

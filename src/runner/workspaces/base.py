@@ -1,8 +1,10 @@
 """What the scheduler asks of any kind of workspace."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -17,7 +19,30 @@ from runner.store.folder import RunFolder
 from runner.store.records import Result
 from runner.store.snapshots import mounted_at
 from runner.workspaces.folder import Folder
-from runner.workspaces.lock import ReadWriteLock
+
+
+class ReadWriteLock:
+    def __init__(self) -> None:
+        self._entering = asyncio.Lock()
+        self._readers = 0
+        self._empty = asyncio.Event()
+        self._empty.set()
+
+    @asynccontextmanager
+    async def take(self, *, writes: bool) -> AsyncIterator[None]:
+        async with self._entering:
+            if writes:
+                await self._empty.wait()
+                yield
+                return
+            self._readers += 1
+            self._empty.clear()
+        try:
+            yield
+        finally:
+            self._readers -= 1
+            if not self._readers:
+                self._empty.set()
 
 
 @dataclass
@@ -67,3 +92,15 @@ class Workspaces(ABC):
 
     async def close(self, folder: RunFolder) -> None:  # noqa: B027
         """Clean up when the run is over."""
+
+
+async def withhold_secrets(folder: RunFolder, files: Mapping[str, Sequence[Path]]) -> None:
+    """Journal which files hold a secret. `files` maps a name in MLflow to the contents that it would show."""
+
+    def search() -> dict[str, str | None]:
+        secret_in = folder.project.redact.secret_in
+        return {name: next(filter(None, map(secret_in, paths)), None) for name, paths in files.items()}
+
+    found, known = await asyncio.to_thread(search) if files else {}, folder.state.record.withheld
+    if news := {name: secret for name, secret in found.items() if known.get(name) != secret}:
+        folder.append("withheld", files=news)

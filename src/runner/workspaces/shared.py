@@ -11,11 +11,9 @@ from runner.store.blobs import hashes
 from runner.store.files import remove_tree, replacing
 from runner.store.folder import RunFolder
 from runner.store.records import Result
-from runner.store.withheld import withhold_secrets
-from runner.workspaces.base import Workspaces
+from runner.workspaces.base import ReadWriteLock, Workspaces, withhold_secrets
 from runner.workspaces.folder import Folder, TrackedFolder, apply_changes
 from runner.workspaces.git import init_repository, patch
-from runner.workspaces.lock import ReadWriteLock
 
 
 class InPlaceWorkspace(Workspaces):

@@ -10,8 +10,8 @@ from runner.cli.format import printable
 from runner.config.agents import Agents
 from runner.config.build import Builder
 from runner.config.skills import find_skills
+from runner.engine.context import Services
 from runner.engine.preflight import try_agent
-from runner.engine.services import Services
 from runner.errors import UserError
 from runner.harness.backends import guarantees
 from runner.harness.providers import api_key

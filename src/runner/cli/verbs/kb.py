@@ -13,7 +13,7 @@ from runner.engine.indexing import report_spending
 from runner.errors import UserError
 from runner.knowledge.base import Base, Status
 from runner.project_dir import ProjectDir
-from runner.spec.attachment import MAX_PASSAGES, PASSAGES
+from runner.spec.task import MAX_PASSAGES, PASSAGES
 from runner.store.records import Usage
 
 MAX_PROBLEMS_SHOWN = 20

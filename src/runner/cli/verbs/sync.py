@@ -6,7 +6,7 @@ from runner.cli import FAILED
 from runner.cli.format import eprint
 from runner.cli.options import load_settings
 from runner.project_dir import ProjectDir
-from runner.spec.run import Mlflow
+from runner.spec.settings import Mlflow
 from runner.store.index import find
 from runner.tracking.pending import pending
 from runner.tracking.relocate import relocate_artifacts

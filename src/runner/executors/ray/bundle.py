@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
-from runner.engine.services import Services
+from runner.engine.context import Services
 from runner.errors import UserError
 from runner.harness.access import PASSED_VARIABLES, PROXY_VARIABLES
 from runner.spec.agent import Sandbox

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import ray
 from ray.exceptions import AuthenticationError, RayError
 
-from runner.engine.services import Services
+from runner.engine.context import Services
 from runner.errors import UserError
 from runner.executors.ray.node_client import NodeClient
 

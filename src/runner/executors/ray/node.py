@@ -9,12 +9,11 @@ from typing import Any
 
 from runner.engine.budget import Reservation
 from runner.engine.clock import RunClock
-from runner.engine.context import RunContext
+from runner.engine.context import RunContext, Services
 from runner.engine.manifest import versions
 from runner.engine.preflight import preflight
 from runner.engine.run_unit import Mode, run_attempt
-from runner.engine.scope import Batch, Stop
-from runner.engine.services import Services
+from runner.engine.scope import Batch, Reservations, Stop
 from runner.engine.unit import Unit
 from runner.errors import UserError
 from runner.executors.ray.transfer import Chunk, pack, unpack
@@ -162,7 +161,7 @@ class _Relay(RunFolder):
         self.outbox.put_nowait(event)
 
 
-class _DriversReservations:
+class _DriversReservations(Reservations):
     """The driver knows of the calls on all nodes, so it says when a budget has room."""
 
     def __init__(self, relay: _Relay, grants: dict[str, asyncio.Event]) -> None:

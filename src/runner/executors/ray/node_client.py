@@ -8,8 +8,8 @@ import ray
 from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from runner.engine.context import Services
 from runner.engine.manifest import versions
-from runner.engine.services import Services
 from runner.errors import UserError
 from runner.executors.ray.bundle import RunBundle
 from runner.executors.ray.node import Node

@@ -1,6 +1,7 @@
 """`team`: a leader and its members, given a goal."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
 
@@ -11,14 +12,14 @@ from runner.errors import TaskError
 from runner.graph.templates import render
 from runner.spec.base import digest
 from runner.spec.task import Task, Uses
-from runner.spec.team import RUNNER
+from runner.spec.team import RUNNER, USER, Team
 from runner.store.folder import RunFolder
-from runner.store.team_board import Change, TeamMessage
-from runner.tasks.team import start
+from runner.store.team_board import Board, Change, Roster, TeamMessage
 from runner.tasks.team.inbox import Inbox
 from runner.tasks.team.loop import TeamLoop
 from runner.tasks.team.member import was_delivered
 from runner.tasks.team.pages import write_pages
+from runner.tasks.team.prompts import INTERRUPTED, board_text
 from runner.tasks.team.state import TeamState
 
 
@@ -68,11 +69,58 @@ async def _start(state: TeamState, goal: str) -> None:
         raise TaskError("the team was dissolved. Start a new run.")
     basis = digest([goal, attempt.workspace.manifest])
     if attempt.is_retry or board.roster is None:
-        state.post(start.from_scratch(state.team, goal, basis, board.said))
+        state.post(_from_scratch(state.team, goal, basis, board.said))
     elif board.roster.basis != basis:
         notice = f"{attempt.unit.id}: the goal or the starting files have changed, so the team starts afresh."
         attempt.run.folder.announce({"type": "notice", "text": notice})
-        state.post(start.from_scratch(state.team, goal, basis))
+        state.post(_from_scratch(state.team, goal, basis))
     else:
         await asyncio.to_thread(attempt.workspace.restore, board.files)
-        state.post(start.continued(state.team, goal, board, partial(was_delivered, state)))
+        state.post(_continued(state.team, goal, board, partial(was_delivered, state)))
+
+
+def _from_scratch(team: Team, goal: str, basis: str, said: Sequence[TeamMessage] = ()) -> Change:
+    """Make the change that starts a team anew. `said` is what the user has added to the goal."""
+    again = [
+        message if message.to in team.members else message.model_copy(update={"to": team.leader}) for message in said
+    ]
+    messages = [TeamMessage(sender=USER, to=team.leader, text=goal), *again]
+    return Change(clear="all", roster=_roster(team, basis), messages=messages)
+
+
+def _continued(team: Team, goal: str, board: Board, was_delivered: Callable[[str], bool]) -> Change:
+    """Make the change that lets a stopped team go on, with the members that it has now."""
+    assert board.roster
+    change = Change(roster=_roster(team, board.roster.basis))
+    if not board.members:  # it was reset
+        change.messages.append(TeamMessage(sender=USER, to=team.leader, text=goal))
+        return change
+    for name, member in board.members.items():
+        if name in team.members and member.reading is not None:
+            if was_delivered(name):
+                change.messages.append(TeamMessage(sender=RUNNER, to=name, text=INTERRUPTED))
+            else:
+                change.undelivered.append(name)
+    orphans = [task for task in board.open_tasks if task.owner and task.owner not in team.members]
+    change.board_tasks = [task.model_copy(update={"owner": None, "status": "pending"}) for task in orphans]
+    news = [f"{name} has joined the team." for name in team.members if name not in board.members]
+    news += [f"{name} has left the team." for name in board.members if name not in team.members]
+    news += [f"{task.id} has no owner now." for task in orphans]
+    if (former := board.roster.leader) != team.leader:
+        news.append(f"You now lead the team in place of {former}.\nThe goal: {goal}\nThe board:\n{board_text(board)}")
+        if former in team.members:
+            change.messages.append(
+                TeamMessage(sender=RUNNER, to=former, text=f"{team.leader} now leads the team.", wakes=False)
+            )
+    if news:
+        change.messages.append(TeamMessage(sender=RUNNER, to=team.leader, text="\n".join(news)))
+    # What the user said to someone who has left must not be lost.
+    unread = [
+        message for name, member in board.members.items() if name not in team.members for message in member.mailbox
+    ]
+    change.messages += [message.model_copy(update={"to": team.leader}) for message in unread if message.note]
+    return change
+
+
+def _roster(team: Team, basis: str) -> Roster:
+    return Roster(leader=team.leader, members=list(team.members), basis=basis)

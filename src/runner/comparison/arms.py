@@ -1,16 +1,19 @@
 """An arm of a comparison, and its runs."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from runner.graph.order import Graph
 from runner.spec.run import RunSpec
-from runner.spec.sweep import SCORE
+from runner.spec.settings import SCORE
 from runner.store.folder import RunFolder
 from runner.store.records import Result, RunRecord, Usage
+
+MAX_VALUE_CHARS = 40
 
 
 @dataclass
@@ -101,3 +104,15 @@ class Arm:
         """Whether a model does one of these tasks once per run. Its one answer then affects all items alike."""
         specs = [self.spec.pipeline.tasks[name] for name in tasks]
         return any((task.uses.agent or task.uses.team) and task.for_each is None for task in specs)
+
+
+def arm_name(arm: Mapping[str, str]) -> str:
+    return " ".join(map(_short, arm.values()))
+
+
+def _short(value: str) -> str:
+    if re.fullmatch(r"-?\d+\.\d{9,}(e-?\d+)?", value):  # as a sampler draws them
+        return f"{float(value):.3g}"
+    line = " ".join(value.split()) or "''"
+    half = MAX_VALUE_CHARS // 2
+    return line if len(line) <= MAX_VALUE_CHARS else f"{line[:half]}…{line[1 - half :]}"
