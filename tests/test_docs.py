@@ -20,8 +20,8 @@ from runner import limits
 from runner.scoring import FORMS
 from runner.spec.agent import AgentChoice, McpServer, Model, Price, Sandbox
 from runner.spec.pipeline import Pipeline
-from runner.spec.run import Mlflow, Settings
 from runner.spec.script import Step
+from runner.spec.settings import Mlflow, Settings
 from runner.spec.task import Check, Task, classes_of
 from runner.tasks import KINDS
 from runner.yamlfile import parse_yaml

@@ -25,34 +25,33 @@ def run(
     `run("budget.usd=1", pipeline="report", inputs={"topic": "三月"})`. Bad config raises UserError. A run that fails
     returns with that status.
     """
-    return _launch(project, _arguments(overrides, inputs, values), sweep=False)[0]
+    return _run_command(project, _as_overrides(overrides, inputs, values), sweep=False)[0]
 
 
 def run_many(
     *overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any
 ) -> list[RunRecord]:
     """Run a sweep, as `-m` does: `run_many("persona=analyst,critic", pipeline="report", repeats=3)`."""
-    return _launch(project, _arguments(overrides, inputs, values), sweep=True)
+    return _run_command(project, _as_overrides(overrides, inputs, values), sweep=True)
 
 
 def compare(
     *runs: str, baseline: str | None = None, lower_is_better: Sequence[str] = (), project: Path | str = "."
 ) -> Comparison:
-    """What `compare --json` prints, for a sweep's id or several ids. By default, for the last sweep."""
+    """Return what `compare --json` prints, for a sweep's id or several ids. By default, for the last sweep."""
     from runner.comparison import compare, grouping
 
     opened = ProjectDir.open(project)
-    return compare.compare(
-        grouping.arms_of([find(opened, name) for name in runs or ["last"]]), baseline, lower_is_better
-    )
+    arms = grouping.arms_of([find(opened, name) for name in runs or ["last"]])
+    return compare.compare(arms, baseline, lower_is_better)
 
 
-def _arguments(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
+def _as_overrides(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
     named = {**values, **{f"inputs.{name}": value for name, value in (inputs or {}).items()}}
     return [*overrides, *(f"{key}={quote(str(v) if isinstance(v, Path) else v)}" for key, v in named.items())]
 
 
-def _launch(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[RunRecord]:
+def _run_command(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[RunRecord]:
     project = ProjectDir.open(folder)
     command = Command.of(Builder(project), arguments, multirun=sweep)
     if command.sweep and not sweep:
@@ -60,12 +59,12 @@ def _launch(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[Ru
     # In a thread of its own, because a notebook already runs an event loop in this one.
     loop = asyncio.new_event_loop()
 
-    async def run_command() -> list[RunRecord]:
+    async def run_async() -> list[RunRecord]:
         async with Runner(project) as runner:
             top = await runner.run(command)
         return top.records()
 
-    work = loop.create_task(run_command())
+    work = loop.create_task(run_async())
     try:
         with ThreadPoolExecutor(1) as thread:
             try:

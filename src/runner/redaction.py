@@ -9,16 +9,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 MASK = "[redacted]"
-# In stored data: for each mask in it, in order, the name of the secret that it stands for.
+# In stored data: for each mask in it, in order, the name of the secret that it hides.
 MASKED = "redacted"
 SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_?\d+)?$", re.IGNORECASE)
 # Shorter values are placeholders such as `none`.
-SHORTEST_SECRET = 8
+MIN_SECRET_CHARS = 8
 # Such as `postgres`, `created_at` or `12345678`, which text holds by chance.
-ORDINARY = re.compile(rf"(?=.{{,12}}$)([A-Za-z][a-z]*([_-][a-z]+)?|\d+)|.{{,{SHORTEST_SECRET - 1}}}")
+ORDINARY = re.compile(rf"(?=.{{,12}}$)([A-Za-z][a-z]*([_-][a-z]+)?|\d+)|.{{,{MIN_SECRET_CHARS - 1}}}")
 CHUNK_BYTES = 1 << 18
 
-_ASSIGNED = r"""[\\"']{0,3} {0,2}[=:] {0,2}[\\"']{0,3}"""
+_ASSIGNMENT = r"""[\\"']{0,3} {0,2}[=:] {0,2}[\\"']{0,3}"""
 _URL_USER = r"://[^\s:/@]{0,200}:"
 # In config, these keys hold a secret whatever it looks like. Other keys do when it looks random.
 _CREDENTIAL = re.compile(r"(?i)(api[_-]?key|(access|secret)[_-]?key|secret|passw(or)?d|authorization)$")
@@ -53,11 +53,11 @@ class Redactor:
 
     def add_variables(self, environ: Mapping[str, str]) -> None:
         for name, value in environ.items():
-            if SECRET_NAME.search(name) and not value.startswith("/") and len(value.strip()) >= SHORTEST_SECRET:
+            if SECRET_NAME.search(name) and not value.startswith("/") and len(value.strip()) >= MIN_SECRET_CHARS:
                 self.add(name, value, is_key="API_KEY" in name.upper())
 
     def add_key(self, name: str, value: str) -> None:
-        if len(value.strip()) >= SHORTEST_SECRET:
+        if len(value.strip()) >= MIN_SECRET_CHARS:
             self.add(name, value, is_key=True)
 
     def add_config(self, value: Any, key: str = "") -> None:
@@ -82,17 +82,17 @@ class Redactor:
         value = value.strip()
         if value and ((known := self._secrets.get(value)) is None or is_key > known.is_key):
             # A log holds a tool's arguments as JSON inside JSON.
-            forms = {_in_json(value): f"{name}:json", value: name}
+            forms = {_json_escape(value): f"{name}:json", value: name}
             # Replaced, not changed: other threads are reading it.
             self._secrets = self._secrets | {form: Secret(label, form, is_key) for form, label in forms.items()}
-            self._search = [*map(_in_json, self._secrets)], self._pattern()
+            self._search = [*map(_json_escape, self._secrets)], self._pattern()
 
     def _pattern(self) -> re.Pattern[str]:
-        """Its last group is the value, and the one before it what led up to the value."""
+        """Compile the pattern of all secrets. A match's last group is the value, and the one before its prefix."""
         secrets = sorted(self._secrets.values(), key=lambda secret: -len(secret.value))
         anywhere = [re.escape(secret.value) for secret in secrets if secret.is_key or not secret.is_ordinary]
         labelled = [
-            rf"((?i:{re.escape(secret.label)})\d*{_ASSIGNED}|{_URL_USER}(?={value}@))({value})(?!\w)"
+            rf"((?i:{re.escape(secret.label)})\d*{_ASSIGNMENT}|{_URL_USER}(?={value}@))({value})(?!\w)"
             for secret in secrets
             if (value := re.escape(secret.value)) not in anywhere
         ]
@@ -102,7 +102,7 @@ class Redactor:
         return self._mask(text, []) if any(value in text for value in self._secrets) else text
 
     def without_keys(self, text: str) -> str:
-        """For text that tasks pass on, which keeps every other secret."""
+        """Mask only keys. It is for text that tasks pass on, which keeps every other secret."""
         for secret in self._secrets.values():
             text = text.replace(secret.value, MASK) if secret.is_key and not secret.is_ordinary else text
         return text
@@ -122,7 +122,7 @@ class Redactor:
     def masked(
         self, data: dict[str, Any], identifiers: Collection[str] = (), *, for_good: bool = False
     ) -> dict[str, Any]:
-        """The data without secrets. Unless that is `for_good`, `restored` can undo it.
+        """Return the data without secrets. Unless that is `for_good`, `restored` can undo it.
 
         Under the `identifiers`, at its top or one level down, only keys are masked: those fields name tasks and files.
         """
@@ -139,16 +139,16 @@ class Redactor:
 
         def walk(value: Any, field: str, depth: int) -> Any:
             if field in identifiers and depth <= 2:
-                return _mapped(value, lambda text, _: self.without_keys(text) if isinstance(text, str) else text)
+                return _map_json(value, lambda text, _: self.without_keys(text) if isinstance(text, str) else text)
             if isinstance(value, dict) and depth < 2:
                 return {mask(name, ""): walk(each, name, depth + 1) for name, each in value.items()}
-            return _mapped(value, mask, field)
+            return _map_json(value, mask, field)
 
         found: dict[str, Any] = walk(data, "", 0)
         return {**found, MASKED: names} if any(names) and not for_good else found
 
     def restored(self, data: dict[str, Any], *, keys: bool = False) -> tuple[dict[str, Any], list[str]]:
-        """The data as it was before `masked`, and the names of the secrets that are not known any more."""
+        """Return the data as it was before `masked`, and the names of the secrets that are no longer known."""
         rest = {name: value for name, value in data.items() if name != MASKED}
         if not data.get(MASKED):
             return rest, []
@@ -161,10 +161,10 @@ class Redactor:
             return re.sub(re.escape(MASK), lambda _: known.get(next(names, None) or "", MASK), text)
 
         lost = [name.removesuffix(":json") for name in data[MASKED] if name and name not in known]
-        return _mapped(rest, restore), list(dict.fromkeys(lost))
+        return _map_json(rest, restore), list(dict.fromkeys(lost))
 
     def secret_in(self, path: Path) -> str | None:
-        """The name of a secret that the file holds."""
+        """Return the name of a secret that the file holds, if any."""
         forms = [(s, codec, s.value.encode(codec, "replace")) for s in self._secrets.values() for codec in _CODECS]
         window, overlap = b"", max((len(form) for *_, form in forms), default=0) + 512
         # Not with mmap, which kills the process when someone shortens the file meanwhile.
@@ -183,16 +183,16 @@ class Redactor:
 _CODECS = ("utf-8", "utf-16-le")
 
 
-def _in_json(text: str) -> str:
+def _json_escape(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
-def _mapped(value: Any, change: Callable[[Any, str], Any], field: str = "") -> Any:
-    """JSON data with `change` applied to each key and plain value, which it gets with the name of its field."""
+def _map_json(value: Any, change: Callable[[Any, str], Any], field: str = "") -> Any:
+    """Apply `change` to each key and scalar of JSON data, passing it the name of the field too."""
     if isinstance(value, dict):
-        return {change(name, ""): _mapped(each, change, str(name)) for name, each in value.items()}
+        return {change(name, ""): _map_json(each, change, str(name)) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_mapped(each, change, field) for each in value]
+        return [_map_json(each, change, field) for each in value]
     return change(value, field)
 
 

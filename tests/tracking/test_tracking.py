@@ -16,8 +16,7 @@ from support import UserProject, write
 from runner.mock_model.messages import Reply
 from runner.project_dir import ProjectDir
 from runner.store.index import find
-from runner.tracking.client import Client
-from runner.tracking.connection import connect
+from runner.tracking.client import Client, connect
 from runner.tracking.embedded import Embedded
 from runner.tracking.target import Target
 from runner.tracking.tracker import SERVER_TIMEOUT

@@ -1,26 +1,36 @@
-"""A message and its session, as the job of a one-task pipeline."""
+"""Turns a message and its session into the job of a one-task pipeline. A session may follow up a past task."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from runner.chat.mentions import context_for
 from runner.config.build import Builder, Inline
-from runner.config.compose import Composer, Config
+from runner.config.compose import AGENT_GROUPS, Composer, Config
 from runner.config.overrides import Override, quote
 from runner.errors import UserError
-from runner.spec.run import Job, Settings
+from runner.spec.agent import Model, Persona, Sandbox
+from runner.spec.base import Spec, validate
+from runner.spec.run import Job
+from runner.spec.settings import Settings
+from runner.store.folder import RunFolder
 from runner.store.named_sessions import TASK, NamedSession
+from runner.store.records import MAIN_ROLE, Result
 
 WORKSPACE = "workspace"
 # The keys of its task that a question may set, as `pipeline.tasks.ask.KEY`.
 TASK_KEYS = ("timeout", "max_steps", "retries", "skills", "preload_skills", "mcp")
 # Group -> the shipped default, and the key that says which model or persona it is.
-SHIPPED_CHOICES = {"model": ("deepseek-chat", "id"), "persona": ("assistant", "prompt")}
+SHIPPED_DEFAULTS = {"model": ("deepseek-chat", "id"), "persona": ("assistant", "prompt")}
+# However the run came by these values, the follow-up gets them.
+INHERITED_GROUPS: dict[str, type[Spec]] = {"model": Model, "persona": Persona, "sandbox": Sandbox}
+# Overrides that hold as they were typed.
+INHERITED_OVERRIDES = re.compile(r"skill_paths|mlflow\..+")
 
 
 def compose(composer: Composer, overrides: Sequence[str]) -> Config:
-    """The config of a question, without its pipeline."""
+    """Compose the config of a question, without its pipeline."""
     allowed = [f"pipeline.tasks.{TASK}.{key}" for key in TASK_KEYS]
     for each in map(Override.parse, overrides):
         if each.key.partition(".")[0] in ("pipeline", "inputs", "repeats") and each.key not in allowed:
@@ -47,7 +57,7 @@ def question(composer: Composer, message: str, session: NamedSession) -> Job:
         "workspace": {"path": "{{ inputs.workspace }}"},
         "tasks": {TASK: {"prompt": prompt, "context": [each.plain() for each in context]}},
     }
-    overrides = [*_from_environment(config), *session.overrides, f"sandbox.read={quote(list(dict.fromkeys(readable)))}"]
+    overrides = [*_env_overrides(config), *session.overrides, f"sandbox.read={quote(list(dict.fromkeys(readable)))}"]
     job = Builder(project, composer).job(overrides, Inline(TASK, pipeline, inputs))
     # Only now, so that Hydra never parses the message and no setting can refer to it.
     inputs["message"] = message
@@ -71,8 +81,8 @@ def _workspace(config: Config, settings: Settings, session: NamedSession) -> str
     return written
 
 
-def _from_environment(config: Config) -> list[str]:
-    """The variables that scripts around the SDK use. They are defaults, so config and overrides beat them."""
+def _env_overrides(config: Config) -> list[str]:
+    """Turn DSH_MODEL and DSH_SYSTEM_PROMPT, which SDK scripts use, into defaults that config and overrides beat."""
     defaults = []
     with config.composer.project.exported():
         environ = dict(os.environ)
@@ -85,9 +95,34 @@ def _from_environment(config: Config) -> list[str]:
 
 
 def _is_given(config: Config, group: str) -> bool:
-    default, key = SHIPPED_CHOICES[group]
+    default, key = SHIPPED_DEFAULTS[group]
     return (
         any(each.key in (group, f"{group}.{key}") for each in config.overrides)
         or config.choices.get(group) != default
         or config.tree[group].get(key) != config.composer.option(group, default).get(key)
+    )
+
+
+def follow_up_session(composer: Composer, folder: RunFolder, result: Result) -> NamedSession:
+    """Return a new session with a past task's agent and history."""
+    spec, outputs = folder.spec(), folder.artifacts / result.unit
+    agent = spec.agent(result.task)
+    names = {**{group: agent.names[group] for group in AGENT_GROUPS}, "project": spec.choices.get("project")}
+    overrides = [f"{group}={quote(name)}" for group, name in names.items() if name]
+    config = composer.compose(overrides, {})
+    for group, kind in INHERITED_GROUPS.items():
+        today = config.get(group)
+        then = getattr(agent, group).model_dump(mode="json", exclude={"script"})  # a script is for its own pipeline
+        now = {} if "???" in today.values() else validate(kind, today, config.label(group)).model_dump(mode="json")
+        overrides += [f"{group}.{key}={quote(value)}" for key, value in then.items() if now.get(key) != value]
+    own_plugins = names["plugins"] == spec.choices["plugins"]
+    for each in map(Override.parse, spec.overrides):
+        if INHERITED_OVERRIDES.fullmatch(each.key) or (own_plugins and each.key.startswith("plugins.")):
+            overrides.append(str(each))
+    return NamedSession(
+        name=f"{folder.id}:{result.unit}",
+        project=names["project"],
+        overrides=overrides,
+        origin_log=result.sessions[MAIN_ROLE],
+        origin_outputs=folder.project.show(outputs) if outputs.exists() else None,
     )

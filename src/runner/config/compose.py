@@ -18,13 +18,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import layout, source
-from runner.config.interpolation import TEXT_KEYS, protect_text, resolved
+from runner.config.interpolation import TEXT_KEYS, protect_text, resolve
 from runner.config.overrides import Override, quote
 from runner.config.source import PLACEHOLDER
 from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
 from runner.spec.base import validate
-from runner.spec.run import Settings
+from runner.spec.knowledge import KnowledgeBase
+from runner.spec.settings import Settings
 
 PRIMARY = "runner"
 AGENT_GROUPS = ("model", "persona", "plugins", "sandbox")
@@ -59,13 +60,13 @@ class Config:
     _mounted: set[tuple[str, str]] = field(default_factory=set)
 
     def get(self, *path: str) -> Any:
-        return resolved(self.composer.project, self.tree, *path)
+        return resolve(self.composer.project, self.tree, *path)
 
     def settings(self) -> Settings:
         return validate(Settings, {key: self.get(key) for key in Settings.model_fields if key in self.tree}, "")
 
     def mount(self, group: str, name: str) -> tuple[Any, str, str]:
-        """A named option, its file and its key in the tree."""
+        """Load a named option into the tree, and return its value, its file and its key there."""
         mounts = self.tree.setdefault(MOUNTS[group], {})
         if (group, name) not in self._mounted:
             defined_in_tree = name in mounts and not self.composer.file(group, name)
@@ -74,8 +75,20 @@ class Config:
             self.composer.project.redact.add_config(mounts[name], f"{MOUNTS[group]}.{name}")
         return self.get(MOUNTS[group], name), self.composer.label(group, name), f"{MOUNTS[group]}.{name}"
 
+    def knowledge_base(self, name: str) -> KnowledgeBase:
+        return validate(KnowledgeBase, *self.mount("knowledge", name))
+
+    def knowledge_base_names(self) -> list[str]:
+        """List the bases that have a file, and those that are written into the tree."""
+        in_tree = self.tree.get("knowledge", {})
+        if not isinstance(in_tree, dict) or "knowledge" in self.choices:
+            raise UserError(
+                "knowledge=NAME chooses no base. Write @NAME in a question, or list it in conf/project/NAME.yaml."
+            )
+        return sorted({*self.composer.options("knowledge"), *in_tree})
+
     def label(self, group: str) -> str:
-        """The file of the run's own option."""
+        """Name the file of the option that the run chose for this group, for messages."""
         return self.composer.label(group, self.choices.get(group, ""))
 
 
@@ -88,8 +101,8 @@ class _Composition:
     def can_be_filled(self, groups: Collection[str]) -> bool:
         """Whether these groups' placeholders stand alone, each in its own place and in no other."""
         tree = json.loads(self.tree)
-        stand_alone = all(tree.get(group) == {PLACEHOLDER: 1} for group in groups)
-        return stand_alone and self.tree.count(PLACEHOLDER) == len(groups)
+        are_isolated = all(tree.get(group) == {PLACEHOLDER: 1} for group in groups)
+        return are_isolated and self.tree.count(PLACEHOLDER) == len(groups)
 
 
 class Composer:
@@ -124,17 +137,17 @@ class Composer:
                 raise UserError(unknown(group, name, self.options(group)))
             content = source.load(path)[0]
             if "defaults" in content:
-                content = _plain(self._hydra_compose(f"{group}/{name}", [])[group])
+                content = _to_container(self._hydra_compose(f"{group}/{name}", [])[group])
             self._options[group, name] = content
         return self._options[group, name]
 
     def compose(self, arguments: Sequence[str], pipeline: dict[str, Any] | None = None) -> Config:
-        """With `pipeline`, that takes the place of a pipeline file."""
+        """Compose the config for these overrides. `pipeline`, if given, takes the place of a pipeline file."""
         overrides = [Override.parse(argument) for argument in arguments]
         for_hydra = [each for each in overrides if self.is_for_hydra(each)]
         config = self._choose(for_hydra, overrides)
         if agent := config.tree.get("agent"):
-            # The run's agent stands in for the group options that were not typed.
+            # The run's agent supplies the group options that were not typed.
             implied = [Override("", group, agent[group]) for group in AGENT_GROUPS if agent.get(group)]
             config = self._choose([*implied, *for_hydra], overrides)
         if pipeline is not None:
@@ -152,24 +165,24 @@ class Composer:
 
     def _choose(self, for_hydra: list[Override], overrides: list[Override]) -> Config:
         latest = {each.key: each for each in for_hydra}
-        checked = {key: self._for_hydra(each) for key, each in latest.items()}
+        checked = {key: self._to_hydra_override(each) for key, each in latest.items()}
         plain = {key: each.as_text for key, each in latest.items() if self._is_plain_choice(each)}
-        family = _with_options(checked, dict.fromkeys(plain, PLACEHOLDER))
-        first = self._first_options.setdefault(family, plain)
-        varied = self._varied.setdefault(family, set())
+        template = _with_options(checked, dict.fromkeys(plain, PLACEHOLDER))
+        first = self._first_options.setdefault(template, plain)
+        varied = self._varied.setdefault(template, set())
         varied.update(group for group, name in plain.items() if name != first[group])
         may_fill = varied and not (
-            self._composition(_with_options(checked, first)).hydra.searchpath or self._uses_names
+            self._composition(_with_options(checked, first)).hydra.searchpath or self._has_computed_defaults
         )
-        frame = self._composition(_with_options(checked, dict.fromkeys(varied, PLACEHOLDER))) if may_fill else None
-        if frame is None or not frame.can_be_filled(varied):
-            frame, varied = self._composition(tuple(checked.values())), set()
+        composed = self._composition(_with_options(checked, dict.fromkeys(varied, PLACEHOLDER))) if may_fill else None
+        if composed is None or not composed.can_be_filled(varied):
+            composed, varied = self._composition(tuple(checked.values())), set()
         filled = {group: plain[group] for group in varied}
-        tree = json.loads(frame.tree) | {group: deepcopy(self.option(group, name)) for group, name in filled.items()}
-        return Config(self, tree, frame.choices | filled, overrides, frame.hydra, list(checked.values()))
+        tree = json.loads(composed.tree) | {group: deepcopy(self.option(group, name)) for group, name in filled.items()}
+        return Config(self, tree, composed.choices | filled, overrides, composed.hydra, list(checked.values()))
 
     @cached_property
-    def _uses_names(self) -> bool:
+    def _has_computed_defaults(self) -> bool:
         return source.has_computed_defaults(self.project)
 
     def _is_plain_choice(self, override: Override) -> bool:
@@ -181,11 +194,11 @@ class Composer:
         if overrides not in self._composed:
             composed = self._hydra_compose(PRIMARY, list(overrides))
             choices = {g: name for g, name in composed.hydra.runtime.choices.items() if name and "hydra/" not in g}
-            own = {name: _plain(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
+            own = {name: _to_container(node) for name, node in composed.items_ex(resolve=False) if name != "hydra"}
             self._composed[overrides] = _Composition(json.dumps(own), choices, composed.hydra)
         return self._composed[overrides]
 
-    def _for_hydra(self, override: Override) -> str:
+    def _to_hydra_override(self, override: Override) -> str:
         group, name = override.key.partition("@")[0], override.as_text
         if group in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
             raise UserError(f"{override}: runs are always kept in the project's outputs/, which may be a link.")
@@ -217,18 +230,18 @@ class Composer:
                 if isinstance(node, dict) and node.get(step) is None:
                     node[step] = {}
                 node = node[int(step) if isinstance(node, list) else step]
-            slot = int(last) if isinstance(node, list) else last
+            index = int(last) if isinstance(node, list) else last
             if override.prefix == "~":
-                del node[slot]
+                del node[index]
             elif parents != ["inputs"]:  # these are read once their types are known
                 is_text = last in TEXT_KEYS - {"run", "judge"}  # those two also name a list and an agent
                 value = protect_text(override.as_text if is_text else override.value, last)
-                node[slot] = merge(node.get(slot), value) if isinstance(node, dict) else value
+                node[index] = merge(node.get(index), value) if isinstance(node, dict) else value
         except (LookupError, TypeError, ValueError) as error:
             raise UserError(f"{override}: the config has no such place as {override.key}.") from error
 
     def _check_target(self, override: Override, tree: dict[str, Any]) -> None:
-        """Specs refuse unknown keys. These names would instead make something new."""
+        """Refuse an override with an unknown name that would add an entry. Specs refuse the other unknown keys."""
         top, *rest = override.key.split(".")
         if override.prefix.startswith("+"):
             return
@@ -248,7 +261,7 @@ class Composer:
             raise UserError(f"{override}: {unknown('task', rest[1], tasks)}")
 
     def _check_top_keys(self, config: Config) -> None:
-        """A key of the user's own is fine when it is added with `+`, is a group's, or is referred to."""
+        """Refuse an unknown top-level key, unless it is added with `+`, is a group's, or is referred to."""
         added = {each.key.rpartition("@")[2].split(".")[0] for each in config.overrides if each.prefix.startswith("+")}
         for key in config.tree.keys() - TOP_KEYS - added - config.choices.keys():
             if f"${{{key}" not in json.dumps(config.tree):
@@ -265,5 +278,5 @@ def merge(base: Any, changes: Any) -> Any:
     return {**base, **{key: merge(base.get(key), value) for key, value in changes.items()}}
 
 
-def _plain(node: Any) -> Any:
+def _to_container(node: Any) -> Any:
     return OmegaConf.to_container(node) if OmegaConf.is_config(node) else node

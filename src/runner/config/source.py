@@ -15,7 +15,7 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from runner.config.interpolation import describe, protect_text
+from runner.config.interpolation import describe_error, protect_text
 from runner.config.layout import group_names, location, option_file, option_names
 from runner.errors import UserError, unknown
 from runner.project_dir import ProjectDir
@@ -39,14 +39,14 @@ def is_plain(path: Path) -> bool:
 def has_computed_defaults(project: ProjectDir) -> bool:
     """Whether any config file may work out its `defaults` from the names of other choices."""
     files = (path for root in project.roots for top in ("conf", "pipelines") for path in (root / top).rglob("*.y*ml"))
-    likely = (path for path in files if path.is_file() and re.search(rb"(?s)defaults.*\$|\0", path.read_bytes()))
+    candidates = (path for path in files if path.is_file() and re.search(rb"(?s)defaults.*\$|\0", path.read_bytes()))
     with suppress(UserError):  # a file that cannot be read may be anything
-        return any("${" in str(load(path)[0].get("defaults")) for path in likely)
+        return any("${" in str(load(path)[0].get("defaults")) for path in candidates)
     return True
 
 
 def load(path: Path) -> tuple[dict[str, Any], str]:
-    """The file's keys and values, and its text."""
+    """Return the file's keys and values, and its text."""
     text = read_text(path)
     content = parse_yaml(text, path)
     if not isinstance(content, dict | None):
@@ -56,7 +56,7 @@ def load(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def _with_choices(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Among top-level keys, `model: glm` picks an option as it does on the command line."""
+    """Turn a top-level key such as `model: glm` into a choice of that option, as on the command line."""
     chosen = {}
     for group, name in content.items():
         options = [option for root in ProjectSearchPath.roots for option in option_names(root, group)]
@@ -88,7 +88,7 @@ class ProjectSource(ConfigSource):
         try:
             config = OmegaConf.create(content)
         except OmegaConfBaseException as error:
-            raise UserError(f"{path}: {describe(error)}") from error
+            raise UserError(f"{path}: {describe_error(error)}") from error
         return ConfigResult(self.provider, self.full_path(), config, header)
 
     def available(self) -> bool:
@@ -119,7 +119,7 @@ class ProjectSearchPath(SearchPathPlugin):
 
 @contextmanager
 def searching(project: ProjectDir) -> Iterator[None]:
-    """While this lasts, a Hydra that is set up looks in the project. Hydra is global, so threads take turns."""
+    """Make a Hydra that is set up in this block search the project. Hydra is global, so threads take turns."""
     with project.exported():
         Plugins.instance().register(ProjectSource)
         Plugins.instance().register(ProjectSearchPath)

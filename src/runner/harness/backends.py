@@ -12,12 +12,12 @@ from runner.harness import sandbox_exec, seccomp
 from runner.spec.agent import Sandbox
 
 # The versions of Landlock that stop a command from truncating any file, signalling, and connecting to Unix sockets.
-OLDEST_LANDLOCK, LANDLOCK_SIGNALS, LANDLOCK_SOCKETS = 3, 6, 9
+MIN_LANDLOCK, LANDLOCK_SIGNALS, LANDLOCK_SOCKETS = 3, 6, 9
 
 
 @cache
 def backend(wanted: str) -> str:
-    """The backend that will confine commands. It never settles for none, or for one that lets them read everything."""
+    """Choose the backend that confines commands. Never fall back to none, or to one that allows every read."""
     if wanted == "harness":
         return wanted
     checks = [("landlock", _landlock_problem), ("bubblewrap", _bubblewrap_problem)]
@@ -49,7 +49,7 @@ def can_supervise() -> bool:
 
 
 def guarantees(sandbox: Sandbox) -> str:
-    """What holds for commands on this machine, in words."""
+    """Describe what the sandbox does and does not stop on this machine."""
     name = backend(sandbox.backend)
     stopped, gaps = ["writing", "changing modes, owners and times"], ["using the network"] * (sandbox.network == "open")
     (gaps if name == "harness" else stopped).insert(0, "reading")
@@ -77,17 +77,17 @@ def _landlock_version() -> int:
 def _landlock_problem() -> str | None:
     if sys.platform != "linux":
         return "Landlock needs Linux"
-    if _landlock_version() < OLDEST_LANDLOCK:
+    if _landlock_version() < MIN_LANDLOCK:
         return "this kernel has no usable Landlock"
     return None if can_supervise() else _seccomp_problem(supervised=False)
 
 
 @cache
 def _seccomp_problem(*, supervised: bool) -> str | None:
-    """A filter holds for one thread, so a thread that then ends can try it."""
+    """Return why the filter cannot be installed, if so. It binds only one thread, so a temporary one tries it."""
     problems: list[str] = []
 
-    def attempt() -> None:
+    def probe() -> None:
         try:
             listener = seccomp.install(supervised=supervised, network=True)
             if supervised:
@@ -95,7 +95,7 @@ def _seccomp_problem(*, supervised: bool) -> str | None:
         except OSError as error:
             problems.append(error.strerror or str(error))
 
-    (thread := threading.Thread(target=attempt)).start()
+    (thread := threading.Thread(target=probe)).start()
     thread.join()
     return next(iter(problems), None)
 
@@ -104,5 +104,5 @@ def _bubblewrap_problem() -> str | None:
     if not (program := shutil.which("bwrap")):
         return "bubblewrap is not installed"
     argv = sandbox_exec.bubblewrap(program, ["/usr", "/bin", "/lib", "/lib64"], [os.getcwd()], network=True)
-    tried = subprocess.run([*argv, "/bin/true"], capture_output=True, text=True)
-    return f"bubblewrap cannot start ({tried.stderr.strip()})" if tried.returncode else None
+    result = subprocess.run([*argv, "/bin/true"], capture_output=True, text=True)
+    return f"bubblewrap cannot start ({result.stderr.strip()})" if result.returncode else None

@@ -18,7 +18,7 @@ FIRST_DELAY, MAX_DELAY = 0.25, 30.0
 
 
 def retry_delay(code: str, tries: int) -> float | None:
-    """Seconds to wait after the `tries`-th failure in a row, or None to give up."""
+    """Return the seconds to wait after the `tries`-th failure in a row, or None to give up."""
     if tries > RETRIES.get(code, 0):
         return None
     return min(MAX_DELAY, FIRST_DELAY * 2.0 ** (tries - 1)) * random.uniform(0.8, 1.2)
@@ -30,29 +30,29 @@ class Throttle:
         self._active = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._paused_until = 0.0
-        self._last_cut = 0.0
+        self._last_decrease = 0.0
 
     async def acquire(self) -> float:
-        """Wait for a turn. Returns the time to give to `release`."""
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+        """Wait for a slot. Returns the time to give to `release`."""
+        slot = asyncio.get_running_loop().create_future()
+        self._waiting.append(slot)
         self._admit()
         try:
-            await turn
+            await slot
             while (pause := self._paused_until - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
         except asyncio.CancelledError:
-            if not turn.cancelled():
+            if not slot.cancelled():
                 self._active -= 1
                 self._admit()
             raise
         return time.monotonic()
 
-    def release(self, acquired: float, *, refused: bool) -> None:
-        if not refused:
+    def release(self, acquired: float, *, rate_limited: bool) -> None:
+        if not rate_limited:
             self.limit += 1 / math.sqrt(self.limit)
-        elif acquired > self._last_cut:  # calls that were already in flight say nothing new
-            self.limit, self._last_cut = max(1.0, min(self.limit, self._active) / 2), time.monotonic()
+        elif acquired > self._last_decrease:  # calls that were already in flight say nothing new
+            self.limit, self._last_decrease = max(1.0, min(self.limit, self._active) / 2), time.monotonic()
         self._active -= 1
         self._admit()
 
@@ -65,7 +65,7 @@ class Throttle:
 
     def _admit(self) -> None:
         while self._waiting and self._active + 1 <= self.limit:
-            turn = self._waiting.popleft()
-            if not turn.cancelled():
+            slot = self._waiting.popleft()
+            if not slot.cancelled():
                 self._active += 1
-                turn.set_result(None)
+                slot.set_result(None)

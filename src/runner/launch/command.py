@@ -8,7 +8,8 @@ from runner.config.compose import Config
 from runner.config.jobs import grid_jobs, is_grid, read_arguments
 from runner.errors import UserError
 from runner.launch.study import Study
-from runner.spec.run import Job, Limits
+from runner.spec.run import Job
+from runner.spec.settings import Limits
 
 LAUNCHER = "hydra/launcher"
 
@@ -32,7 +33,7 @@ class Command:
 
     @classmethod
     def resumed(cls, builder: Builder, jobs: Sequence[Job], *, sweep: bool) -> "Command":
-        """A sweep goes back to its Hydra launcher. A study asks for no further trials."""
+        """Make the command for a resume. A sweep goes back to its launcher, and a study asks for no more trials."""
         is_composed = sweep and jobs[0].config is not None
         return cls(
             jobs, sweep, _for_launcher(builder.composer.compose(jobs[0].spec.overrides), jobs) if is_composed else None

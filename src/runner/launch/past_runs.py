@@ -13,7 +13,8 @@ from runner.graph.definition import flattened, run_definition
 from runner.redaction import MASK
 from runner.spec.agent import Model, Price
 from runner.spec.base import validate
-from runner.spec.run import Job, RunSpec, Settings
+from runner.spec.run import Job, RunSpec
+from runner.spec.settings import Settings
 from runner.store.blobs import hashes
 
 REPLAY_MODEL = Model(provider="demo", id="replay", price=Price(input=0, output=0))
@@ -79,7 +80,7 @@ def _frozen(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> RunSpe
 
 
 def _restore_files(builder: Builder, past: RunSpec) -> None:
-    """Files that this project's store lacks, as on another machine, must be at their paths and unchanged."""
+    """Store the run's files if this project lacks them. They must then be at their paths, unchanged."""
     blobs = builder.snapshots.blobs
     for source in past.sources:
         if not blobs.intact(hashes(source.files)):

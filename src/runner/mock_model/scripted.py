@@ -34,9 +34,9 @@ class Scripted:
         for step in self._steps:
             if step.when is None or blocking(evaluate(step.when, variables)):
                 return _reply(step, variables)
-        return self._unscripted(request)
+        return self._default_reply(request)
 
-    def _unscripted(self, request: Request) -> Reply:
+    def _default_reply(self, request: Request) -> Reply:
         if self._unwritten and "write" in request.tools:
             paths, self._unwritten = self._unwritten, []
             return Reply(tools=[("write", {"file_path": path, "content": f"{NOTICE}\n"}) for path in paths])
@@ -59,7 +59,7 @@ def _reply(step: Step, variables: Variables) -> Reply:
 
 
 def _example(schema: Any, root: dict[str, Any], depth: int = 0) -> Any:
-    """A simple value of this shape. A schema with a pattern or other fine rules needs a script."""
+    """Return a simple value that fits the schema. A pattern or other fine rules need a script."""
     if not isinstance(schema, dict) or depth > 8:
         return None
     if "$ref" in schema:

@@ -3,6 +3,7 @@
 import os
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any
 
 from runner.errors import UserError
@@ -16,7 +17,7 @@ from runner.times import parse_day, zone_of
 SUMMARY_FILE = "summary.md"
 
 
-class _Caller:
+class _CallingRun:
     def __init__(self) -> None:
         self.project = ProjectDir.open(os.environ["RUNNER_PROJECT_ROOT"])
         self.run = os.environ["RUNNER_RUN_ID"]
@@ -24,8 +25,9 @@ class _Caller:
         self.spec = find(self.project, self.run).spec()
         self.now = datetime.now(zone_of(self.spec.settings.project))
 
-    def add(self, todos: Todos, wanted: list[tuple[str, str | None]]) -> list[Todo]:
-        """A replay only shows what happened. What a script made up is marked so."""
+    def add(self, database: Connection, wanted: list[tuple[str, str]]) -> list[Todo]:
+        """Add the new todos, marking those that a script made up. A replay adds none."""
+        todos = Todos(database, self.name, self.now)
         mark = " (scripted)" if self.spec.scripted else ""
         return [] if self.spec.replay_of else todos.add_new(((text + mark, due) for text, due in wanted), self.run)
 
@@ -35,15 +37,14 @@ def add_todos(_: Path, todos: list[str | dict[str, Any]]) -> list[Todo]:
     items = [{"text": each} if isinstance(each, str) else each for each in todos] if isinstance(todos, list) else [{}]
     if not all(isinstance(each, dict) and isinstance(each.get("text"), str) for each in items):
         raise UserError("`todos` is a list, and each of them is a text or {text: ..., due: ...}.")
-    caller = _Caller()
+    caller = _CallingRun()
     with transaction(caller.project) as database:
-        wanted = [(each["text"], str(each.get("due") or "")) for each in items]
-        return caller.add(Todos(database, caller.name, caller.now), list(wanted))
+        return caller.add(database, [(each["text"], str(each.get("due") or "")) for each in items])
 
 
 def collect_day(_: Path, day: str = "today", today: str = "") -> dict[str, Any]:
-    """The day's entries, numbered from 1. `day` may be relative to `today`."""
-    caller = _Caller()
+    """Return the day's entries, numbered from 1. `day` may be relative to `today`."""
+    caller = _CallingRun()
     chosen = parse_day(day, parse_day(today or "today", caller.now.date()))
     found = read_day(caller.project, caller.spec, chosen)
     kept, zone = fit_to_budget(found), caller.now.tzinfo
@@ -63,7 +64,7 @@ def collect_day(_: Path, day: str = "today", today: str = "") -> dict[str, Any]:
 
 def save_day(workspace: Path, day: dict[str, Any], result: dict[str, Any] | None) -> str:
     """Add the summary's todos, and write it out. `result` is null on an empty day."""
-    caller = _Caller()
+    caller = _CallingRun()
     lines = ["# " + " ".join(filter(None, [caller.name, day["date"]])), ""]
     if result is None:
         lines.append("There were no messages, answers or new documents on this day.")
@@ -79,8 +80,8 @@ def save_day(workspace: Path, day: dict[str, Any], result: dict[str, Any] | None
     return text
 
 
-def _add_once(caller: _Caller, day: dict[str, Any], proposed: list[dict[str, Any]]) -> list[Todo]:
-    """A model words a todo differently each time. So an entry gives todos only to the first summary that reads it."""
+def _add_once(caller: _CallingRun, day: dict[str, Any], proposed: list[dict[str, Any]]) -> list[Todo]:
+    """Add todos only from entries that no summary has read, since a model words a todo differently each time."""
     ids = [f"{'scripted ' * caller.spec.scripted}{each}" for each in day["ids"]]
     key = [caller.name, day["date"]]
     with transaction(caller.project) as database:
@@ -89,12 +90,11 @@ def _add_once(caller: _Caller, day: dict[str, Any], proposed: list[dict[str, Any
         if not caller.spec.replay_of:
             database.executemany("INSERT OR IGNORE INTO summarised VALUES (?, ?, ?)", ([*key, each] for each in ids))
         fresh = [todo for todo in proposed if not read or todo["entry"] in new]
-        wanted: list[tuple[str, str | None]] = [(todo["text"], _due(todo.get("due"), day)) for todo in fresh]
-        return caller.add(Todos(database, caller.name, caller.now), wanted)
+        return caller.add(database, [(todo["text"], _parse_due(todo.get("due"), day)) for todo in fresh])
 
 
-def _due(proposed: str | None, day: dict[str, Any]) -> str:
-    """A date that a model got wrong, such as 30 February, must not cost the todo."""
+def _parse_due(proposed: str | None, day: dict[str, Any]) -> str:
+    """Parse a due date. One that a model got wrong, such as 30 February, becomes tomorrow."""
     try:
         return parse_day(proposed or "tomorrow", date.fromisoformat(day["date"])).isoformat()
     except UserError:

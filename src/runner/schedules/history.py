@@ -21,7 +21,7 @@ MAX_MISSED = 1000
 # How many of the latest unfinished runs are checked for a `resume` in progress.
 MAX_RESUMABLE = 200
 # A file's own time can be anything, such as 1980 out of an archive.
-FIRST_LOOK_BACK_SECONDS = 31 * DAY_SECONDS
+MAX_LOOKBACK_SECONDS = 31 * DAY_SECONDS
 # A trial is a run by hand with overrides of its own. It is no part of the schedule's conversation.
 Origin = Literal["clock", "hand", "trial"]
 
@@ -46,11 +46,11 @@ class History:
 
     @contextmanager
     def lock(self, timeout: float = 0.05) -> Iterator[bool]:
-        """Whether no occurrence is running, here or under `resume`. If so, none starts elsewhere while this lasts."""
+        """Try to lock the schedule. Yield whether it is locked with no occurrence running, even under `resume`."""
         self._lock.parent.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as held:
+        with ExitStack() as stack:
             try:
-                held.enter_context(locked(self._lock, timeout))
+                stack.enter_context(locked(self._lock, timeout))
                 free = not any(folder.is_live for folder in self._unfinished())
             except BlockingIOError:
                 free = False
@@ -63,26 +63,26 @@ class History:
         return [RunFolder(self._project, self._project.outputs / row["run"]) for row in rows]
 
     def claim(self, schedule: Schedule, now: float) -> Occurrence | None:
-        """The latest moment that has come, if it is under a day old. Earlier ones are recorded as missed."""
+        """Claim the latest due moment, if it is under a day old. Record earlier ones as missed."""
         with transaction(self._project) as database:
             # A clock that was wrongly far ahead must not use up the future.
             database.execute(
                 "DELETE FROM occurrences WHERE schedule = ? AND claim > ? AND status = 'missed'", [self._name, now]
             )
-            since = self._since(database, schedule, now)
+            since = self._search_start(database, schedule, now)
             database.execute("REPLACE INTO looks VALUES (?, ?, ?)", [self._name, schedule.rule, now])
-            come: deque[float] = deque(maxlen=MAX_MISSED + 1)
+            elapsed: deque[float] = deque(maxlen=MAX_MISSED + 1)
             count = 0
             for moment in schedule.when.after(since) if schedule.file.enabled else ():
                 if moment > now:
                     break
-                come.append(moment)
+                elapsed.append(moment)
                 count += 1
-            due = come.pop() if come and now - come[-1] < DAY_SECONDS else None
-            unlisted = count - len(come) - (due is not None)
+            due = elapsed.pop() if elapsed and now - elapsed[-1] < DAY_SECONDS else None
+            unlisted = count - len(elapsed) - (due is not None)
             note = f"and {unlisted:,} more since {shown(since, schedule.when.zone)}" if unlisted else ""
-            for moment in come:
-                self._insert(database, moment, "clock", "missed", note if moment == come[0] else "")
+            for moment in elapsed:
+                self._insert(database, moment, "clock", "missed", note if moment == elapsed[0] else "")
             return None if due is None else self._insert(database, due, "clock", "running")
 
     def add_manual(self, due: float, origin: Origin) -> Occurrence:
@@ -92,32 +92,32 @@ class History:
         return occurrence
 
     def upcoming(self, schedule: Schedule, now: float) -> float | None:
-        """The moment that will run next. It is in the past if a scheduler would start it now."""
+        """Return the moment that will run next. It is in the past if a scheduler would start it now."""
         if not schedule.file.enabled:
             return None
         found = None
         with transaction(self._project) as database:
-            for moment in schedule.when.after(max(self._since(database, schedule, now), now - DAY_SECONDS)):
+            for moment in schedule.when.after(max(self._search_start(database, schedule, now), now - DAY_SECONDS)):
                 if moment > now and found is not None:
                     break
                 query = "SELECT 1 FROM occurrences WHERE schedule = ? AND claim = ? AND status != 'missed'"
                 found = None if database.execute(query, [self._name, moment]).fetchone() else moment
         return found
 
-    def _since(self, database: Connection, schedule: Schedule, now: float) -> float:
-        """A rule counts from the minute in which it was written, and then from the last look."""
+    def _search_start(self, database: Connection, schedule: Schedule, now: float) -> float:
+        """Return the time to search from: the last check, or the minute in which a new rule was written."""
         if schedule.when.once is not None:
             return schedule.when.once - 1
-        look = database.execute("SELECT rule, time FROM looks WHERE schedule = ?", [self._name]).fetchone()
-        if look and look["rule"] == schedule.rule:
-            return float(min(look["time"], now))
-        written = math.floor(min(schedule.path.stat().st_mtime, now) / 60) * 60 - 1
-        return float(max(written, min(look["time"], now) if look else now - FIRST_LOOK_BACK_SECONDS))
+        last_check = database.execute("SELECT rule, time FROM looks WHERE schedule = ?", [self._name]).fetchone()
+        if last_check and last_check["rule"] == schedule.rule:
+            return float(min(last_check["time"], now))
+        edited = math.floor(min(schedule.path.stat().st_mtime, now) / 60) * 60 - 1
+        return float(max(edited, min(last_check["time"], now) if last_check else now - MAX_LOOKBACK_SECONDS))
 
     def _insert(
         self, database: Connection, due: float, origin: Origin, status: str, note: str = ""
     ) -> Occurrence | None:
-        """None if the moment has been claimed before."""
+        """Add an occurrence, or return None if its moment is already claimed."""
         query = "INSERT OR IGNORE INTO occurrences (schedule, due, claim, origin, status, note) VALUES (?,?,?,?,?,?)"
         added = database.execute(query, [self._name, due, due if origin == "clock" else None, origin, status, note])
         return Occurrence(added.lastrowid or 0, due, origin, status, None, note) if added.rowcount else None
@@ -129,9 +129,9 @@ class History:
             database.execute(query, [occurrence.status, run, self._project.redact(occurrence.note), occurrence.id])
 
     def latest(self, limit: int | None, *, conversation: bool = False) -> list[Occurrence]:
-        """The newest first. A run's folder has the last word, since the run may have been resumed.
+        """Return occurrences, newest first. The status comes from the run's folder, since it may have been resumed.
 
-        With `conversation`, only those that had a run and were no trial.
+        With `conversation`, return only those that had a run and were no trial.
         """
         which = "AND run IS NOT NULL AND origin != 'trial'" if conversation else ""
         with transaction(self._project) as database:
@@ -153,6 +153,6 @@ class History:
 
 
 def schedules_with_history(project: ProjectDir) -> list[str]:
-    """Also those whose file is gone."""
+    """Return the names of all schedules with a history, including those whose file is gone."""
     with transaction(project) as database:
         return [row[0] for row in database.execute("SELECT DISTINCT schedule FROM occurrences")]

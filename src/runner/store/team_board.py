@@ -1,18 +1,14 @@
-"""A team's tasks, mail and conversations, as its journal events tell them."""
+"""A team's tasks, messages and conversations, as its journal events tell them."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from runner.store.records import Record
 
 TaskStatus = Literal["pending", "assigned", "running", "blocked", "completed", "failed", "cancelled"]
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class BoardTask(_Stored):
+class BoardTask(Record):
     """A task on the board."""
 
     id: str
@@ -27,17 +23,17 @@ class BoardTask(_Stored):
         return self.status not in ("completed", "failed", "cancelled")
 
 
-class TeamMessage(_Stored):
+class TeamMessage(Record):
     sender: str
     to: str
     text: str
-    # Quiet mail goes along with the next that wakes its reader.
+    # One that does not wake its reader goes along with the next that does.
     wakes: bool = True
     # The inbox file that it came from, if the user wrote it.
     note: str | None = None
 
 
-class Turn(_Stored):
+class Turn(Record):
     """A member has been given the first `count` messages of its mailbox."""
 
     member: str
@@ -45,27 +41,27 @@ class Turn(_Stored):
     log: str
 
 
-class TurnEnd(_Stored):
+class TurnEnd(Record):
     member: str
     text: str = ""
     error: str | None = None
 
 
-class Roster(_Stored):
+class Roster(Record):
     leader: str
     members: list[str]
     # A hash of the goal and the starting files. While it stays, the team goes on where it was.
     basis: str
 
 
-class Change(_Stored):
+class Change(Record):
     """One journal event, so all of it happens or none."""
 
     # `conversations` is a reset, which keeps the files. `all` starts afresh.
     clear: Literal["conversations", "all"] | None = None
     dissolved: bool = False
     roster: Roster | None = None
-    # Members whose last turn never reached their log, so that its mail is still to be delivered.
+    # Members whose last turn never reached their log, so that its messages are still to be delivered.
     undelivered: list[str] = []
     board_tasks: list[BoardTask] = []
     messages: list[TeamMessage] = []
@@ -81,7 +77,7 @@ class MemberState:
     """One member's part of the board."""
 
     mailbox: list[TeamMessage] = field(default_factory=list)
-    # The mail of a turn that has not ended.
+    # The messages of a turn that has not ended.
     reading: list[TeamMessage] | None = None
     # How many messages each of its turns was given.
     turns: list[int] = field(default_factory=list)

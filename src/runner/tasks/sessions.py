@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from runner.engine.budget import Reservation, priced
+from runner.engine.budget import Reservation, price_call
 from runner.engine.unit import Attempt
 from runner.errors import AccountRefused, TaskError
+from runner.harness.observer import Observer
 from runner.harness.providers import max_output
 from runner.harness.session import Session, Tool
 from runner.mock_model.scripted import Scripted, steps_for
@@ -27,10 +28,10 @@ async def open_session(
     seed: list[Entry] | None = None,
     admit: Callable[[], None] | None = None,
 ) -> Session:
-    """A session in the attempt's workspace, closed with its resources. `admit` may refuse a model call."""
+    """Open a session that closes with the attempt's resources. `admit` may refuse a model call."""
     services = attempt.run.services
     recorder = Recorder(attempt, agent, role, admit)
-    session = Session(services.pool, services.connected(agent), attempt.workspace.path, recorder, tools)
+    session = Session(services.pool, services.with_model_address(agent), attempt.workspace.path, recorder, tools)
     attempt.resources.callback(recorder.close)
     attempt.resources.push_async_callback(session.close)
     await session.open(seed)
@@ -45,7 +46,7 @@ def read_history(project: ProjectDir, log: str, fix: str = "") -> list[Entry]:
         raise TaskError(f"cannot read the conversation so far, {log}: {error}. {fix}".strip()) from error
 
 
-class Recorder:
+class Recorder(Observer):
     """Logs a session and charges its calls. The first session that it sees has its role; any others are subagents."""
 
     def __init__(self, attempt: Attempt, agent: Agent, role: str, admit: Callable[[], None] | None = None) -> None:
@@ -115,7 +116,7 @@ class Recorder:
         self._check_stopped()
         if self.wants_progress:
             least, most = (Tokens(input=input_tokens, output=output) for output in (0, max_output(self._agent.model)))
-            reservation = Reservation(call, self._agent.model.account, self._priced(least), self._priced(most))
+            reservation = Reservation(call, self._agent.model.account, self._price(least), self._price(most))
             with self._attempt.timeouts.paused(), self._run.clock.blocked():
                 await self._run.reservations.reserve(reservation)
             self._reserved[call] = reservation
@@ -154,15 +155,15 @@ class Recorder:
         kind = "subagent" if role != self._role else "judge"
         return Scripted(steps_for(run.spec.script, unit.name, kind), variables)
 
-    def _priced(self, tokens: Tokens, *, estimated: bool = False) -> Usage:
-        return priced(tokens, self._agent.model.known_price, estimated=estimated)
+    def _price(self, tokens: Tokens, *, estimated: bool = False) -> Usage:
+        return price_call(tokens, self._agent.model.known_price, estimated=estimated)
 
-    def streamed(self, call: str, tokens: Tokens) -> None:
+    def on_progress(self, call: str, tokens: Tokens) -> None:
         if reservation := self._reserved.get(call):
-            self._run.reservations.update(reservation, self._priced(tokens), self._attempt.worker)
+            self._run.reservations.update(reservation, self._price(tokens), self._attempt.worker)
 
-    def ended(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None:
-        usage = self._priced(tokens, estimated=estimated) if tokens else None
+    def on_call_end(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None:
+        usage = self._price(tokens, estimated=estimated) if tokens else None
         try:
             if usage:
                 self._attempt.charge(usage, role=self._role_of(session_id), model=self._agent.model.id, **self._member)
@@ -170,16 +171,15 @@ class Recorder:
             if reservation := self._reserved.pop(call, None):
                 self._run.reservations.release(reservation, usage)
 
-    def delayed(self, seconds: float) -> None:
+    def on_delay(self, seconds: float) -> None:
         self._attempt.timeouts.lost += seconds
 
-    @property
     def is_refused(self) -> bool:
         return bool(self._run.batch.accounts[self._agent.model.account].stopped)
 
-    def refused(self, reason: str) -> None:
+    def on_account_refused(self, reason: str) -> None:
         account = self._agent.model.account
-        if not self.is_refused:
+        if not self.is_refused():
             self._run.batch.refuse(account, reason, self._attempt.worker)
             self._run.folder.append("refused", account=account, reason=reason)
 

@@ -1,7 +1,7 @@
 """What an upload needs of an MLflow store."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -9,18 +9,18 @@ from runner.tracking.traces import Trace
 
 # Artifact name -> a file, or its text.
 Files = dict[str, Path | str]
-Progress = Callable[[], None]
+OnProgress = Callable[[], None]
 # The tag that holds a run's description.
-NOTE = "mlflow.note.content"
+DESCRIPTION_TAG = "mlflow.note.content"
 
 
 @dataclass(frozen=True)
 class Values:
     params: dict[str, str]
-    tags: dict[str, str] = field(default_factory=dict)
-    metrics: dict[str, float] = field(default_factory=dict)
+    tags: dict[str, str]
+    metrics: dict[str, float]
     # The time of the metrics. All times here are in milliseconds.
-    moment: int = 0
+    timestamp: int
 
 
 @dataclass(frozen=True)
@@ -29,26 +29,26 @@ class RemoteRun:
     description: str
 
 
-def retired_name(name: str, experiment: object) -> str:
-    """For an experiment that the user has deleted. Restoring it would bring its runs back."""
+def deleted_experiment_name(name: str, experiment: object) -> str:
+    """Return a new name for a deleted experiment, to free its old one. Restoring it would bring its runs back."""
     return f"{name} (deleted {experiment})"
 
 
 class Destination(Protocol):
     def experiment(self, name: str) -> str:
-        """Its id. It is created if need be, also in the place of a deleted one."""
+        """Return the experiment's id. Create the experiment if it is missing or deleted."""
 
     def get_run(self, run_id: str) -> RemoteRun | None: ...
 
     def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
-        """Its id and params."""
+        """Return the id and params of the run that has this tag."""
 
     def create_run(self, experiment: str, name: str, start: int, tags: dict[str, str]) -> str: ...
 
     def log_values(self, run_id: str, values: Values) -> None: ...
 
-    def log_traces(self, experiment: str, traces: list[Trace], *, again: bool) -> None:
-        """With `again`, some may be there already, in whole or in part."""
+    def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
+        """Upload traces. With `is_retry`, some may be there already, in whole or in part."""
 
     def delete_traces(self, experiment: str, trace_ids: list[str]) -> None: ...
 

@@ -1,16 +1,15 @@
 from argparse import Namespace
 
-from runner.cli.options import add_run
+from runner.cli.options import add_run_arguments
 from runner.cli.summary import report
 from runner.cli.terminal import run_with_progress
 from runner.project_dir import ProjectDir
 from runner.store.index import find
 
-arguments = add_run
+add_arguments = add_run_arguments
 
 
 def main(project: ProjectDir, options: Namespace) -> int:
     folder = find(project, options.run)
-    return report(
-        run_with_progress(project, lambda runner: runner.resume(folder, options.overrides)), as_json=options.json
-    )
+    runner = run_with_progress(project, lambda runner: runner.resume(folder, options.overrides))
+    return report(runner, as_json=options.json)

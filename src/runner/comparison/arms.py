@@ -1,16 +1,19 @@
 """An arm of a comparison, and its runs."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from runner.graph.order import Graph
 from runner.spec.run import RunSpec
-from runner.spec.sweep import SCORE
+from runner.spec.settings import SCORE
 from runner.store.folder import RunFolder
 from runner.store.records import Result, RunRecord, Usage
+
+MAX_VALUE_CHARS = 40
 
 
 @dataclass
@@ -39,7 +42,7 @@ class Run:
         return self.record.results
 
     def attempts_at(self, result: Result) -> list[Result]:
-        """The result, and the agent's own failed tries at the same work, but not what a stop, outage or edit undid."""
+        """List the result and the agent's own failed tries at it, but not what a stop, outage or edit undid."""
         earlier = self._failed.get(result.unit, []) if result.attempt > 1 else []
         same = [each for each in earlier if each.fingerprint == result.fingerprint and each.attempt < result.attempt]
         return [result, *(each for each in same if each.is_agents_failure)]
@@ -98,6 +101,18 @@ class Arm:
         return [SCORE + name for task in self.spec.pipeline.tasks.values() for name in task.scores]
 
     def has_single_answer(self, tasks: Sequence[str]) -> bool:
-        """Whether a model does one of these tasks once per run. Its luck then falls on all items alike."""
+        """Whether a model does one of these tasks once per run. Its one answer then affects all items alike."""
         specs = [self.spec.pipeline.tasks[name] for name in tasks]
         return any((task.uses.agent or task.uses.team) and task.for_each is None for task in specs)
+
+
+def arm_name(arm: Mapping[str, str]) -> str:
+    return " ".join(map(_short, arm.values()))
+
+
+def _short(value: str) -> str:
+    if re.fullmatch(r"-?\d+\.\d{9,}(e-?\d+)?", value):  # as a sampler draws them
+        return f"{float(value):.3g}"
+    line = " ".join(value.split()) or "''"
+    half = MAX_VALUE_CHARS // 2
+    return line if len(line) <= MAX_VALUE_CHARS else f"{line[:half]}…{line[1 - half :]}"
