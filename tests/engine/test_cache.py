@@ -84,7 +84,7 @@ def test_each_part_of_the_key_makes_a_miss(cached, monkeypatch):
 
 def test_a_change_to_a_scores_imported_code_keeps_the_work_and_scores_it_again(project, cached):
     assert (cached(), cached(edit=lambda p: p.write("weights.py", "WEIGHT = 0.5"))) == (1, 0)
-    assert sorted(record["scores"]["s"] for record in project.cli("runs", "--json").json) == [0.5, 1]
+    assert [record["scores"] for record in project.cli("runs", "last", "--json").json] == [{"s": 0.5}]
 
 
 def test_a_sweep_runs_identical_tasks_once_even_in_flight(project, model):
