@@ -118,7 +118,9 @@ def test_calls_that_a_refusal_cuts_short_cost_nothing(project, model):
 def test_items_that_no_arm_got_to_keep_a_stopped_sweep_from_a_verdict(project, model):
     model.reply = lambda r: Reply("ok" if is_critic(r) else "no", usage={"input": 100})
     project.pipeline({"a": {**SCORED, "for_each": "range(40) | list"}})
-    assert "unfinished: resume it" in project.cli("pipeline=p", *ARMS, "budget.tokens=1000", code=1).out
+    # One at a time, so that the stop never finds the ninth item still in flight.
+    done = project.cli("pipeline=p", *ARMS, "budget.tokens=1000", "concurrency=1", code=1)
+    assert "unfinished: resume it" in done.out
     arm, right = critics_figures(project)
     assert (arm["verdict"], right["unscored"], right["mean"]) == ("inconclusive", 30, 1)
 
