@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from runner.config.compose import Config
@@ -51,11 +51,7 @@ class _MentionResolver:
         self._private = self._project.private_paths()
         self._bases = config.knowledge_base_names()
         self._folders = [*([self._project.locate(workspace).resolve()] if workspace else []), self._project.root]
-        self._exists: dict[str, Callable[[str], bool]] = {
-            "file": self._is_file,
-            "kb": self._bases.__contains__,
-            "session": self._is_session,
-        }
+        self._exists = {"file": self._is_file, "kb": lambda name: name in self._bases, "session": self._is_session}
 
     def resolve(self, message: str) -> Iterator[tuple[str, str]]:
         """Yield each mention's kind and name. An @ that names nothing is text, unless it was clearly a mention."""

@@ -34,9 +34,8 @@ def compare(arms: Sequence[Arm], baseline: str | None = None, lower_is_better: S
     for family in (found.judged, SPENDING):
         for measure in family:
             samples = samples_of(arms, measure)
-            scale = Scale.of(
-                samples, is_judged=family is not SPENDING, lower_is_better=measure in found.lower_is_better
-            )
+            is_lower = measure in found.lower_is_better
+            scale = Scale.of(samples, is_judged=family is not SPENDING, lower_is_better=is_lower)
             for number, (arm, sample) in enumerate(zip(found.arms, samples, strict=True)):
                 arm.measures[measure] = estimate(sample, scale)
                 if number != base and (diff := difference(sample, samples[base], scale, len(family) * (len(arms) - 1))):
@@ -85,9 +84,8 @@ def _overall(arm: ArmFigures) -> Finding:
 
 def estimate(sample: Sample, scale: Scale) -> Estimate:
     runs, items = sample.filled(scale.worst, None)
-    found = Estimate(
-        n=len(sample.rows), items=len(items) or None, failed=sample.count("failed"), unscored=sample.count("unscored")
-    )
+    found = Estimate(n=len(sample.rows), items=len(items) or None)
+    found.failed, found.unscored = sample.count("failed"), sample.count("unscored")
     if not runs:
         return found
     views = [[fmean(item) for item in items if item]] if sample.by_item else []
@@ -152,9 +150,8 @@ class _Test:
             return None
         pairs = [(x, y) for x, y in zip(a.items, b.items, strict=True) if x and y] or None
         by_items = pairs and stats.paired([fmean(x) for x, _ in pairs], [fmean(y) for _, y in pairs])
-        by_runs = (
-            stats.unpaired(a.runs, b.runs) if not pairs or ours.clustered_by_run or theirs.clustered_by_run else None
-        )
+        needs_runs = not pairs or ours.clustered_by_run or theirs.clustered_by_run
+        by_runs = stats.unpaired(a.runs, b.runs) if needs_runs else None
         return cls(by_items or None, by_runs, pairs, (len(a.runs), len(b.runs)))
 
     @property

@@ -16,9 +16,8 @@ def as_csv(comparison: Comparison) -> str:
     """Write a row for each measure of each arm."""
     out = io.StringIO()
     writer = csv.writer(out)
-    writer.writerow(
-        [*ARM_COLUMNS, *Estimate.model_fields, "baseline", *(RENAMED.get(k, k) for k in Difference.model_fields)]
-    )
+    difference_columns = [RENAMED.get(key, key) for key in Difference.model_fields]
+    writer.writerow([*ARM_COLUMNS, *Estimate.model_fields, "baseline", *difference_columns])
     for arm in comparison.arms:
         counts = [arm.name, len(arm.runs), len(arm.failed), len(arm.unfinished), arm.billed_usd]
         for measure, found in arm.measures.items():
@@ -37,9 +36,8 @@ def as_markdown(comparison: Comparison) -> str:
     header, *rows = text_report.arms_table(comparison)
     cells = [[_escaped(cell) for cell in row] for row in (header, *rows[:MAX_ROWS_IN_MARKDOWN])]
     table = "\n".join(f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(header), *cells[1:]))
-    return "\n\n".join(
-        [*lines, table, f"{text_report.method(comparison)} The rest is in the artifact comparison.html."]
-    )
+    method = f"{text_report.method(comparison)} The rest is in the artifact comparison.html."
+    return "\n\n".join([*lines, table, method])
 
 
 def _escaped(text: str) -> str:

@@ -21,9 +21,7 @@ def arms_of(chosen: Sequence[RunFolder]) -> list[Arm]:
     for top in chosen:
         for folder in top.runs():
             run = Run(folder, folder.read())
-            key: object = (
-                frozenset(flat_config(folder.spec()).items()) if folder is top else (top.id, *run.record.arm.items())
-            )
+            key = frozenset(flat_config(top.spec()).items()) if folder is top else (top.id, *run.record.arm.items())
             groups.setdefault(key, Arm(arm_name(run.record.arm) or run.record.pipeline)).runs.append(run)
     arms = list(groups.values())
     _check([run for arm in arms for run in arm.runs])
@@ -76,8 +74,6 @@ def config_diff(specs: Sequence[RunSpec]) -> dict[str, list[str | None]]:
 def flat_config(spec: RunSpec) -> dict[tuple[str, str], str]:
     """List, by task and key, all that decides what a run does, with the options and inputs that it was given."""
     given = {**spec.choices, **{f"inputs.{name}": value for name, value in spec.inputs.items()}}
-    decided = {
-        place: value for place, value in flattened(run_definition(spec)).items() if not place[1].startswith("inputs")
-    }
+    decided = {key: value for key, value in flattened(run_definition(spec)).items() if not key[1].startswith("inputs")}
     flat = {("", key): value for key, value in given.items()} | decided
     return {place: HASH.sub(r"\1", as_text(value)) for place, value in flat.items()}

@@ -26,9 +26,7 @@ def page(comparison: Comparison, arms: Sequence[Arm]) -> str:
     across = "cost" if any(costs) and None not in costs else "tokens"
     plots = [Plot(comparison, across, up) for up in (*comparison.judged[: MAX_PLOTS - 1], "time")]
     loader = PackageLoader(__package__)
-    environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.globals |= {"report": text_report, "as_text": as_text, "output_files": _output_files, **LIMITS}
     return environment.get_template("comparison.html").render(
         comparison=comparison,

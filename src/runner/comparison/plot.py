@@ -50,9 +50,8 @@ class Plot:
         if self.points:
             self.xs = Axis.over([x for x, _ in self.points.values()], 64, self.WIDTH - 28)
             self.ys = Axis.over([y for _, y in self.points.values()], self.HEIGHT - 46, 14)
-            self.labels = self._labels(
-                self.points if len(self.points) <= MAX_LABELS else [comparison.baseline, *comparison.best[:3]]
-            )
+            leading = [comparison.baseline, *comparison.best[:3]]
+            self.labels = self._labels(self.points if len(self.points) <= MAX_LABELS else leading)
 
     def _labels(self, names: Collection[str]) -> dict[str, Box]:
         """Put each name in the nearest corner of its point that no other point or name has."""
@@ -67,7 +66,7 @@ class Plot:
                 for side in (-1, 1)
             ]
             inside = [
-                s for s in spots if s[0] > self.xs.start and s[1] < self.WIDTH and self.ys.end < s[2] < self.ys.start
+                s for s in spots if self.xs.start < s[0] < s[1] < self.WIDTH and self.ys.end < s[2] < self.ys.start
             ]
             free = (spot for spot in inside or spots if not any(_overlap(spot, box) for box in taken))
             taken.append(labels.setdefault(name, next(free, (inside or spots)[0])))

@@ -120,12 +120,9 @@ def _run_scores(arm: Arm, run: Run, tasks: list[str], name: str) -> tuple[dict[P
             lacks += ["unscored"] * task.not_started
         elif task.status != "succeeded" and (task.status != "skipped" or task.error):
             # A task that its agent's own failure kept from running has failed. Items that never started have not.
-            causes = [
-                each for each in records if each == own or (each in arm.graph.needs and arm.graph.precedes(each, own))
-            ]
-            has_failed = arm.spec.pipeline.tasks[own].for_each is None and any(
-                records[c].is_agents_failure for c in causes
-            )
+            causes = [each for each in arm.graph.needs if each in records and arm.graph.precedes(each, own)]
+            is_single = arm.spec.pipeline.tasks[own].for_each is None
+            has_failed = is_single and any(records[cause].is_agents_failure for cause in (own, *causes))
             lacks.append("failed" if has_failed else "unscored")
     return seen, lacks
 

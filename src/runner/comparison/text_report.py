@@ -60,9 +60,8 @@ def estimate_text(measure: str, found: Estimate) -> str:
         return mean
     if measure in SPENDING:
         return f"{mean} ±{number(found.high - found.mean, 2)}"
-    return (
-        f"{mean} [{number(found.low, 2 if found.high <= 1 else 3)}, {number(found.high, 2 if found.high <= 1 else 3)}]"
-    )
+    digits = 2 if found.high <= 1 else 3
+    return f"{mean} [{number(found.low, digits)}, {number(found.high, digits)}]"
 
 
 def differences_table(comparison: Comparison) -> Table:
@@ -75,10 +74,8 @@ def differences_table(comparison: Comparison) -> Table:
         ]
         for arm in comparison.rivals
     ]
-    return [
-        [f"against {comparison.baseline}", *(["verdict"] if comparison.judged else []), *map(label, measures)],
-        *rows,
-    ]
+    header = [f"against {comparison.baseline}", *(["verdict"] if comparison.judged else []), *map(label, measures)]
+    return [header, *rows]
 
 
 def _difference_cell(comparison: Comparison, measure: str, diff: Difference | None) -> str:
@@ -136,13 +133,9 @@ def verdicts(comparison: Comparison) -> list[str]:
     elif undecided:
         lines.append("The pipeline has no scores, so no arm is better or worse than another.")
     if comparison.best and comparison.rivals:
-        goals, is_tie = (
-            [label(each) for each in comparison.objective],
-            len(comparison.objective) < 2 <= len(comparison.best),
-        )
-        lines.append(
-            f"{'Tied for best' if is_tie else 'Best'} by mean {_join_names(goals)}: {_join_names(comparison.best)}."
-        )
+        goals, best = _join_names([label(each) for each in comparison.objective]), comparison.best
+        is_tie = len(comparison.objective) < 2 <= len(best)
+        lines.append(f"{'Tied for best' if is_tie else 'Best'} by mean {goals}: {_join_names(best)}.")
     return lines
 
 

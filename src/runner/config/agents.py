@@ -116,9 +116,8 @@ class Agents:
             if not (skill := found.get(harness_name(name))):
                 raise UserError(f"skills: {unknown('skill', name, [each.name for each in found.values()])}")
             files = self._snapshots.take(str(skill.folder)).files
-            skills[harness_name(name)] = Skill(
-                name=skill.name, description=skill.description, body=skill.body, files=files
-            )
+            described = {"name": skill.name, "description": skill.description, "body": skill.body}
+            skills[harness_name(name)] = Skill(**described, files=files)
         return skills
 
     def _snapshot_local_plugins(self, plugins: Plugins) -> tuple[Plugins, Manifest]:

@@ -171,9 +171,8 @@ class Composer:
         first = self._first_options.setdefault(template, plain)
         varied = self._varied.setdefault(template, set())
         varied.update(group for group, name in plain.items() if name != first[group])
-        may_fill = varied and not (
-            self._composition(_with_options(checked, first)).hydra.searchpath or self._has_computed_defaults
-        )
+        has_searchpath = varied and self._composition(_with_options(checked, first)).hydra.searchpath
+        may_fill = varied and not (has_searchpath or self._has_computed_defaults)
         composed = self._composition(_with_options(checked, dict.fromkeys(varied, PLACEHOLDER))) if may_fill else None
         if composed is None or not composed.can_be_filled(varied):
             composed, varied = self._composition(tuple(checked.values())), set()

@@ -25,6 +25,7 @@ from runner.spec.run import RunSpec
 from runner.store.cache import Cache
 from runner.store.folder import RunFolder
 from runner.store.index import find
+from runner.store.journal import mean_scores
 from runner.store.records import Result, TaskRecord, Usage, task_of
 from runner.workspaces.base import Workspaces
 from runner.workspaces.separate import SeparateWorkspaces
@@ -96,16 +97,8 @@ class RunContext:
         self.external = Replay(find(services.project, spec.replay_of)) if spec.replay_of else Live()
         kind = InPlaceWorkspace if spec.in_place is not None else GitWorkspace if spec.workspace else SeparateWorkspaces
         last_task = task_of(next(reversed(folder.state.attempts), ""))
-        self.workspaces: Workspaces = kind(
-            services.project,
-            services.blobs,
-            services.scratch,
-            spec,
-            self.graph,
-            list(kept),
-            batch.workspace_locks,
-            last_task,
-        )
+        stores = services.project, services.blobs, services.scratch
+        self.workspaces: Workspaces = kind(*stores, spec, self.graph, list(kept), batch.workspace_locks, last_task)
         # By unit id: the earlier results that a resume may keep.
         self.kept = {result.unit: result for result in kept}
         # Task -> what templates see of it.
@@ -139,10 +132,8 @@ def _template_view(task: TaskRecord, redact: Redactor) -> dict[str, Any]:
         task = task.model_copy(update={"results": [result.unmasked(redact) for result in task.results]})
         task.gather()
     results = [
-        {
-            **result.model_dump(include={"item", "key", "status", "text", "data", "error"}),
-            "scores": {name: verdict.score for name, verdict in result.scores.items()},
-        }
+        result.model_dump(include={"item", "key", "status", "text", "data", "error"})
+        | {"scores": mean_scores([result])}
         for result in task.results
         if result.key is not None
     ]

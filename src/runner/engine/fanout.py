@@ -42,13 +42,8 @@ class TaskOutcome:
             counts = f"{undone} of {len(results) + not_started} items are not done. First: " if results[0].key else ""
             return cls("failed", results, f"{counts}{causes[0][1]}", causes[0][0], not_started)
         for verdict in (verdict for verdict in verdicts if verdict.failure == "account"):
-            return cls(
-                "failed",
-                results,
-                f"the work is kept, but its judge was refused: {verdict.reason}",
-                "account",
-                not_started,
-            )
+            error = f"the work is kept, but its judge was refused: {verdict.reason}"
+            return cls("failed", results, error, "account", not_started)
         is_cut_short = not_started or any(result.status == "interrupted" for result in results)
         if is_cut_short or any(verdict.failure == "stopped" for verdict in verdicts):
             return cls("interrupted" if results else "pending", results, not_started=not_started)
@@ -83,9 +78,8 @@ async def fan_out(whole: Unit, run_attempt: RunAttempt) -> TaskOutcome:
         # A server may fail on one item for good. Once a resume has shown that, `max_failures` can let it go.
         repeated = {each.unit for each in ordered if each.failure == "outage" and each.unit in hit_before}
         is_allowed = len(failed) + len(repeated) <= min(allowed, len(units) - 1)
-        outcome = TaskOutcome.of(
-            [each for each in ordered if not (is_allowed and each.unit in repeated)], len(units) - len(ordered)
-        )
+        counted = [each for each in ordered if not (is_allowed and each.unit in repeated)]
+        outcome = TaskOutcome.of(counted, len(units) - len(ordered))
         return replace(outcome, results=ordered)
     counts = f"{len(failed)} of {len(units)} items failed, and max_failures allows {allowed}"
     failure: Failure = "agent" if sum(each.is_agents_failure for each in failed) > allowed else "check"

@@ -32,19 +32,16 @@ def git_commit(root: Path) -> str | None:
 
 def manifest(spec: RunSpec, commit: str | None, environ: Mapping[str, str]) -> dict[str, Any]:
     agents, definition = spec.agents.values(), run_definition(spec, settings=False)
+    config = {"choices": spec.choices, "overrides": spec.overrides, "inputs": spec.inputs, **spec.settings.plain()}
+    models = {agent.names["model"]: agent.model for agent in agents}
     return {
-        "config": {
-            "choices": spec.choices,
-            "overrides": spec.overrides,
-            "inputs": spec.inputs,
-            **spec.settings.plain(),
-        },
+        "config": config,
         "spec": "spec.json",
         "versions": versions(),
         "git_commit": commit,
         "pipeline": digest(definition["tasks"]),
         "models": {
-            a.names["model"]: {**a.model.plain(), "base_url": endpoint(a.model, environ) or None} for a in agents
+            name: {**each.plain(), "base_url": endpoint(each, environ) or None} for name, each in models.items()
         },
         "personas": {agent.names["persona"]: digest(agent.persona.prompt) for agent in agents},
         "skills": {skill.name: digest(skill.files) for agent in agents for skill in agent.skills.values()},

@@ -46,11 +46,8 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
 
 
 def _describe_agent(agent_id: str) -> str:
-    return (
-        f"the judge (agents.{agent_id.partition(':')[2]}.model=NAME picks its model)"
-        if ":" in agent_id
-        else f"tasks.{agent_id}"
-    )
+    judge = agent_id.partition(":")[2]
+    return f"the judge (agents.{judge}.model=NAME picks its model)" if judge else f"tasks.{agent_id}"
 
 
 def _sandboxes(spec: RunSpec) -> set[tuple[Sandbox, bool]]:

@@ -13,6 +13,7 @@ from runner.store.journal import Event
 from runner.store.records import MAIN_ROLE
 from runner.store.sessionlog import Conversation
 
+LoadContext = Callable[[], Awaitable[list[str]]]
 ToolHandler = Callable[[Any], Awaitable[str]]
 
 
@@ -25,9 +26,7 @@ class Live:
         """Return a person's answer to an approval."""
         return await ask()
 
-    async def context(
-        self, unit: str, prompt: str, sources: list[str], load: Callable[[], Awaitable[list[str]]]
-    ) -> list[str]:
+    async def context(self, unit: str, prompt: str, sources: list[str], load: LoadContext) -> list[str]:
         """Return the passages and conversations that go before a prompt, and add their places to `sources`."""
         return await load()
 
@@ -75,9 +74,7 @@ class Replay(Live):
     async def decision(self, unit: str, ask: Callable[[], Awaitable[Event | None]]) -> Event | None:
         return self._state.decisions.get(unit)
 
-    async def context(
-        self, unit: str, prompt: str, sources: list[str], load: Callable[[], Awaitable[list[str]]]
-    ) -> list[str]:
+    async def context(self, unit: str, prompt: str, sources: list[str], load: LoadContext) -> list[str]:
         self._add_sources(unit, sources)
         said = (text for call in self._conversation(unit).calls for who, text in call.heard if who == "user")
         return [next(said, "").rpartition(f"\n\n{prompt.rstrip()}")[0]]

@@ -60,9 +60,8 @@ async def rehash(run: RunContext) -> None:
         confirmed = {result.unit for result in task.results}
         for result in (each for each in by_task[name] if each.unit in confirmed or each.started >= since):
             with suppress(TaskError, UserError):  # the resume will say what is wrong
-                unit = await with_fingerprints(
-                    Unit(run, name, result.key, result.unmasked(run.folder.project.redact).item)
-                )
+                item = result.unmasked(run.folder.project.redact).item
+                unit = await with_fingerprints(Unit(run, name, result.key, item))
                 fingerprints[result.fingerprint], scorers[name] = unit.fingerprint, unit.scorers
         run.finish(name)
     run.folder.append("upgraded", format=FORMAT, fingerprints=fingerprints, scorers=scorers)

@@ -20,6 +20,7 @@ from runner.workspaces.base import withhold_secrets
 from runner.workspaces.folder import NO_FOLDER
 
 MAX_RUNTIME_RESTARTS = 3
+REVISION_PROMPT = "This is not done yet:\n{}\nFix it, then answer again in full."
 # `work` is a first try or one after an outage, `retry` follows the agent's failure, and `score` needs no new work.
 Mode = Literal["work", "retry", "score"]
 # Makes one attempt and journals it. Returns whether it was lost with its runtime or its machine.
@@ -129,9 +130,8 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
         fields: dict[str, Any] = {"status": "succeeded", "attempt": attempt.number, "started": started}
         try:
             await _work(attempt)
-            fields |= await asyncio.to_thread(
-                lambda: {"files": workspace.changes(), "outputs": workspace.outputs(attempt.outputs)}
-            )
+            files = await asyncio.to_thread(workspace.changes)
+            fields |= {"files": files, "outputs": await asyncio.to_thread(workspace.outputs, attempt.outputs)}
         except (Exception, asyncio.CancelledError) as error:
             failure, message = classify_error(error)
             if isinstance(error, asyncio.CancelledError) or (unit.stopped and failure != "account"):
@@ -163,9 +163,7 @@ async def _work(attempt: Attempt) -> None:
                     raise TaskError("; ".join(found))
                 revisions -= 1
                 listed = "\n".join(f"- {problem}" for problem in found)
-                attempt.answer = await answer.revise(
-                    f"This is not done yet:\n{listed}\nFix it, then answer again in full."
-                )
+                attempt.answer = await answer.revise(REVISION_PROMPT.format(listed))
     except TimeoutError:
         if attempt.timeouts.is_outage(timeout):
             lost = f"{attempt.timeouts.lost:.0f} s went to the provider's errors and rate limits"

@@ -28,10 +28,8 @@ async def run_pipeline(
             if spec.workspace and (dropped := state.results.keys() - {result.unit for result in kept}):
                 folder.append("dropped", units=sorted(dropped))
             folder.save_spec(job)
-        run, about = (
-            RunContext(services, batch, folder, spec, kept),
-            manifest(spec, services.commit, folder.project.environ),
-        )
+        run = RunContext(services, batch, folder, spec, kept)
+        about = manifest(spec, services.commit, folder.project.environ)
         folder.append("started", tasks=list(run.graph.needs), manifest=about)
         with run.clock.running(run.scope.meter.seconds_left, run.scope.run_out_of_time):
             await _Scheduler(run, run_attempt).finish()
@@ -86,9 +84,8 @@ class _Scheduler:
         needs = {need: run.folder.state.record.tasks[need] for need in run.graph.needs[name]}
         if blocked := [need for need, task in needs.items() if task.error]:
             cause = blocked[0]
-            return TaskOutcome(
-                "skipped", error=needs[cause].error if needs[cause].status == "skipped" else f"'{cause}' failed"
-            )
+            error = needs[cause].error if needs[cause].status == "skipped" else f"'{cause}' failed"
+            return TaskOutcome("skipped", error=error)
         if not all(need in run.finished for need in needs):
             return TaskOutcome("pending")
         try:
@@ -102,11 +99,9 @@ class _Scheduler:
             return TaskOutcome("failed", error=str(error), failure="agent")
         if (result := await get_or_run(unit, self._run_attempt)) is None:
             return TaskOutcome("pending")
-        return (
-            TaskOutcome.of([result])
-            if result.status == "succeeded"
-            else TaskOutcome(result.status, [result], result.error, result.failure)
-        )
+        if result.status == "succeeded":
+            return TaskOutcome.of([result])
+        return TaskOutcome(result.status, [result], result.error, result.failure)
 
     def _record(self, name: str, outcome: TaskOutcome) -> None:
         facts = {key: value for key in ("failure", "not_started") if (value := getattr(outcome, key))}

@@ -76,9 +76,8 @@ class Unit:
         return self.run.folder.state.results[self.id]
 
     def new_result(self, **fields: Any) -> Result:
-        return Result(
-            unit=self.id, task=self.name, key=self.key, item=self.item, fingerprint=self.fingerprint, **fields
-        )
+        own = {"unit": self.id, "task": self.name, "key": self.key, "item": self.item}
+        return Result(**own, fingerprint=self.fingerprint, **fields)
 
     def record(self, result: Result) -> None:
         """Journal the work, with its scores pending, so that nothing that happens to them can lose it."""
@@ -150,6 +149,5 @@ class Attempt:
             self.usage.add(usage)
         for scope in self.run.scopes:
             scope.charge(usage, self.worker)
-        self.run.folder.append(
-            "spent", unit=self.unit.id, role=role, judge=is_judge(role), **facts, usage=usage.model_dump()
-        )
+        facts |= {"unit": self.unit.id, "role": role, "judge": is_judge(role)}
+        self.run.folder.append("spent", **facts, usage=usage.model_dump())

@@ -43,9 +43,8 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
     written, templates = task.plain(exclude={"checks", "scores", "description"}), defaultdict(list)
     for key, template in task_templates(task):
         top, *rest = key.split(".")
-        templates[(top, rest[0]) if top in ("checks", "scores") else "order" if top in ORDER_KEYS else "work"].append(
-            template
-        )
+        part = "order" if top in ORDER_KEYS else "work"
+        templates[(top, rest[0]) if top in ("checks", "scores") else part].append(template)
 
     def checks(group: str, found: Mapping[str, Check]) -> Definition:
         return {
@@ -56,18 +55,12 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
     # An agent or a sandbox counts by what it is, not by its name.
     own = {key: value for key, value in written.items() if key not in (*task.scheduling_keys(), *AgentRef.model_fields)}
     agents = spec.agents_for(name, task.all_uses)
-    return {
-        "work": own
-        | _part(spec, name, task.uses, templates["work"], variables)
-        | {"checks": checks("checks", task.checks)},
-        "scores": checks("scores", task.scores),
-        "order": {key: written.get(key) for key in ORDER_KEYS}
-        | _reads(templates["order"], variables)
-        | _data(spec, task),
-        "settings": {key: written.get(key) for key in task.scheduling_keys() - {*ORDER_KEYS}}
-        | {"limits": spec.teams[name].limits.plain() if name in spec.teams else None}
-        | {"price": {each.model.id: each.model.price.plain() for each in agents.values() if each.model.price}},
-    }
+    work = own | _part(spec, name, task.uses, templates["work"], variables) | {"checks": checks("checks", task.checks)}
+    order = {key: written.get(key) for key in ORDER_KEYS} | _reads(templates["order"], variables) | _data(spec, task)
+    settings = {key: written.get(key) for key in task.scheduling_keys() - {*ORDER_KEYS}}
+    settings["limits"] = spec.teams[name].limits.plain() if name in spec.teams else None
+    settings["price"] = {each.model.id: each.model.price.plain() for each in agents.values() if each.model.price}
+    return {"work": work, "scores": checks("scores", task.scores), "order": order, "settings": settings}
 
 
 def _part(spec: RunSpec, name: str, uses: Uses, templates: list[str], variables: Variables) -> Definition:

@@ -35,16 +35,14 @@ class Command:
     def resumed(cls, builder: Builder, jobs: Sequence[Job], *, sweep: bool) -> "Command":
         """Make the command for a resume. A sweep goes back to its launcher, and a study asks for no more trials."""
         is_composed = sweep and jobs[0].config is not None
-        return cls(
-            jobs, sweep, _for_launcher(builder.composer.compose(jobs[0].spec.overrides), jobs) if is_composed else None
-        )
+        config = _for_launcher(builder.composer.compose(jobs[0].spec.overrides), jobs) if is_composed else None
+        return cls(jobs, sweep, config)
 
 
 def _for_launcher(config: Config, jobs: Sequence[Job]) -> Config | None:
     """Return the config if it names a launcher that can run these jobs. `basic`, the default, must be asked for."""
-    if all(each.key != LAUNCHER for each in config.overrides) and config.hydra.launcher._target_.endswith(
-        ".BasicLauncher"
-    ):
+    is_typed = any(each.key == LAUNCHER for each in config.overrides)
+    if not is_typed and config.hydra.launcher._target_.endswith(".BasicLauncher"):
         return None
     for spec in (job.spec for job in jobs):
         if spec.settings.budget.sweep != Limits():

@@ -24,9 +24,7 @@ def create_folders(project: ProjectDir, command: Command) -> JobSet:
 
 
 def add_jobs(sweep: RunFolder, jobs: Sequence[Job], first: int) -> JobSet:
-    return JobSet(
-        sweep, [_create(new_job_folder(sweep, number), job, sweep.id) for number, job in enumerate(jobs, first)]
-    )
+    return JobSet(sweep, [_create(new_job_folder(sweep, n), job, sweep.id) for n, job in enumerate(jobs, first)])
 
 
 def _create(folder: RunFolder, job: Job, sweep: str | None) -> tuple[RunFolder, Job]:

@@ -51,9 +51,8 @@ def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[s
     # The logs have the replies of the last attempt only.
     tasks = {name: task.model_copy(update={"retries": 0}) for name, task in spec.pipeline.tasks.items()}
     pipeline = spec.pipeline.model_copy(update={"tasks": tasks})
-    return spec.model_copy(
-        update={"agents": agents, "pipeline": pipeline, "replay_of": run_id, "rerun_of": None, "session": None}
-    )
+    origin = {"replay_of": run_id, "rerun_of": None, "session": None}
+    return spec.model_copy(update={"agents": agents, "pipeline": pipeline, **origin})
 
 
 def _frozen(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> RunSpec:

@@ -54,9 +54,8 @@ def _first_different_step(folder: RunFolder, old: Result, new: Result) -> str | 
                 return f"step {number} of the {role}, which only one of them has"
             for was, now in zip(before.tools, after.tools, strict=False):
                 if _anywhere(was.result or "") != _anywhere(now.result or ""):
-                    return (
-                        f"step {number} of the {role}: {was.name} gave {was.result!r:.200}, and now {now.result!r:.200}"
-                    )
+                    gave = f"{was.name} gave {was.result!r:.200}, and now {now.result!r:.200}"
+                    return f"step {number} of the {role}: {gave}"
     return None
 
 

@@ -108,9 +108,8 @@ class Runner:
         self._services.charge_indexing(top)
         record = top.state.record
         earlier = [run.spent for run in top.records()] if job_set.resuming and command.sweep else []
-        batch = Batch(
-            settings, Usage.sum([record.indexing if command.sweep else record.spent, *earlier]), record.seconds
-        )
+        spent = Usage.sum([record.indexing if command.sweep else record.spent, *earlier])
+        batch = Batch(settings, spent, record.seconds)
 
         async def run_jobs(some: JobSet) -> None:
             for folder, _ in some.jobs:
@@ -118,9 +117,8 @@ class Runner:
             await self._executor(command).run(some, batch)
 
         self._watch(top, settings)
-        work = asyncio.create_task(
-            run_sweep(job_set, batch, command.study, run_jobs) if command.sweep else run_jobs(job_set)
-        )
+        running = run_sweep(job_set, batch, command.study, run_jobs) if command.sweep else run_jobs(job_set)
+        work = asyncio.create_task(running)
         try:
             with batch.timed():
                 await asyncio.shield(work)

@@ -20,12 +20,11 @@ from runner.tracking.summary import DESCRIPTION
 # The first of these that any of its runs has is a sweep's status.
 WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
 PRELOAD_AFTER_SECONDS = 0.4
+RunJobs = Callable[[JobSet], Awaitable[None]]
 FIGURES, PAGE = "comparison.json", "comparison.html"
 
 
-async def run_sweep(
-    job_set: JobSet, batch: Batch, study: Study | None, run_jobs: Callable[[JobSet], Awaitable[None]]
-) -> None:
+async def run_sweep(job_set: JobSet, batch: Batch, study: Study | None, run_jobs: RunJobs) -> None:
     top, loop = job_set.top, asyncio.get_running_loop()
     # The comparison needs SciPy, and once the runs are under way they mostly wait.
     loop.call_later(PRELOAD_AFTER_SECONDS, lambda: loop.run_in_executor(None, import_module, "scipy.special"))

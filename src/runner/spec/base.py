@@ -15,14 +15,8 @@ _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Spec(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        coerce_numbers_to_str=True,
-        serialize_by_alias=True,
-        allow_inf_nan=False,
-        defer_build=True,
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config |= ConfigDict(coerce_numbers_to_str=True, serialize_by_alias=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -51,7 +45,7 @@ def validate(kind: type[SpecT], data: Any, source: str, prefix: str = "") -> Spe
         # Of a union's complaints, the deepest is about the form that the user meant.
         problem = max(error.errors(), key=lambda each: (each["type"] == "value_error", len(each["loc"])))
         steps = [
-            str(step) for step in problem["loc"] if not re.search(r"\[|^(str|int|float|bool|ItemFile)$", str(step))
+            step for step in map(str, problem["loc"]) if not re.search(r"\[|^(str|int|float|bool|ItemFile)$", step)
         ]
         key = ".".join(filter(None, [prefix, *steps]))
         message = problem["msg"].removeprefix("Value error, ")
@@ -111,9 +105,7 @@ def _argv(value: Any) -> Any:
     if isinstance(value, str):
         raise ValueError("write a list, one element per argument: [python, test.py]. For a shell: [sh, -c, '...'].")
     # `[true]` is the command of that name.
-    return (
-        [str(part).lower() if isinstance(part, bool) else part for part in value] if isinstance(value, list) else value
-    )
+    return [str(arg).lower() if isinstance(arg, bool) else arg for arg in value] if isinstance(value, list) else value
 
 
 def _function(target: str) -> str:

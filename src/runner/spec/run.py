@@ -117,18 +117,15 @@ class RunSpec(Spec):
     def key_variables(self) -> set[str]:
         """The variables whose values the runner sends to a model, an embedding server or an MCP server."""
         names = {name for agent in self.agents.values() for name in agent.key_variables}
-        return names | {
-            b.embedding.api_key_env for b in self.knowledge.values() if b.embedding and b.embedding.api_key_env
-        }
+        embeddings = [base.embedding for base in self.knowledge.values() if base.embedding]
+        return names | {each.api_key_env for each in embeddings if each.api_key_env}
 
     @property
     def agent_files(self) -> list[Manifest]:
         """Skills and local plugins: files that are config, not input."""
         agents = self.agents.values()
-        return [
-            *(skill.files for agent in agents for skill in agent.skills.values()),
-            *(a.plugin_files for a in agents),
-        ]
+        skills = [skill.files for agent in agents for skill in agent.skills.values()]
+        return skills + [agent.plugin_files for agent in agents]
 
 
 @dataclass(frozen=True)

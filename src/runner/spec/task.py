@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar, Self
 
@@ -99,7 +100,7 @@ def classes_of(package: str, table: Mapping[str, tuple[str, ...]], keys: Iterabl
     return [resolve_name(f"runner.{package}.{table[key][0]}") for key in keys]
 
 
-def _parse(written: Any, package: str, table: Mapping[str, tuple[str, ...]], noun: str) -> Any:
+def _parse(package: str, table: Mapping[str, tuple[str, ...]], noun: str, written: Any) -> Any:
     """Validate a task or a check as the class that its one marking key names."""
     if not isinstance(written, Mapping):
         return TaskOrCheck.model_validate(written)
@@ -119,9 +120,7 @@ def _parse(written: Any, package: str, table: Mapping[str, tuple[str, ...]], nou
     return chosen.model_validate(given)
 
 
-AnyCheck = Annotated[
-    Check, BeforeValidator(lambda written: _parse(written, "scoring", FORMS, "check")), PlainSerializer(Spec.plain)
-]
+AnyCheck = Annotated[Check, BeforeValidator(partial(_parse, "scoring", FORMS, "check")), PlainSerializer(Spec.plain)]
 
 
 class ItemFile(Spec):
@@ -206,6 +205,4 @@ class Task(TaskOrCheck):
         raise NotImplementedError
 
 
-AnyTask = Annotated[
-    Task, BeforeValidator(lambda written: _parse(written, "tasks", KINDS, "task")), PlainSerializer(Spec.plain)
-]
+AnyTask = Annotated[Task, BeforeValidator(partial(_parse, "tasks", KINDS, "task")), PlainSerializer(Spec.plain)]

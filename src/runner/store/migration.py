@@ -68,9 +68,7 @@ def _migrate_result(result: Stored, judged: list[str]) -> None:
     result |= {"unit": unit_id(result["task"], result.get("key")), "failure": _failure(result)}
     # Judges were numbered in the order of their calls, and those of the scores came last.
     sessions, scores = result.get("sessions", {}), result.get("scores", {})
-    called = [
-        name for name in judged if name in scores and not scores[name].get("reason", "").endswith("does not exist")
-    ]
+    called = [key for key in judged if key in scores and not scores[key].get("reason", "").endswith("does not exist")]
     for name, role in zip(reversed(called), reversed([role for role in sessions if is_judge(role)]), strict=False):
         sessions[score_role(name)] = sessions.pop(role)
         scores[name]["sessions"] = {score_role(name): sessions[score_role(name)]}
@@ -90,8 +88,6 @@ def _judged_scores(spec_file: Path) -> dict[str, list[str]]:
     """Name each task's scores that a judge gives."""
     with suppress(OSError, ValueError):  # a sweep has no spec
         tasks = json.loads(spec_file.read_bytes())["pipeline"]["tasks"]
-        return {
-            name: [key for key, each in task.get("scores", {}).items() if "judge" in each]
-            for name, task in tasks.items()
-        }
+        scores = {name: task.get("scores", {}) for name, task in tasks.items()}
+        return {name: [key for key in each if "judge" in each[key]] for name, each in scores.items()}
     return {}

@@ -53,9 +53,7 @@ class NamedSession(Record):
 
     def save(self, project: ProjectDir) -> None:
         """Store the session, without the overrides that hold a secret."""
-        stored = self.model_copy(
-            update={"overrides": [each for each in self.overrides if project.redact(each) == each]}
-        )
+        stored = self.model_copy(update={"overrides": [o for o in self.overrides if project.redact(o) == o]})
         write_atomically(session_file(project, self.name), project.redact(stored.model_dump_json(indent=1)))
 
 

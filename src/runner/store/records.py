@@ -32,12 +32,8 @@ class Tokens(Record):
     @classmethod
     def reported(cls, usage: dict[str, int]) -> "Tokens":
         """Read the harness's own form."""
-        return cls(
-            input=usage.get("inputTokens", 0),
-            cache_read=usage.get("cacheReadTokens", 0),
-            cache_write=usage.get("cacheWriteTokens", 0),
-            output=usage.get("outputTokens", 0),
-        )
+        names = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
+        return cls(**{bucket: usage.get(name, 0) for bucket, name in zip(BUCKETS, names, strict=True)})
 
     @property
     def total(self) -> int:

@@ -140,9 +140,8 @@ def _reply(call: ModelCall, data: Entry) -> ModelCall:
         call.text, call.thinking = text_of(message), text_of(message, "reasoning")
         for block in message["content"]:
             if block["type"] == "tool-call":
-                call.tools.append(
-                    ToolCall(block["id"], block["name"], _readable(block["arguments"]), call.ended, call.ended)
-                )
+                arguments = _readable(block["arguments"])
+                call.tools.append(ToolCall(block["id"], block["name"], arguments, call.ended, call.ended))
     else:
         call.error = finish.get("failure", {}).get("message", "stopped")
     return call

@@ -117,11 +117,8 @@ class Board:
             self.notes.update([message.note] if message.note else [])
         if turn := change.turn:
             member = self.members[turn.member]
-            member.reading, member.mailbox, member.log = (
-                member.mailbox[: turn.count],
-                member.mailbox[turn.count :],
-                turn.log,
-            )
+            member.reading, member.mailbox = member.mailbox[: turn.count], member.mailbox[turn.count :]
+            member.log = turn.log
             member.turns.append(turn.count)
         if ended := change.ended:
             self.members[ended.member].reading, self.members[ended.member].last_reply = None, ended.text
@@ -137,11 +134,8 @@ class Board:
     @property
     def said(self) -> list[TeamMessage]:
         """The user's messages since the team began or was reset."""
-        return list(
-            {
-                message.note: message for _, change in self.history for message in change.messages if message.note
-            }.values()
-        )
+        messages = (message for _, change in self.history for message in change.messages)
+        return list({message.note: message for message in messages if message.note}.values())
 
     @property
     def is_uninterrupted(self) -> bool:

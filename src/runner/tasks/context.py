@@ -130,6 +130,5 @@ def knowledge_tools(attempt: Attempt) -> list[Tool]:
         },
     }
     description = f"Search the user's documents, and get the best passages with their sources. The bases:{listed}"
-    return [
-        Tool(TOOL, description, parameters, attempt.run.external.tool(attempt.unit.id, TOOL, attempt.sources, search))
-    ]
+    handler = attempt.run.external.tool(attempt.unit.id, TOOL, attempt.sources, search)
+    return [Tool(TOOL, description, parameters, handler)]

@@ -39,9 +39,8 @@ async def task_session(attempt: Attempt, agent: Agent, tools: Sequence[Tool]) ->
 
     recorder, idle_sessions = Recorder(attempt, agent, MAIN_ROLE), run.services.idle_sessions
     idle = idle_sessions.take(name, condition(log))
-    session = idle or Session(
-        run.services.pool, run.services.with_model_address(agent), attempt.workspace.path, recorder, tools
-    )
+    pool, workspace = run.services.pool, attempt.workspace.path
+    session = idle or Session(pool, run.services.with_model_address(agent), workspace, recorder, tools)
 
     async def leave(failure: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         if failure:

@@ -17,9 +17,7 @@ from runner.tasks.submit_result import Submission
 
 def _attachments(value: Any) -> Any:
     entries = [value] if isinstance(value, str | dict) else value
-    return (
-        [{"file": each} if isinstance(each, str) else each for each in entries] if isinstance(entries, list) else value
-    )
+    return [{"file": e} if isinstance(e, str) else e for e in entries] if isinstance(entries, list) else value
 
 
 class PromptTask(Task, AgentRef):

@@ -139,13 +139,8 @@ class Recorder(Observer):
 
     def _scripted(self, role: str) -> Responder:
         unit, run = self._attempt.unit, self._run
-        variables = {
-            "item": None,
-            **unit.variables,
-            "persona": self._agent.names["persona"],
-            "attempt": self._attempt.number,
-            "repeat": run.spec.repeat,
-        }
+        own = {"persona": self._agent.names["persona"], "attempt": self._attempt.number, "repeat": run.spec.repeat}
+        variables = {"item": None, **unit.variables, **own}
         if role == MAIN_ROLE:
             return Scripted(steps_for(run.spec.script, unit.name, None), variables, self._attempt.outputs)
         if role == self._role and self._is_member:  # its script goes on where its conversation stopped

@@ -55,10 +55,8 @@ class Submission:
     async def ask(self, session: Session, prompt: str, max_steps: int) -> tuple[str, Any]:
         """Return the agent's words and its data."""
         self._accepted, self._rejections = [], 0
-        for message in (
-            f"{prompt.rstrip()}\n\n{REQUEST}",
-            *[f"You have not called `{TOOL}`. Call it now."] * REMINDERS,
-        ):
+        reminders = [f"You have not called `{TOOL}`. Call it now."] * REMINDERS
+        for message in (f"{prompt.rstrip()}\n\n{REQUEST}", *reminders):
             try:
                 text = await session.turn(message, max_steps)
             except TooManyRejections as error:

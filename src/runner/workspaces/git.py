@@ -15,18 +15,8 @@ def init_repository(folder: Path, source: Path) -> None:
     is_clone = (source / ".git").exists()
     if is_clone:
         # Not hard links: an agent that wrote to those would damage the user's repository.
-        git(
-            folder,
-            "clone",
-            "--quiet",
-            "--bare",
-            "--no-hardlinks",
-            "--dissociate",
-            "--origin=origin",
-            "--",
-            str(source),
-            ".git",
-        )
+        options = ["--quiet", "--bare", "--no-hardlinks", "--dissociate", "--origin=origin"]
+        git(folder, "clone", *options, "--", str(source), ".git")
         git(folder, "config", "core.bare", "false")
         git(folder, "config", "--remove-section", "remote.origin")
         git(folder, "reset", "--quiet")

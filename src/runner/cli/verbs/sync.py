@@ -17,9 +17,7 @@ TIMEOUT_SECONDS = 40
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "run", nargs="?", metavar="RUN", help="upload this run or sweep, even an untracked or deleted one"
-    )
+    parser.add_argument("run", nargs="?", metavar="RUN", help="upload this run or sweep, even if untracked or deleted")
 
 
 def main(project: ProjectDir, options: Namespace) -> int:

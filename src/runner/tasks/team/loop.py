@@ -84,11 +84,8 @@ class TeamLoop:
 
     def _wake(self) -> None:
         members = self._state.board.members
-        wanted = {
-            name: self._messages_due(name)
-            for name in members
-            if members[name].has_waking_message and name not in self._busy
-        }
+        waking = [name for name in members if members[name].has_waking_message and name not in self._busy]
+        wanted = {name: self._messages_due(name) for name in waking}
         ready = [name for name, count in wanted.items() if len(members[name].mailbox) >= (count or 0)]
         for name in ready if ready or self._busy else wanted:
             self._turns += 1

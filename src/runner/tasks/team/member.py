@@ -62,13 +62,9 @@ class Member:
         """Record a failed turn, and fail the tasks that the member had before it. Newer ones are still to come."""
         tasks = [task for task in self._state.board.open_tasks if task.id in held and task.owner == self._name]
         failed = f" So {', '.join(task.id for task in tasks)} failed." if tasks else ""
-        return Change(
-            ended=TurnEnd(member=self._name, error=error),
-            board_tasks=[task.model_copy(update={"status": "failed", "result": error}) for task in tasks],
-            messages=[
-                TeamMessage(sender=RUNNER, to=self._state.team.leader, text=f"{self._name} stopped: {error}{failed}")
-            ],
-        )
+        message = TeamMessage(sender=RUNNER, to=self._state.team.leader, text=f"{self._name} stopped: {error}{failed}")
+        tasks = [task.model_copy(update={"status": "failed", "result": error}) for task in tasks]
+        return Change(ended=TurnEnd(member=self._name, error=error), board_tasks=tasks, messages=[message])
 
     async def _open(self) -> Session:
         state, attempt = self._state, self._state.attempt
@@ -81,14 +77,9 @@ class Member:
             if self._name == state.team.leader or not tool.for_leader
         ]
         attempt.skills_loaded += {agent.skills[name].name for name in agent.preload_skills} - {*attempt.skills_loaded}
-        self._session = await open_session(
-            attempt,
-            agent.model_copy(update={"persona": persona}),
-            role=self._name,
-            tools=tools,
-            seed=state.conversations.pop(self._name, None) or read_conversation(state, self._name) or None,
-            admit=self._admit,
-        )
+        seed = state.conversations.pop(self._name, None) or read_conversation(state, self._name) or None
+        agent = agent.model_copy(update={"persona": persona})
+        self._session = await open_session(attempt, agent, role=self._name, tools=tools, seed=seed, admit=self._admit)
         return self._session
 
     async def _use(self, tool: TeamTool, arguments: Any) -> str:

@@ -81,9 +81,7 @@ async def _start(state: TeamState, goal: str) -> None:
 
 def _from_scratch(team: Team, goal: str, basis: str, said: Sequence[TeamMessage] = ()) -> Change:
     """Make the change that starts a team anew. `said` is what the user has added to the goal."""
-    again = [
-        message if message.to in team.members else message.model_copy(update={"to": team.leader}) for message in said
-    ]
+    again = [each if each.to in team.members else each.model_copy(update={"to": team.leader}) for each in said]
     messages = [TeamMessage(sender=USER, to=team.leader, text=goal), *again]
     return Change(clear="all", roster=_roster(team, basis), messages=messages)
 
@@ -109,15 +107,12 @@ def _continued(team: Team, goal: str, board: Board, was_delivered: Callable[[str
     if (former := board.roster.leader) != team.leader:
         news.append(f"You now lead the team in place of {former}.\nThe goal: {goal}\nThe board:\n{board_text(board)}")
         if former in team.members:
-            change.messages.append(
-                TeamMessage(sender=RUNNER, to=former, text=f"{team.leader} now leads the team.", wakes=False)
-            )
+            text = f"{team.leader} now leads the team."
+            change.messages.append(TeamMessage(sender=RUNNER, to=former, text=text, wakes=False))
     if news:
         change.messages.append(TeamMessage(sender=RUNNER, to=team.leader, text="\n".join(news)))
     # What the user said to someone who has left must not be lost.
-    unread = [
-        message for name, member in board.members.items() if name not in team.members for message in member.mailbox
-    ]
+    unread = [each for name, member in board.members.items() if name not in team.members for each in member.mailbox]
     change.messages += [message.model_copy(update={"to": team.leader}) for message in unread if message.note]
     return change
 

@@ -36,13 +36,8 @@ class Caller:
 def create_task(caller: Caller, title: str, description: str = "", owner: str = "") -> tuple[Change, str]:
     if owner:
         caller.require_member(owner)
-    task = BoardTask(
-        id=f"t{len(caller.board.tasks) + 1}",
-        title=title,
-        description=description,
-        owner=owner or None,
-        status="assigned" if owner else "pending",
-    )
+    task_id, status = f"t{len(caller.board.tasks) + 1}", "assigned" if owner else "pending"
+    task = BoardTask(id=task_id, title=title, description=description, owner=owner or None, status=status)
     change = Change(board_tasks=[task], messages=caller.message(task.owner, _assignment(task)))
     return change, f"Created {task.id}, {f'assigned to {owner}' if owner else 'with no owner yet'}."
 
