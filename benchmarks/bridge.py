@@ -32,7 +32,7 @@ class Echo(Model):
     """Says how many times it has spoken before, so that a lost turn shows."""
 
     def _respond(self, request: Request) -> Reply:
-        return Reply(f"{len(request.said_by('assistant'))} " + "word " * 100, delay=self.delay.value)
+        return Reply(f"{len(request.texts_from('assistant'))} " + "word " * 100, delay=self.delay.value)
 
 
 class Bridge:

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.measure import Invalid, Sample, measure
 from benchmarks.model import Model
 from benchmarks.peers.workload import DIAMOND, persona, prompt
-from runner.harness.plugin_rows import LEAKS, UNUSED
+from runner.harness.plugin_rows import OPTIONAL_ROWS, PRIVACY_ROWS
 
 PEERS = Path(__file__).with_name("peers")
 RUNNER = [sys.executable, "-m", "runner"]
@@ -149,7 +149,10 @@ class Sdk(Contender):
     NEEDED = ("session-persistence-jsonl", "session-checkpoint-policy", "agent-default-model", "credentials")
 
     def prepare(self) -> None:
-        self.write("patch.json", [{"id": row, "disabled": True} for row in LEAKS + UNUSED if row not in self.NEEDED])
+        self.write(
+            "patch.json",
+            [{"id": row, "disabled": True} for row in PRIVACY_ROWS + OPTIONAL_ROWS if row not in self.NEEDED],
+        )
 
     def command(self, runs: int) -> list[str]:
         return [sys.executable, str(PEERS / "with_sdk.py"), self.model.url, str(runs)]

@@ -21,7 +21,7 @@ import yaml
 
 from runner.errors import UserError
 from runner.knowledge.base import Base
-from runner.knowledge.sync import SETTLED_SECONDS
+from runner.knowledge.sync import MIN_AGE_SECONDS
 from runner.project_dir import ProjectDir
 from runner.spec.base import validate
 from runner.spec.knowledge import KnowledgeBase
@@ -136,7 +136,7 @@ def speed(root: Path, files: int) -> None:
         path = root / f"docs/{number % 50}/{number}.txt"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("\n\n".join(languages[number % 2].passage() for _ in range(PASSAGES_EACH)), encoding="utf-8")
-    time.sleep(SETTLED_SECONDS)
+    time.sleep(MIN_AGE_SECONDS)
     questions = [languages[number % 2].sentence(rng.randint(4, 16)) for number in range(QUESTIONS)]
     keyword = _base(root)
     first = _timed(keyword.sync)

@@ -8,8 +8,9 @@ import zlib
 from multiprocessing.connection import Connection
 from typing import Self
 
+from benchmarks.openai_server import BothFormatsServer
 from runner.mock_model.messages import Reply, Request
-from runner.mock_model.server import MockModelServer, _Handler
+from runner.mock_model.server import _Handler
 
 
 class Unstreamed(Reply):
@@ -49,7 +50,7 @@ class Model:
         self.delay.value, self.calls.value = delay, 0
 
     def _serve(self, pipe: Connection) -> None:
-        server = MockModelServer(self._respond)
+        server = BothFormatsServer(self._respond)
         server.RequestHandlerClass = Handler
         pipe.send(server.url)
         multiprocessing.parent_process().join()
@@ -59,7 +60,7 @@ class Model:
             self.calls.value += 1
             if self.calls.value == 1:
                 self.first_call.value = time.time()
-        asked = "\n".join(request.said_by("system", "developer", "user"))
+        asked = "\n".join(request.texts_from("system", "developer", "user"))
         kind = Reply if request.body.get("stream") else Unstreamed
         # No two tasks say or write the same, so no store can keep one copy for all.
         text = f"Finding {zlib.crc32(asked.encode()):08x}. " * 10

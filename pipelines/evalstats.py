@@ -8,7 +8,7 @@ from typing import Any
 from pipelines.reportstats.entries import Entries, find_entries
 from pipelines.reportstats.groups import breakdown_table, describe_by, overall_table
 from pipelines.reportstats.markdown import listed, short
-from pipelines.reportstats.measures import Roles, check_count, find_roles, is_flag, read_measures
+from pipelines.reportstats.measures import Roles, check_job_count, find_roles, is_flag, read_measures
 from pipelines.reportstats.ranking import rank_all
 from pipelines.reportstats.rankingtext import brief_text, full_text
 from pipelines.reportstats.sheet import Sheet, read_sheet, spelled_alike
@@ -44,7 +44,7 @@ def _leaderboard(sheet: Sheet, roles: Roles, entries: Entries, lower: list[str])
     # One yes or no for an entry describes it, as `open_weights` does.
     roles = replace(roles, measures=[title for title in results if not is_flag(sheet.columns[title])] or results)
     measures = read_measures(sheet, roles, entries.split_by)
-    check_count(measures, sheet, MAX_RANKINGS)
+    check_job_count(measures, sheet, MAX_RANKINGS)
     used = {*labels, *(measure.column for measure in measures.values())}
     for title in lower:
         if title not in measures and title not in used:
@@ -70,7 +70,7 @@ def _samples(sheet: Sheet, roles: Roles, group_by: str) -> tuple[dict[str, Any],
     """The task's data, and the text of stats.md."""
     metric = [roles.metric] if roles.metric else []
     measures = read_measures(sheet, roles, metric)
-    check_count(measures, sheet, MAX_MEASURES)
+    check_job_count(measures, sheet, MAX_MEASURES)
     used = {*metric, *(measure.column for measure in measures.values())}
     labels = {title: spelled_alike(cells) for title, cells in sheet.columns.items() if title not in used}
     few = [

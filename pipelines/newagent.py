@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from runner.config.build import Builder, Inline
+from runner.config.build import Builder, InlinePipeline
 from runner.config.compose import Composer
 from runner.config.skills import find_skills
 from runner.errors import UserError
@@ -52,7 +52,7 @@ def _check(draft: dict[str, Any]) -> None:
         if builder.composer.file(group, name):
             raise UserError(f"name: the {group} '{name}' exists already. Choose another name.")
     task = {"prompt": "Hello", **{key: draft[key] for key in SEAT_KEYS}}
-    builder.job(["model=deepseek-chat"], Inline("the draft", {"tasks": {name: task}}, {}))
+    builder.job(["model=deepseek-chat"], InlinePipeline("the draft", {"tasks": {name: task}}, {}))
 
 
 def _files(draft: dict[str, Any]) -> dict[str, str]:

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import yaml
 
+from benchmarks.openai_server import BothFormatsServer
 from runner.mock_model.messages import Reply
-from runner.mock_model.server import MockModelServer
 
 
 @dataclass
@@ -97,7 +97,7 @@ class UserProject:
         return client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
 
 
-class ModelServer(MockModelServer):
+class ModelServer(BothFormatsServer):
     """Records requests. Set `reply` to a function of the request; by default it answers "ok"."""
 
     key = "sk-test-0123456789abcdef"
@@ -118,7 +118,7 @@ class ModelServer(MockModelServer):
 
 def prompt_of(request):
     """The first thing that the user said, without the context that the harness appends."""
-    return request.said_by("user")[0].partition("\nCurrent runtime context")[0]
+    return request.texts_from("user")[0].partition("\nCurrent runtime context")[0]
 
 
 def bash(command):

@@ -55,7 +55,9 @@ def test_threads_run_at_once_each_with_its_own_projects_keys(tmp_path):
         assert [record.status for record in threads.map(run, range(4))] == ["succeeded"] * 4
     for number, server in enumerate(servers):
         (request,) = server.requests
-        assert request.headers["x-api-key"] == f"sk-key-{number}0000" and request.said_by("user")[0][:2] == f"w{number}"
+        assert (
+            request.headers["x-api-key"] == f"sk-key-{number}0000" and request.texts_from("user")[0][:2] == f"w{number}"
+        )
         server.close()
 
 

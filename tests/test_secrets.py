@@ -126,12 +126,12 @@ DATA = st.recursive(
 @given(DATA)
 def test_masking_hides_every_secret_and_can_be_undone(value):
     redact = Redactor(VARIABLES)
-    stored = json.loads(json.dumps(redact.masked({"value": value})))
+    stored = json.loads(json.dumps(redact.mask_data({"value": value})))
     assert not any(
         json.dumps(VARIABLES[name])[1:-1] in json.dumps(stored) for name in ("A_TOKEN", "C_SECRET", "D_API_KEY")
     )
-    assert redact.restored(stored, keys=True) == ({"value": value}, [])
-    assert TYPED not in json.dumps(redact.restored(stored)[0])
+    assert redact.restore_data(stored, keys=True) == ({"value": value}, [])
+    assert TYPED not in json.dumps(redact.restore_data(stored)[0])
 
 
 @pytest.mark.parametrize("text", ["PGPASSWORD=postgres", '"password": "postgres"', "pg://me:postgres@db"])

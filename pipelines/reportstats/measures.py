@@ -132,7 +132,7 @@ def read_measures(sheet: Sheet, roles: Roles, split_by: list[str]) -> dict[str, 
     return {m.part if m.part and part_is_enough else f"{m.part} {m.column}".strip(): m for m in found}
 
 
-def check_count(measures: dict[str, Measure], sheet: Sheet, most: int) -> None:
+def check_job_count(measures: dict[str, Measure], sheet: Sheet, most: int) -> None:
     if not 0 < len(measures) <= most:
         raise UserError(
             f"{sheet.name} has {len(measures)} columns of numbers or pass/fail among {list(sheet.columns)[:20]}. "

@@ -49,7 +49,7 @@ class ProjectDir:
         return cls(folder, redact, environ, declared)
 
     @contextmanager
-    def exported(self) -> Iterator[None]:
+    def export_dotenv(self) -> Iterator[None]:
         """Put this project's `.env` in `os.environ`, for libraries that read it inside the block."""
         with _environment_lock:
             _export(self._dotenv)
@@ -89,7 +89,7 @@ class ProjectDir:
             return SHIPPED / path
         return own
 
-    def show(self, path: Path) -> str:
+    def display_path(self, path: Path) -> str:
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
 

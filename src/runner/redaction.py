@@ -16,6 +16,7 @@ SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_?\d+)?$", re.IGNORECASE)
 MIN_SECRET_CHARS = 8
 # Such as `postgres`, `created_at` or `12345678`, which text holds by chance.
 ORDINARY = re.compile(rf"(?=.{{,12}}$)([A-Za-z][a-z]*([_-][a-z]+)?|\d+)|.{{,{MIN_SECRET_CHARS - 1}}}")
+_NO_SECRET = re.compile(rf"\$\{{|\{{\{{|^/|^\?*$|{re.escape(MASK)}")
 CHUNK_BYTES = 1 << 18
 
 _ASSIGNMENT = r"""[\\"']{0,3} {0,2}[=:] {0,2}[\\"']{0,3}"""
@@ -68,9 +69,7 @@ class Redactor:
         elif isinstance(value, list):
             for each in value:
                 self.add_config(each, key)
-        elif type(value) in (str, int) and not re.search(
-            rf"\$\{{|\{{\{{|^/|^\?*$|{re.escape(MASK)}", text := str(value)
-        ):
+        elif type(value) in (str, int) and not _NO_SECRET.search(text := str(value)):
             text = re.sub(r"^(Bearer|Basic) (?=\S+$)", "", text)
             looks_random = SECRET_NAME.search(key) and _RANDOM.fullmatch(text)
             if _CREDENTIAL.search(key) or looks_random or _WELL_KNOWN.fullmatch(text):
@@ -115,18 +114,18 @@ class Redactor:
 
         return self._search[1].sub(replace, text)
 
-    def may_hold(self, line: str) -> bool:
-        """Whether data with this JSON may need masking. It is much quicker than `masked`."""
+    def may_contain_secret(self, line: str) -> bool:
+        """Whether data with this JSON may need masking. It is much quicker than `mask_data`."""
         return any(value in line for value in self._search[0])
 
-    def masked(
-        self, data: dict[str, Any], identifiers: Collection[str] = (), *, for_good: bool = False
+    def mask_data(
+        self, data: dict[str, Any], identifiers: Collection[str] = (), *, permanent: bool = False
     ) -> dict[str, Any]:
-        """Return the data without secrets. Unless that is `for_good`, `restored` can undo it.
+        """Return the data without secrets. Unless that is `permanent`, `restore_data` can undo it.
 
         Under the `identifiers`, at its top or one level down, only keys are masked: those fields name tasks and files.
         """
-        if not self.may_hold(json.dumps(data, ensure_ascii=False, default=str)):
+        if not self.may_contain_secret(json.dumps(data, ensure_ascii=False, default=str)):
             return data
         names: list[str | None] = []
 
@@ -145,10 +144,10 @@ class Redactor:
             return _map_json(value, mask, field)
 
         found: dict[str, Any] = walk(data, "", 0)
-        return {**found, MASKED: names} if any(names) and not for_good else found
+        return {**found, MASKED: names} if any(names) and not permanent else found
 
-    def restored(self, data: dict[str, Any], *, keys: bool = False) -> tuple[dict[str, Any], list[str]]:
-        """Return the data as it was before `masked`, and the names of the secrets that are no longer known."""
+    def restore_data(self, data: dict[str, Any], *, keys: bool = False) -> tuple[dict[str, Any], list[str]]:
+        """Return the data as it was before `mask_data`, and the names of the secrets that are no longer known."""
         rest = {name: value for name, value in data.items() if name != MASKED}
         if not data.get(MASKED):
             return rest, []

@@ -24,12 +24,12 @@ def zone_of(project: NamedProject | None) -> tzinfo:
     return ZoneInfo(project.timezone) if project and project.timezone else tzlocal()
 
 
-def tidy(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Normalise case, spaces, and the wide digits and punctuation of a Chinese keyboard."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def shown(moment: float, zone: tzinfo) -> str:
+def format_moment(moment: float, zone: tzinfo) -> str:
     return f"{datetime.fromtimestamp(moment, zone):%Y-%m-%d %H:%M}"
 
 
@@ -64,7 +64,7 @@ def parse_clock(text: str) -> time:
 
 def parse_day(text: str, today: date) -> date:
     """Parse a date, a word such as `tomorrow`, or a weekday, which means today or the next such day."""
-    word = tidy(text)
+    word = normalize_text(text)
     if word in _OFFSETS:
         return today + timedelta(_OFFSETS[word])
     if (number := weekday(word)) is not None:
@@ -79,7 +79,8 @@ def parse_day(text: str, today: date) -> date:
 
 def parse_moment(text: str, now: datetime) -> date | datetime:
     """Parse a day, a time today, or both. They are in the zone of `now`, unless they end in an offset."""
-    parts = re.fullmatch(rf"(?:(.+?)(?: at | |t)?)??({CLOCK})(?:\.\d+)? ?(z|[+-][01]\d:?[0-5]\d)?", tidy(text))
+    pattern = rf"(?:(.+?)(?: at | |t)?)??({CLOCK})(?:\.\d+)? ?(z|[+-][01]\d:?[0-5]\d)?"
+    parts = re.fullmatch(pattern, normalize_text(text))
     if not parts:
         return parse_day(text, now.date())
     zone = datetime.strptime(parts[3].upper(), "%z").tzinfo if parts[3] else now.tzinfo

@@ -121,7 +121,7 @@ async def call(function: Callable[..., T], *arguments: Any) -> T:
         raise
 
 
-def blocking(work: Coroutine[Any, Any, T]) -> T:
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that awaits nothing but `call`, from code that is no coroutine."""
     before = _is_blocking.set(True)
     try:

@@ -54,9 +54,9 @@ def test_a_second_command_sends_the_history_and_keeps_the_overrides(with_session
     assert project.done[0].out == '["The number is 7431."]\n'
     request = requests_ending_in(model, LOOK_AROUND)[0]
     assert said(request) == ["The number is 7431.", LOOK_AROUND]
-    assert request.said_by("assistant") == ['["The number is 7431."]']
+    assert request.texts_from("assistant") == ['["The number is 7431."]']
     critic = Composer(ProjectDir.open(project.root)).option("persona", "critic")["prompt"].strip()
-    assert critic in request.said_by("system")[0]
+    assert critic in request.texts_from("system")[0]
 
 
 def test_it_writes_in_the_workspace_and_reads_the_project_but_for_secrets_and_records(with_sessions):
@@ -82,7 +82,7 @@ def test_stdin_and_the_sdk_variables(with_sessions):
     assert code == 0, err
     assert json.loads(out) == ["Translate\n\n三月的发票\n"]
     assert model.requests[-1].body["model"] == "some-model"
-    assert "You're {{x}}, 助手 ${HOME}." in model.requests[-1].said_by("system")[0]
+    assert "You're {{x}}, 助手 ${HOME}." in model.requests[-1].texts_from("system")[0]
     assert (project.root / "workspace/shop").is_dir()
     assert "ask --session-id s-" in err
 
@@ -216,7 +216,7 @@ def test_a_follow_up_has_the_tasks_history_and_agent_and_leaves_its_record_alone
     assert "Sales rose." in reply.out
     first, second, _ = said(model.requests[0])
     assert first == "Write the report." and second.startswith("Why?") and "artifacts/write" in second
-    assert "Be harsh." in model.requests[0].said_by("system")[0]
+    assert "Be harsh." in model.requests[0].texts_from("system")[0]
     assert record() == before
     turns = project.cli("sessions", "show", "last:write", "--json").json["turns"]
     assert [turn["message"][:4] for turn in turns] == ["Writ", "Why?", "run:"]

@@ -32,7 +32,7 @@ FILE = st.tuples(st.lists(st.sampled_from(DEFAULTS), max_size=2, unique_by=str),
 
 
 def hydras_own(project, arguments):
-    with source.searching(project), hydra.initialize(None, version_base="1.3"):
+    with source.project_search_path(project), hydra.initialize(None, version_base="1.3"):
         return OmegaConf.to_container(hydra.compose("runner", arguments))
 
 

@@ -8,7 +8,6 @@ import pytest
 from support import ModelServer, artifact, prompt_of, write
 
 import runner
-from runner.engine import fingerprint
 from runner.mock_model.messages import Reply
 
 SKILL = "---\nname: mine\ndescription: Mine\n---\nBody"
@@ -77,7 +76,7 @@ def test_each_part_of_the_key_makes_a_miss(cached, monkeypatch):
     assert cached("repeats=2") == 1
     other = ModelServer()
     assert cached(edit=lambda p: p.write(".env", f"DEEPSEEK_API_KEY={other.key}\nDEEPSEEK_BASE_URL={other.url}\n")) == 1
-    monkeypatch.setattr(fingerprint, "runtime_version", lambda: "9.9")
+    monkeypatch.setattr("runner.engine.cache.runtime_version", lambda: "9.9")
     assert cached() == 1
     other.close()
 

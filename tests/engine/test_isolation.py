@@ -17,7 +17,7 @@ def nested(depth):
 @pytest.mark.slow
 def test_odd_results_fail_only_their_own_item(project, model):
     def reply(request):
-        prompt = request.said_by("user")[0]
+        prompt = request.texts_from("user")[0]
         if "submit_result" in request.tools:
             return Reply(tools=[("submit_result", {"a": json.loads(nested(300 if "deep" in prompt else 3))})])
         return Reply("9" * 400 if "huge" in prompt else "a\ud83d" if "half" in prompt else "1")

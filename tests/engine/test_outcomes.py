@@ -11,7 +11,7 @@ VERDICT = [("submit_result", {"reason": "Fine.", "passed": True, "score": 0.75})
 
 
 def is_critic(request):
-    return "CRITIC" in request.said_by("system")[0]
+    return "CRITIC" in request.texts_from("system")[0]
 
 
 def is_judge(request):

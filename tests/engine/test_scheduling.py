@@ -98,7 +98,7 @@ def test_what_inputs_and_models_say_is_never_rendered_again(project, model):
         inputs={"text": "???"},
     )
     assert project.run(f"inputs.text={tricky}")["result"] == f"{tricky} ${{PATH}} ${{#x}}"
-    assert "Keep {{x}} and ${y}." in model.requests[0].said_by("system")[0]
+    assert "Keep {{x}} and ${y}." in model.requests[0].texts_from("system")[0]
 
 
 def test_call_gets_the_workspace_and_typed_arguments(project):

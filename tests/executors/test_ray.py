@@ -21,10 +21,10 @@ USAGE = {"input": 90, "output": 10}
 
 def writes_a_file(request):
     """Writes the file that the prompt names, with the persona and all that the conversation has been asked."""
-    asked = [text.splitlines()[0] for text in request.said_by("user") if text.startswith("Write")]
+    asked = [text.splitlines()[0] for text in request.texts_from("user") if text.startswith("Write")]
     if len(request.tool_results) == len(asked):
         return Reply(f"done: {asked}", usage=USAGE)
-    persona = next((word for word in ("sceptical", "decision maker") if word in request.said_by("system")[0]), "")
+    persona = next((word for word in ("sceptical", "decision maker") if word in request.texts_from("system")[0]), "")
     file = asked[-1].split()[1]
     return Reply(tools=[("write", {"file_path": file, "content": f"{persona} {asked}"})], usage=USAGE)
 

@@ -120,7 +120,7 @@ def test_a_sweep_shares_one_runtime_and_one_failure_stops_nothing(project, model
     seen = []
 
     def reply(request):
-        if "sceptical" in request.said_by("system")[0]:
+        if "sceptical" in request.texts_from("system")[0]:
             return Reply(fault=400)
         # All jobs are in flight together.
         wait_for(lambda: len(model.requests) == 3)

@@ -47,7 +47,7 @@ def test_a_character_finds_the_radical_that_a_pdf_put_in_its_place(project, type
 
 def test_an_index_that_was_read_in_an_earlier_way_is_read_again_and_keeps_its_vectors(project, embedder, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("runner.knowledge.index.READING", None)
+        earlier.setattr("runner.knowledge.index.PARSER_VERSION", None)
         earlier.setattr("runner.knowledge.terms.TO_IDEOGRAPH", {})
         base = synced(project, {"a.txt": "班⻓", **RULES}, embedding=ollama(embedder))
     assert base.sync()["embedded"] == 0
@@ -87,7 +87,7 @@ def test_no_query_is_search_syntax(project, parts):
 
 
 def test_common_words_still_rank_in_a_base_too_large_to_score_whole(project, monkeypatch):
-    monkeypatch.setattr("runner.knowledge.keywords.FINDING", 10)
+    monkeypatch.setattr("runner.knowledge.keywords.MAX_RARE_MATCHES", 10)
     files = {f"{word}{n}.txt": f"{word} number {n}" for word in ("budget", "travel") for n in range(9)}
     base = synced(project, {**files, "z.txt": "the budget for travel, in a longer text"})
     assert sources(base, "travel budget")[0] == "docs/z.txt, line 1"

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from knowledge_support import deck, pdf, saved, sources, synced, word, workbook
 
-from runner.knowledge.passages import LONGEST, Section, counted, passages
+from runner.knowledge.passages import LONGEST, Section, numbered_place, passages
 
 
 def best(base, query):
@@ -25,7 +25,7 @@ def states(base):
 @given(st.lists(st.tuples(st.text("ab 字。，.\t", max_size=12), st.integers(1, 200)), max_size=30), st.booleans())
 def test_passages_lose_nothing_and_lie_where_they_say(parts, printed):
     lines = [text * times for text, times in parts]
-    cut = list(passages(Section(counted("line"), "", list(enumerate(lines, 1)), printed)))
+    cut = list(passages(Section(numbered_place("line"), "", list(enumerate(lines, 1)), printed)))
     assert "".join("".join(each.text for each in cut).split()) == "".join("".join(lines).split())
     for each in cut:
         numbers = [int(number) for number in re.findall(r"\d+", each.place)]
@@ -38,7 +38,7 @@ def test_passages_lose_nothing_and_lie_where_they_say(parts, printed):
     "sentence", ["这一句话讲的是第{}件事情，没有别的意思。", "This sentence is about thing {}, and no more. "]
 )
 def test_a_long_paragraph_is_cut_between_sentences(sentence):
-    cut = list(passages(Section(counted("line"), pieces=[(1, "".join(map(sentence.format, range(300))))])))
+    cut = list(passages(Section(numbered_place("line"), pieces=[(1, "".join(map(sentence.format, range(300))))])))
     assert len(cut) > 1 and all(each.text.endswith(("。", ".")) for each in cut)
     assert all(750 < len(each.text) < 900 for each in cut[:-1])
 

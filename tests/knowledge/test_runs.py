@@ -10,7 +10,7 @@ from inprocess import cli
 from knowledge_support import EmbeddingServer, deck, pdf, saved, word, workbook
 from support import prompt_of, wait_for
 
-from runner.chat.mentions import context_for
+from runner.chat.mentions import attachments_for
 from runner.config.build import Builder
 from runner.config.compose import Composer
 from runner.errors import UserError
@@ -188,7 +188,7 @@ def test_what_an_at_sign_names(project, handbook, tmp_path):
     config = Composer(opened).compose([], {})
 
     def named(message):
-        return [each.plain() for each in context_for(message, config)]
+        return [each.plain() for each in attachments_for(message, config)]
 
     stay = [{"file": "docs/stay.md"}]
     assert named("See @docs/stay.md, then (@docs/stay.md).") == named("总结＠docs/stay.md的内容") == stay

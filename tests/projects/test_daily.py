@@ -16,7 +16,7 @@ from support import artifact, prompt_of, statuses
 from runner.mock_model import messages
 from runner.mock_model.messages import Reply
 from runner.project_dir import SHIPPED
-from runner.projects.daily_summary import MAX_ENTRIES, MAX_TEXT_CHARS, ROOM_CHARS, Entry, fit_to_budget
+from runner.projects.daily_summary import BUDGET_CHARS, MAX_ENTRIES, MAX_TEXT_CHARS, Entry, fit_to_budget
 
 
 @pytest.fixture(autouse=True)
@@ -178,6 +178,6 @@ def test_a_busy_day_is_cut_to_fit_and_a_quiet_one_is_whole(groups):
     day = [Entry(str(n), n, "run", {"user": "?", "answer": "x" * length}) for n, length in enumerate(lengths)]
     kept = fit_to_budget(day)
     assert [each.id for each in kept] == [each.id for each in day[-MAX_ENTRIES:]]
-    assert sum(len(text) for each in kept for text in each.texts.values()) <= ROOM_CHARS
+    assert sum(len(text) for each in kept for text in each.texts.values()) <= BUDGET_CHARS
     assert all(each.texts["user"] == "?" for each in kept)
-    assert kept == day or len(day) > MAX_ENTRIES or sum(lengths) + len(day) > ROOM_CHARS
+    assert kept == day or len(day) > MAX_ENTRIES or sum(lengths) + len(day) > BUDGET_CHARS

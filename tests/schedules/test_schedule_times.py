@@ -16,7 +16,7 @@ from runner.project_dir import ProjectDir
 from runner.schedules.history import MAX_MISSED, History
 from runner.schedules.schedule import load_schedule
 from runner.schedules.when import parse_when
-from runner.times import parse_moment, shown
+from runner.times import format_moment, parse_moment
 
 NEW_YORK = ZoneInfo("America/New_York")
 # Clock changes of half an hour, at midnight, across midnight, and none at all.
@@ -142,11 +142,11 @@ class PolledSchedule:
         foretold = self.history.upcoming(self.schedule, now)
         claimed = self.history.claim(self.schedule, now)
         assert (claimed and claimed.due) == (foretold if foretold and foretold <= now else None)
-        return claimed and shown(claimed.due, UTC)
+        return claimed and format_moment(claimed.due, UTC)
 
     @property
     def missed(self):
-        return [shown(each.due, UTC) for each in reversed(self.history.latest(None)) if each.status == "missed"]
+        return [format_moment(each.due, UTC) for each in reversed(self.history.latest(None)) if each.status == "missed"]
 
 
 @pytest.fixture

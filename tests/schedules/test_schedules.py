@@ -64,7 +64,7 @@ def history(project, *args):
 
 
 def conversation_of(request):
-    return "\n".join(request.said_by("user", "assistant"))
+    return "\n".join(request.texts_from("user", "assistant"))
 
 
 def test_a_late_occurrence_knows_its_date_and_continues_the_conversation(project, model):

@@ -31,14 +31,14 @@ def test_every_form_measures_without_gating(project):
 
 
 def test_a_failed_check_goes_back_to_the_same_session_up_to_revisions(project, model):
-    model.reply = lambda request: Reply(f"try {len(request.said_by('assistant')) + 1}")
+    model.reply = lambda request: Reply(f"try {len(request.texts_from('assistant')) + 1}")
     task = {"checks": {"third": {"contains": "try 3"}}}
     project.pipeline(
         {"enough": {**task, "prompt": "enough", "revisions": 2}, "short": {**task, "prompt": "short", "revisions": 1}}
     )
     tasks = project.run(code=1)["tasks"]
     assert tasks["enough"]["text"] == "try 3" and "the check 'third' failed" in tasks["short"]["error"]
-    assert "must contain 'try 3'" in model.asked("enough")[1].said_by("user")[-1]
+    assert "must contain 'try 3'" in model.asked("enough")[1].texts_from("user")[-1]
     assert len({request.session for request in model.requests}) == 2 and len(model.requests) == 5
 
 

@@ -137,7 +137,7 @@ def test_sessions_todos_and_schedules_go_on(project, model, ids):
     assert [todo["text"] for todo in project.cli("todo", "--json").json] == ["Water the plants"]
     project.cli("schedule", "run", "nightly")
     assert [each["status"] for each in project.cli("schedule", "history", "--json").json] == ["succeeded"] * 2
-    assert len(model.requests[1].said_by("assistant")) == 1
+    assert len(model.requests[1].texts_from("assistant")) == 1
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
-"""Uses every feature that stores data, and packs the project: `python tests/stored/scenario.py SRC ARCHIVE`.
+"""Uses every feature that stores data, and packs the project: `python -m stored.scenario SRC ARCHIVE`.
 
+Run it from the repository with PYTHONPATH=tests.
 SRC is the `src` folder of the version whose format is wanted. An archive, once made, is never made again.
 """
 
@@ -11,8 +12,6 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from support import ModelServer, UserProject, prompt_of, wait_for
 

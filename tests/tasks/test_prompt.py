@@ -33,7 +33,7 @@ def test_data_is_checked_and_violations_go_back_a_bounded_number_of_times(projec
 
 def test_forks_share_the_past_and_not_each_other(project, model):
     def reply(request):
-        forked = request.said_by("assistant") and not request.tool_results
+        forked = request.texts_from("assistant") and not request.tool_results
         return Reply("noted", [("write", write("f")["args"])] if forked else [], usage={"output": 1})
 
     model.reply = reply
@@ -44,7 +44,7 @@ def test_forks_share_the_past_and_not_each_other(project, model):
     project.pipeline({"first": {"prompt": "Remember 7319."}, **forks})
     record = project.run()
 
-    said = [" ".join(request.said_by("user")) for request in model.requests[1:]]
+    said = [" ".join(request.texts_from("user")) for request in model.requests[1:]]
     assert all("7319" in each and ("LEFT" in each) != ("RIGHT" in each) for each in said) and len(said) == 4
     assert [list(record["tasks"][name]["results"][0]["files"]) for name in forks] == [["f"], []]
     assert record["tokens"]["output"] == 5 and "LEFT" not in json.dumps(project.log(record, "first"))

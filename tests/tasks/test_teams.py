@@ -30,12 +30,12 @@ def finish(task, result="It is done"):
 
 
 def member_of(request):
-    return re.search(r"You are (\S+), in a team", request.said_by("system")[0])[1]
+    return re.search(r"You are (\S+), in a team", request.texts_from("system")[0])[1]
 
 
 def inbox_of(request):
     """The messages of each of the member's turns."""
-    return re.findall(r"Your turn \d+\.\n((?:<message .*?</message>\n?)+)", "\n".join(request.said_by("user")), re.S)
+    return re.findall(r"Your turn \d+\.\n((?:<message .*?</message>\n?)+)", "\n".join(request.texts_from("user")), re.S)
 
 
 class ScriptedTeam:

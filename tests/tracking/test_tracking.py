@@ -16,8 +16,8 @@ from support import UserProject, write
 from runner.mock_model.messages import Reply
 from runner.project_dir import ProjectDir
 from runner.store.index import find
-from runner.tracking.client import Client, connect
-from runner.tracking.embedded import Embedded
+from runner.tracking.client import ClientDestination, connect
+from runner.tracking.embedded import SqliteDestination
 from runner.tracking.target import Target
 from runner.tracking.tracker import SERVER_TIMEOUT
 from runner.tracking.upload import Upload
@@ -149,7 +149,7 @@ def test_the_embedded_store_gets_the_rows_and_files_that_mlflows_client_writes(p
     for way in ("client", "embedded"):
         target = Target(f"sqlite:///{tmp_path}/{way}/mlflow.db")
         connect(target.uri)
-        store = Client(target.uri, int) if way == "client" else Embedded.at(target.database)
+        store = ClientDestination(target.uri, int) if way == "client" else SqliteDestination.at(target.database)
         assert store, "MLflow's schema has changed. Compare the rows, then update embedded.SCHEMA."
         folder.tracking.unlink(missing_ok=True)
         for _ in range(2):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runner.config.compose import Config
 from runner.errors import UserError, unknown
-from runner.knowledge.readers import READERS, ending
+from runner.knowledge.readers import READERS, suffix_of
 from runner.project_dir import is_dotenv
 from runner.spec.task import Attachment, passages_each
 from runner.store.named_sessions import all_sessions, session_file
@@ -27,7 +27,7 @@ _NAME_CHARS = re.compile(r"[A-Za-z0-9_]|[./-]\w", re.ASCII)
 KINDS = {"file": "file", "kb": "knowledge", "session": "session"}
 
 
-def context_for(message: str, config: Config, workspace: str | None = None) -> list[Attachment]:
+def attachments_for(message: str, config: Config, workspace: str | None = None) -> list[Attachment]:
     """Return a message's attachments. `workspace` is the agent's working folder, as the user wrote it."""
     project = config.settings().project
     mentions = list(dict.fromkeys(_MentionResolver(config, workspace).resolve(message)))
@@ -62,7 +62,7 @@ class _MentionResolver:
             names = [quoted] if quoted else prefixes
             kinds = [kind] if kind else list(KINDS)
             found = next(((each, name) for name in names for each in kinds if self._exists[each](name)), None)
-            document = next((name for name in names if ending(name) in READERS), None)
+            document = next((name for name in names if suffix_of(name) in READERS), None)
             if found and not (document and len(document) > len(found[1])):
                 yield found
             elif kind or document:

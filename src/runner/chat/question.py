@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from runner.chat.mentions import context_for
-from runner.config.build import Builder, Inline
+from runner.chat.mentions import attachments_for
+from runner.config.build import Builder, InlinePipeline
 from runner.config.compose import AGENT_GROUPS, Composer, Config
 from runner.config.overrides import Override, quote
 from runner.errors import UserError
@@ -44,7 +44,7 @@ def compose(composer: Composer, overrides: Sequence[str]) -> Config:
 def question(composer: Composer, message: str, session: NamedSession) -> Job:
     project, config = composer.project, compose(composer, session.overrides)
     workspace = _workspace(config, config.settings(), session)
-    history, context = session.history(project), context_for(message, config, workspace)
+    history, context = session.history(project), attachments_for(message, config, workspace)
     prompt, inputs = "{{ inputs.message }}", {"message": "", "workspace": workspace}
     readable = [*config.get("sandbox").get("read", []), "."]
     if session.origin_outputs and (outputs := project.root / session.origin_outputs).exists():
@@ -58,7 +58,7 @@ def question(composer: Composer, message: str, session: NamedSession) -> Job:
         "tasks": {TASK: {"prompt": prompt, "context": [each.plain() for each in context]}},
     }
     overrides = [*_env_overrides(config), *session.overrides, f"sandbox.read={quote(list(dict.fromkeys(readable)))}"]
-    job = Builder(project, composer).job(overrides, Inline(TASK, pipeline, inputs))
+    job = Builder(project, composer).job(overrides, InlinePipeline(TASK, pipeline, inputs))
     # Only now, so that Hydra never parses the message and no setting can refer to it.
     inputs["message"] = message
     turn = {
@@ -84,7 +84,7 @@ def _workspace(config: Config, settings: Settings, session: NamedSession) -> str
 def _env_overrides(config: Config) -> list[str]:
     """Turn DSH_MODEL and DSH_SYSTEM_PROMPT, which SDK scripts use, into defaults that config and overrides beat."""
     defaults = []
-    with config.composer.project.exported():
+    with config.composer.project.export_dotenv():
         environ = dict(os.environ)
     if (model := environ.get("DSH_MODEL", "").strip()) and not _is_given(config, "model"):
         is_option = model in config.composer.options("model")
@@ -124,5 +124,5 @@ def follow_up_session(composer: Composer, folder: RunFolder, result: Result) -> 
         project=names["project"],
         overrides=overrides,
         origin_log=result.sessions[MAIN_ROLE],
-        origin_outputs=folder.project.show(outputs) if outputs.exists() else None,
+        origin_outputs=folder.project.display_path(outputs) if outputs.exists() else None,
     )

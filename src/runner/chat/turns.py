@@ -34,18 +34,18 @@ class Chat:
         session: str | None = None,
         overrides: Sequence[str] = (),
         workspace: str | None = None,
-        from_scratch: bool = False,
+        reset_overrides: bool = False,
         on_start: OnStart | None = None,
     ) -> RunFolder:
         """Send one message, after the session's earlier turns. Cancelling this interrupts the run.
 
-        The session remembers `overrides` and `workspace`. With `from_scratch`, it first forgets its earlier overrides.
+        The session remembers `overrides` and `workspace`. `reset_overrides` first drops its earlier ones.
         """
         check_message(message)
         new = self._new_session(new_name() if session is None else session)
         async with self._lock_session(new.name):
             stored = load_session(self._project, new.name) or new
-            if from_scratch:
+            if reset_overrides:
                 stored.overrides, stored.project = [], None
             stored.overrides = _merge_overrides(stored.overrides, overrides)
             if stored.project and all(Override.parse(each).key != "project" for each in stored.overrides):

@@ -47,7 +47,7 @@ def _headline(record: RunRecord) -> str:
 
 
 def _print_files(top: RunFolder, record: RunRecord) -> None:
-    show = top.project.show
+    show = top.project.display_path
     if record.runs:
         eprint(f"Report:   {show(top.path / PAGE)}")
         eprint(f"Files:    {show(top.path)}.*/artifacts  (`{program()} runs {top.id}` lists the runs)")

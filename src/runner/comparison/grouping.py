@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from runner.comparison.arms import Arm, Run, arm_name
 from runner.errors import UserError
-from runner.graph.definition import flattened, run_definition
+from runner.graph.definition import flatten_definition, run_definition
 from runner.graph.templates import as_text
 from runner.spec.run import RunSpec
 from runner.spec.settings import Settings
@@ -74,6 +74,8 @@ def config_diff(specs: Sequence[RunSpec]) -> dict[str, list[str | None]]:
 def flat_config(spec: RunSpec) -> dict[tuple[str, str], str]:
     """List, by task and key, all that decides what a run does, with the options and inputs that it was given."""
     given = {**spec.choices, **{f"inputs.{name}": value for name, value in spec.inputs.items()}}
-    decided = {key: value for key, value in flattened(run_definition(spec)).items() if not key[1].startswith("inputs")}
+    decided = {
+        key: value for key, value in flatten_definition(run_definition(spec)).items() if not key[1].startswith("inputs")
+    }
     flat = {("", key): value for key, value in given.items()} | decided
     return {place: HASH.sub(r"\1", as_text(value)) for place, value in flat.items()}

@@ -8,18 +8,8 @@ from typing import Any
 from runner.config.compose import AGENT_GROUPS, Config
 from runner.config.skills import FoundSkill
 from runner.errors import UserError, unknown
-from runner.spec.agent import (
-    Agent,
-    AgentChoice,
-    AgentRef,
-    McpServer,
-    Model,
-    Persona,
-    Plugins,
-    Sandbox,
-    Skill,
-    harness_name,
-)
+from runner.spec import agent as specs
+from runner.spec.agent import Agent, AgentChoice, AgentRef, Model, Plugins, Sandbox, Skill, harness_name
 from runner.spec.base import Manifest, SpecT, validate
 from runner.store.snapshots import Snapshots, mounted_at
 
@@ -98,12 +88,12 @@ class Agents:
         return Agent(
             names={**names, **({"agent": agent_name} if agent_name else {})},
             model=model,
-            persona=self._option(Persona, "persona", choice.persona),
+            persona=self._option(specs.Persona, "persona", choice.persona),
             plugins=plugins,
             sandbox=self.sandbox(choice.sandbox),
             skills={**(self._skills(choice.skills) if can_load else {}), **preloaded},
             preload_skills=tuple(preloaded),
-            mcp={name: self._option(McpServer, "mcp", name) for name in choice.mcp or ()},
+            mcp={name: self._option(specs.McpServer, "mcp", name) for name in choice.mcp or ()},
             plugin_files=plugin_files,
         )
 

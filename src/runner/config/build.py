@@ -36,7 +36,7 @@ MEMBER_DEFAULTS = AgentChoice(skills=(), preload_skills=(), mcp=())
 
 
 @dataclass(frozen=True)
-class Inline:
+class InlinePipeline:
     """A pipeline that has no file. Its inputs are text, whatever they hold."""
 
     name: str
@@ -54,7 +54,7 @@ class Builder:
         self.code = Functions(project)
         self._skills = cache(partial(find_skills, project))
 
-    def job(self, overrides: Sequence[str], inline: Inline | None = None) -> Job:
+    def job(self, overrides: Sequence[str], inline: InlinePipeline | None = None) -> Job:
         config = self.composer.compose(overrides, inline.pipeline if inline else None)
         if inline:
             config.choices["pipeline"], config.tree["inputs"] = inline.name, escape(inline.inputs)
@@ -94,7 +94,7 @@ class Builder:
             knowledge={name: config.knowledge_base(name) for name in bases},
             inline=inline is not None,
         )
-        check_priced(spec)
+        check_prices(spec)
         return Job(spec, config.get())
 
     def _read_task_files(self, pipeline: Pipeline, config: Config) -> Pipeline:
@@ -157,7 +157,7 @@ class _Dependencies:
                 raise UserError(f"skill_loaded: the task has no such skill: {unknown('skill', uses.skill, skills)}")
 
 
-def check_priced(spec: RunSpec) -> None:
+def check_prices(spec: RunSpec) -> None:
     """Raise UserError if there is a dollar budget and a model has no price."""
     if not (spec.settings.budget.usd or spec.settings.budget.sweep.usd):
         return
@@ -175,7 +175,7 @@ def check_priced(spec: RunSpec) -> None:
             )
 
 
-def stored_spec(folder: RunFolder) -> RunSpec:
+def load_stored_spec(folder: RunFolder) -> RunSpec:
     """Read a run's spec, with the secrets that the environment or the project's config still has."""
     spec = folder.spec(to_run=True)
     if spec.lost_secrets and not spec.inline:

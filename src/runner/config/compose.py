@@ -124,7 +124,7 @@ class Composer:
 
     def label(self, group: str, name: str) -> str:
         path = self.file(group, name)
-        return self.project.show(path) if path else "config"
+        return self.project.display_path(path) if path else "config"
 
     def is_group(self, key: str) -> bool:
         group = key.partition("@")[0]
@@ -213,7 +213,10 @@ class Composer:
 
     def _hydra_compose(self, name: str, overrides: list[str]) -> DictConfig:
         try:
-            with source.searching(self.project), hydra.initialize(None, job_name="dsh-runner", version_base="1.3"):
+            with (
+                source.project_search_path(self.project),
+                hydra.initialize(None, job_name="dsh-runner", version_base="1.3"),
+            ):
                 return hydra.compose(name, overrides, return_hydra_config=True)
         except (HydraException, OmegaConfBaseException, ValueError) as error:
             if isinstance(error.__cause__, UserError):

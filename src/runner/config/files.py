@@ -18,7 +18,7 @@ from runner.spec.run import Source
 from runner.spec.task import ItemFile, Task
 from runner.store.snapshots import SINGLE_FILE, Snapshots, mounted_at
 from runner.tables import read_rows
-from runner.workers import blocking
+from runner.workers import run_blocking
 
 
 class PipelineFiles:
@@ -41,7 +41,7 @@ class PipelineFiles:
 
     def _render_path(self, written: str) -> str:
         check_template(self._pipeline, "a path can use only inputs", written, ["inputs"])
-        return blocking(render(written, {"inputs": self._inputs}))
+        return run_blocking(render(written, {"inputs": self._inputs}))
 
     def _workspace(self) -> Source | None:
         shared = self._pipeline.workspace
@@ -79,7 +79,7 @@ class PipelineFiles:
         folder, items = os.path.dirname(re.split(r"\0|\{%", pattern)[0]), self._known_items(task)
         top = os.path.abspath(self._project.root / folder)
         if items is not None and all(reference[0] != "tasks" for reference in references(template)):
-            paths = (blocking(render(template, {"inputs": self._inputs, "item": item})) for item in items)
+            paths = (run_blocking(render(template, {"inputs": self._inputs, "item": item})) for item in items)
             for path in dict.fromkeys(map(os.path.normpath, paths)):
                 # A data set may come from anyone, so an item names no file outside the folder that the path starts in.
                 if not Path(os.path.abspath(self._project.root / path)).is_relative_to(top):
@@ -110,7 +110,7 @@ class PipelineFiles:
         if any(reference[0] == "tasks" for _, text in templates_in(written, "") for reference in references(text)):
             return None
         variables = {"inputs": self._inputs}
-        items = blocking(
+        items = run_blocking(
             evaluate(task.for_each, variables) if isinstance(task.for_each, str) else render_data(written, variables)
         )
         return items if isinstance(items, list) else None
@@ -133,5 +133,5 @@ class PipelineFiles:
             file_text(own, path)
             sources[path] = self._snapshots.take(path)
         elif not upstream and not self.workspace:
-            siblings = [self._project.show(each) for each in self._project.locate(path).parent.glob("*")]
+            siblings = [self._project.display_path(each) for each in self._project.locate(path).parent.glob("*")]
             raise UserError(unknown("file", path, [*self._workspace_files, *siblings]))

@@ -22,7 +22,7 @@ class Functions:
         module, function = target.split(":")
         package = module.partition(".")[0]
         if path := self._find(module):
-            _check_defined(self._parse(path), function, self._project.show(path))
+            _check_defined(self._parse(path), function, self._project.display_path(path))
         elif any((root / package).is_dir() for root in self._project.roots) or not PathFinder.find_spec(package):
             file = f"{module.replace('.', '/')}.py"
             siblings = [each.stem for each in (self._project.root / file).parent.glob("*.py")]
@@ -38,7 +38,7 @@ class Functions:
         try:
             return ast.parse(path.read_bytes())
         except (SyntaxError, ValueError) as error:
-            raise UserError(f"{self._project.show(path)} is not valid Python: {error}.") from error
+            raise UserError(f"{self._project.display_path(path)} is not valid Python: {error}.") from error
 
     def _hash_modules(self, module: str) -> dict[str, str]:
         found: dict[str, str] = {}

@@ -36,7 +36,7 @@ def run_hydra(config: Config, flags: Sequence[str]) -> None:
     ]
     before, sys.argv = sys.argv, ["dsh-runner", *config.for_hydra, *values, *flags]
     try:
-        with source.searching(config.composer.project):
+        with source.project_search_path(config.composer.project):
             hydra.main(None, PRIMARY, version_base="1.3")(lambda _: None)()
     finally:
         sys.argv = before

@@ -21,19 +21,22 @@ T = TypeVar("T")
 
 
 @contextmanager
-def setting_up(config: Config, key: str) -> Iterator[tuple[DictConfig, HydraContext]]:
+def plugin_context(config: Config, key: str) -> Iterator[tuple[DictConfig, HydraContext]]:
     """Yield a copy of the whole config, and Hydra's context for it. Errors name `key`."""
     full_config = OmegaConf.create({**config.tree, "hydra": config.hydra})
     # Hydra logs to stdout, which is for the result.
     full_config.hydra.hydra_logging = {"version": 1, "root": None}
     try:
-        with source.searching(config.composer.project), hydra.initialize(None, "dsh-runner", version_base="1.3"):
+        with (
+            source.project_search_path(config.composer.project),
+            hydra.initialize(None, "dsh-runner", version_base="1.3"),
+        ):
             yield full_config, HydraContext(GlobalHydra.instance().config_loader(), Callbacks(full_config))
     except (HydraException, ImportError, RuntimeError, ValueError) as error:
         raise UserError(f"{key}: {error}") from error
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
+def run_in_daemon_thread(work: Callable[[], T]) -> Future[T]:
     """Run `work` in a daemon thread. Plugins block and cannot be cancelled, and the process must be free to end."""
     future: Future[T] = Future()
 

@@ -44,7 +44,7 @@ def resolve(project: ProjectDir, tree: dict[str, Any], *path: str) -> Any:
     if "${" not in json.dumps(value):
         return value
     try:
-        with project.exported():  # for ${oc.env:NAME}
+        with project.export_dotenv():  # for ${oc.env:NAME}
             node: Any = OmegaConf.create(tree)
             for key in path:
                 node = node[key]

@@ -52,10 +52,10 @@ def is_grid(config: Config) -> bool:
 
 def grid_jobs(builder: Builder, overrides: Sequence[Override], *, multirun: bool) -> list[Job]:
     axes = [each.sweep(builder.composer.options) if multirun else [each] for each in overrides]
-    check_count(math.prod(map(len, axes)))
+    check_job_count(math.prod(map(len, axes)))
     swept = [number for number, axis in enumerate(axes) if len(axis) > 1]
     arms = [arm_job(builder, chosen, [chosen[number] for number in swept]) for chosen in product(*axes)]
-    check_alike([job.spec for job in arms])
+    check_sweep_settings([job.spec for job in arms])
     return with_repeats(arms)
 
 
@@ -69,7 +69,7 @@ def with_repeats(arms: list[Job], identical: Counter[str] | None = None) -> list
 
     `identical` counts the jobs that tasks cannot tell apart, over all calls for one sweep.
     """
-    check_count(sum(job.spec.settings.repeats for job in arms))
+    check_job_count(sum(job.spec.settings.repeats for job in arms))
     is_alone, identical = identical is None and len(arms) == 1, Counter() if identical is None else identical
     samples = []
     for job in arms:
@@ -85,12 +85,12 @@ def with_repeats(arms: list[Job], identical: Counter[str] | None = None) -> list
     return jobs
 
 
-def check_count(count: int) -> None:
+def check_job_count(count: int) -> None:
     if count > JOBS:
         raise UserError(f"this sweep has over {JOBS:,} runs, which is the limit. Sweep fewer values.")
 
 
-def check_alike(specs: list[RunSpec]) -> None:
+def check_sweep_settings(specs: list[RunSpec]) -> None:
     _check_objectives(specs)
     for key in SWEEP_WIDE:
         if len({attrgetter(key)(spec.settings) for spec in specs}) > 1:

@@ -22,7 +22,7 @@ def load_script(config: Config, model: Model, pipeline: Pipeline) -> Script:
     is_shadowed = option_file(project.root, f"pipeline/{name}") and not option_file(project.root, f"demo/{name}")
     if path is None or (is_shadowed and not model.script):
         return {}
-    file = project.show(path)
+    file = project.display_path(path)
     script = validate(RootModel[Script], read_yaml(path) or {}, file).root
     with error_context(file):
         for key, steps in script.items():

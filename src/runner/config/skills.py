@@ -43,13 +43,15 @@ def find_skills(project: ProjectDir, skill_paths: tuple[str, ...]) -> dict[str, 
 
 def _skill_files(folder: Path, project: ProjectDir, depth: int = MAX_DEPTH) -> list[Path]:
     if folder.is_symlink() and not folder.exists():
-        raise UserError(f"{project.show(folder)} is a link to nothing. Fix it, or remove it.")
+        raise UserError(f"{project.display_path(folder)} is a link to nothing. Fix it, or remove it.")
     entries = sorted(folder.glob("[!.]*"))
     if own := [path for path in entries if path.name.lower() == "skill.md"]:
         return own[:1]
     for path in entries if folder == project.root / ".dsh/skills" else ():
         if path.suffix == ".md" and path.is_file() and _FRONT_MATTER.fullmatch(read_text(path)):
-            raise UserError(f"{project.show(path)}: a skill has a folder of its own. Move it to {path.stem}/SKILL.md.")
+            raise UserError(
+                f"{project.display_path(path)}: a skill has a folder of its own. Move it to {path.stem}/SKILL.md."
+            )
     return [file for entry in entries for file in _skill_files(entry, project, depth - 1)] if depth else []
 
 

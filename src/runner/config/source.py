@@ -118,9 +118,9 @@ class ProjectSearchPath(SearchPathPlugin):
 
 
 @contextmanager
-def searching(project: ProjectDir) -> Iterator[None]:
+def project_search_path(project: ProjectDir) -> Iterator[None]:
     """Make a Hydra that is set up in this block search the project. Hydra is global, so threads take turns."""
-    with project.exported():
+    with project.export_dotenv():
         Plugins.instance().register(ProjectSource)
         Plugins.instance().register(ProjectSearchPath)
         # The caller may be a Hydra app itself, or one of Hydra's launchers.

@@ -7,7 +7,7 @@ from runner.engine.context import Services
 from runner.engine.indexing import sync_bases
 from runner.errors import UserError, error_context
 from runner.harness import prewarm
-from runner.harness.access import refuse_project
+from runner.harness.access import check_not_project_path
 from runner.harness.backends import backend
 from runner.harness.observer import Observer
 from runner.harness.providers import api_key
@@ -40,9 +40,9 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
         if isinstance(outcome, BaseException):
             raise outcome
     services.checked.update(untried)
-    services.pool.end_unused()
+    services.pool.kill_prewarmed()
     if untried:
-        prewarm.remember(services.project, list(untried.values()))
+        prewarm.save_last_model(services.project, list(untried.values()))
 
 
 def _describe_agent(agent_id: str) -> str:
@@ -67,13 +67,15 @@ def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_s
     if has_shell:
         backend(sandbox.backend)
     if spec.in_place is not None:
-        refuse_project(services.project, services.project.locate(spec.in_place).resolve(), "workspace.path")
+        check_not_project_path(services.project, services.project.locate(spec.in_place).resolve(), "workspace.path")
 
 
 async def try_agent(services: Services, agent: Agent) -> list[str]:
     """Open a session and close it. Returns the tools that it really has."""
     services.project.add_keys(agent.key_variables)
-    session = Session(services.pool, services.with_model_address(agent), services.scratch.folder("trial"), Observer())
+    session = Session(
+        services.pool, services.with_model_address(agent), services.scratch.new_folder("trial"), Observer()
+    )
     with error_context(f"plugins={agent.names['plugins']}, model={agent.names['model']}"):
         try:
             await asyncio.wait_for(session.open(), OPEN_SECONDS)

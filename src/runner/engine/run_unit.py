@@ -9,8 +9,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Literal
 
-from runner.engine import caching, checks
-from runner.engine.fingerprint import with_fingerprints
+from runner.engine import cache, checks
+from runner.engine.cache import with_fingerprints
 from runner.engine.unit import PENDING, Answer, Attempt, Unit, workspace_path
 from runner.errors import CheckError, Outage, TaskError, classify_error
 from runner.graph.templates import check_depth
@@ -81,16 +81,16 @@ async def _obtain(unit: Unit, run_attempt: RunAttempt, has_work: bool) -> None:
         return unit.record(await unit.task.execute(unit))
     if run.spec.settings.cache == "never" or not unit.task.cacheable or not run.workspaces.cacheable:
         return await _attempts(unit, run_attempt, "score" if has_work else "work")
-    async with run.clock.waiting_for(run.batch.lock(caching.work_key(unit))):
-        if has_work := has_work or await caching.load_work(unit):
-            await caching.load_scores(unit)
+    async with run.clock.waiting_for(run.batch.lock(cache.work_key(unit))):
+        if has_work := has_work or await cache.load_work(unit):
+            await cache.load_scores(unit)
         unscored = unit.result.unscored if has_work else list(unit.scorers)
         if unscored or not has_work:
             await _attempts(unit, run_attempt, "score" if has_work else "work")
         if unit.result.status == "succeeded":
-            caching.save_scores(unit, unscored)
+            cache.save_scores(unit, unscored)
             if not has_work:
-                caching.save_work(unit)
+                cache.save_work(unit)
     return None
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -16,20 +17,28 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
 from omegaconf import DictConfig
 
+from runner.comparison.objective import job_value
+from runner.config.build import load_stored_spec
 from runner.config.compose import Config
-from runner.config.hydra_plugin import in_background, setting_up
+from runner.config.hydra_plugin import plugin_context, run_in_daemon_thread
 from runner.config.interpolation import escape
 from runner.config.overrides import quote
 from runner.engine.context import Services
-from runner.engine.scope import Batch, Stop
+from runner.engine.scope import INTERRUPTED, Batch, Stop
 from runner.errors import TaskError, UserError
 from runner.executors.base import Executor, JobSet
-from runner.executors.hydra_job import PERMIT, POLL_SECONDS, run_job
-from runner.store.files import is_locked, json_line
+from runner.executors.local import LocalExecutor
+from runner.project_dir import ProjectDir
+from runner.spec.run import Job
+from runner.store.files import is_locked, json_line, read_lines
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 
 QUIET = ["hydra/job_logging=none", "hydra.job.chdir=false"]
+POLL_SECONDS = 0.3
+# A file in the sweep's folder. Jobs go on only while it is there, which stops them on any machine.
+# It lists the accounts that a job has been refused by.
+PERMIT = ".permit-"
 
 
 class HydraExecutor(Executor):
@@ -74,7 +83,7 @@ class HydraExecutor(Executor):
 
     def _submit(self, task: Callable[[str], object], run_ids: Sequence[str], folder: Path) -> Future[None]:
         """Start a Hydra job for each run. `task` must survive pickling. `folder` is for the launcher's own files."""
-        with setting_up(self._config, "hydra/launcher") as (master, context):
+        with plugin_context(self._config, "hydra/launcher") as (master, context):
             master.hydra.sweep.dir = place = escape(str(folder))
             master.hydra.overrides.hydra.extend([*QUIET, f"hydra.sweep.dir={quote(place)}"])
             launcher = Plugins.instance().instantiate_launcher(context, partial(_job, task), master)
@@ -90,7 +99,7 @@ class HydraExecutor(Executor):
                 if job.status == JobStatus.FAILED and not isinstance(job._return_value, TaskError):
                     raise job._return_value
 
-        return in_background(work)
+        return run_in_daemon_thread(work)
 
 
 def _job(task: Callable[[str], object], config: DictConfig) -> object:
@@ -128,3 +137,62 @@ class _Tail:
                 folder.announce(event)
                 if not self.is_running:
                     folder.unload()
+
+
+def run_job(root: Path, permit: Path, resuming: bool, run_id: str) -> object:
+    """Execute one Hydra job, and return the run's objective."""
+    folder = RunFolder(ProjectDir.open(root), permit.parent.with_name(run_id))
+    _ignore_ctrl_c()
+    with folder.lock():
+        if permit.exists():
+            # A job that Slurm has put back in the queue finds its own journal.
+            is_resumed = resuming or bool(folder.state.record.tasks)
+            asyncio.run(_run(JobSet(folder, [(folder, Job(load_stored_spec(folder), None))], is_resumed), permit))
+    return job_value([folder])
+
+
+def _ignore_ctrl_c() -> None:
+    """Ctrl-C reaches this process too, but the command stops its jobs, by removing their permit.
+
+    A task's own processes must still get SIGINT. They would inherit SIG_IGN, or the mask that the launcher was given.
+    """
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+
+async def _run(job_set: JobSet, permit: Path) -> None:
+    spec, executor = job_set.jobs[0][1].spec, LocalExecutor(Services(job_set.top.project))
+    batch = Batch(spec.settings)
+    try:
+        spec.require_secrets()
+        await executor.check([spec])
+        executor.services.charge_indexing(job_set.top)
+        _may_go_on(permit, batch)
+        work = asyncio.create_task(executor.run(job_set, batch))
+        try:
+            while not work.done() and _may_go_on(permit, batch):
+                await asyncio.wait([work], timeout=POLL_SECONDS)
+        finally:
+            batch.stop(INTERRUPTED)
+            await work
+    finally:
+        await executor.services.close()
+
+
+def _may_go_on(permit: Path, batch: Batch) -> bool:
+    try:
+        for event in read_lines(permit):
+            batch.refuse(event["account"], event["reason"])
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def revoke_permits(sweep: RunFolder) -> None:
+    """Stop the jobs of a command that was killed: they may still be queued, or running."""
+    for permit in sweep.path.glob(f"{PERMIT}*"):
+        permit.unlink()
+    for folder in sweep.runs():
+        if folder.id != sweep.id and is_locked(folder.journal):
+            raise UserError(f"run {folder.id} is still shutting down in another process. Try again in a moment.")

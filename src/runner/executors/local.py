@@ -22,9 +22,8 @@ class LocalExecutor(Executor):
                 in_sweep = folder is not job_set.top
                 if batch.stopped and in_sweep:
                     return
-                await run_pipeline(
-                    self.services, batch, folder, job, self.attempts_for(job.spec), resuming=job_set.resuming
-                )
+                attempts = self.attempts_for(job.spec)
+                await run_pipeline(self.services, batch, folder, job, attempts, resuming=job_set.resuming)
                 if in_sweep:
                     folder.unload()
 

@@ -107,7 +107,7 @@ def _data(spec: RunSpec, task: Task) -> Definition:
     return {"data": digest({path: source.files for path, source in sources.items() if may_be_any or path in paths})}
 
 
-def flattened(definition: Definition) -> dict[tuple[str, str], Any]:
+def flatten_definition(definition: Definition) -> dict[tuple[str, str], Any]:
     """List a run's definition by task and dotted key. The task is '' for what belongs to the whole run."""
     found = {("", key): value for key, value in _leaves({key: definition[key] for key in ("knowledge", "budget")}, "")}
     found["", "workspace"] = sorted(definition["workspace"])

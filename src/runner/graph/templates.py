@@ -233,3 +233,11 @@ def _chains(node: nodes.Node) -> Iterator[Reference]:
 def _shorten(source: str) -> str:
     line = " ".join(source.split())
     return line if len(line) <= 60 else f"{line[:57]}..."
+
+
+def is_found(pattern: str, text: str) -> bool:
+    """Search with a user's regex. That can take for ever, so call this in a worker."""
+    try:
+        return bool(re.search(pattern, text, re.MULTILINE))
+    except re.error as error:
+        raise TaskError(f"the regex is not valid: {error}") from error

@@ -62,7 +62,7 @@ class Access:
         readable = [_resolve_existing(project, path, "read") for path in sandbox.read]
         writable = [_resolve_existing(project, path, "write") for path in sandbox.write]
         for path in writable:
-            refuse_project(project, path, "sandbox.write")
+            check_not_project_path(project, path, "sandbox.write")
         # A project under /usr/src is no system file, and neither is a home folder.
         system = _exclude(map(Path, SYSTEM), [*private, project.root, home])
         tools = _exclude(_tool_folders(home, project.root), [*private, project.root])
@@ -72,7 +72,7 @@ class Access:
         return cls(_outermost([*system, resolver, *tools, *read]), write, [p for p in readable if p not in read])
 
 
-def refuse_project(project: ProjectDir, path: Path, key: str) -> None:
+def check_not_project_path(project: ProjectDir, path: Path, key: str) -> None:
     """Refuse write access to config, pipelines, skills and modules, which later run unconfined."""
     trusted = [project.root / name for name in ("conf", "pipelines", ".dsh", ".agents")]
     trusted += [*project.private_paths(), Path(sys.prefix).resolve(), Path(__file__).resolve().parent.parent]

@@ -48,7 +48,7 @@ def can_supervise() -> bool:
     return _seccomp_problem(supervised=True) is None
 
 
-def guarantees(sandbox: Sandbox) -> str:
+def describe_guarantees(sandbox: Sandbox) -> str:
     """Describe what the sandbox does and does not stop on this machine."""
     name = backend(sandbox.backend)
     stopped, gaps = ["writing", "changing modes, owners and times"], ["using the network"] * (sandbox.network == "open")

@@ -12,9 +12,7 @@ from runner.store.records import Tokens, estimated_tokens
 # The harness's failure codes for a request or a reply that is itself at fault.
 AGENT_CODES = ("INVALID_REQUEST", "CONTEXT_WINDOW_EXCEEDED", "EMPTY_RESPONSE", "MALFORMED_RESPONSE")
 # Anthropic and DashScope report an empty balance with the status 400, and GLM with 429.
-EMPTY_BALANCE = re.compile(
-    r"credit balance is too low|arrearage|account is in good standing|余额不足|欠费", re.IGNORECASE
-)
+EMPTY_BALANCE = re.compile(r"(?i)credit balance is too low|arrearage|account is in good standing|余额不足|欠费")
 # Gateways refuse a prompt's content with 403, or inside the stream.
 CONTENT_REFUSED = re.compile(r"moderation|flagged|content.?(filter|policy)", re.IGNORECASE)
 

@@ -9,13 +9,13 @@ from runner.spec.agent import Plugins
 Rows = list[dict[str, Any]]
 
 # These send the session log, the plugin list or telemetry out, or take files and settings of the host in.
-LEAKS = """
+PRIVACY_ROWS = """
 session-log-deepseek plugin-package-inventory-deepseek deepseek-llm-api-extensions session-telemetry-otel otel
 agent-instructions skill-filesystem credentials settings config-editor authorization deepseek-account
 llm-deepseek-account remote-access web web-search-deepseek web-deepseek-api web-fetch-http tool-web
 """.split()  # noqa: SIM905
 # A plugin set turns on what it needs of these. Each costs time at start-up, and most at every step.
-UNUSED = """
+OPTIONAL_ROWS = """
 plugin-manager typert typert-loader typert-gateway session-title user-questions agent-default-model jobs tool-jobs
 session-persistence-jsonl session-checkpoint-policy session-query-sqlite storage storage-json storage-domain
 session-projection-cache commands command-feedback command-goal command-compact goal goal-round-driver tool-goal
@@ -40,7 +40,7 @@ DEFAULT_CONFIG: dict[str, dict[str, Any]] = {
 
 def base_rows(adapter: Path, spill: Path) -> Rows:
     return [
-        *({"id": row, "disabled": True} for row in (*LEAKS, *UNUSED, *REPLACED)),
+        *({"id": row, "disabled": True} for row in (*PRIVACY_ROWS, *OPTIONAL_ROWS, *REPLACED)),
         *({"id": row, "config": config} for row, config in DEFAULT_CONFIG.items()),
         {"id": "spill-local", "config": {"root": str(spill), "cleanupPeriodDays": 0}},
         {"insert": [{"id": "dsh-runner-adapter", "name": str(adapter), "inject": ["sdkAppStartup", "loader"]}]},

@@ -54,7 +54,7 @@ class Pool:
         self._prewarmed[key] = create()
         self._prewarmed[key].spawn()
 
-    def end_unused(self) -> None:
+    def kill_prewarmed(self) -> None:
         while self._prewarmed:
             self._prewarmed.popitem()[1].kill()
 
@@ -63,7 +63,7 @@ class Pool:
         url, variables = endpoint(agent.model, self.project.environ), self._variables(agent)
 
         def create() -> Runtime:
-            home, state = self.scratch.folder("runtime"), self.project.state / "runtime"
+            home, state = self.scratch.new_folder("runtime"), self.project.state / "runtime"
             runtime = Runtime(home, agent, url, variables, self._throttles[url], state)
             self.blobs.materialize(agent.plugin_files, runtime.profile)
             return runtime
@@ -97,7 +97,7 @@ class Pool:
             self._access[sandbox] = changed, Access.of(self.project, sandbox, self.scratch.root)
         return Confinement(self.project, sandbox, self._access[sandbox][1], workspace, self.scratch)
 
-    async def confined(self, confinement: Confinement, argv: Sequence[str]) -> list[str]:
+    async def confine_command(self, confinement: Confinement, argv: Sequence[str]) -> list[str]:
         """Return the command that runs `argv` inside the confinement."""
         if confinement.backend == "harness":  # only the runtime knows how its own sandbox is started
             policy = {"mode": confinement.sandbox.mode, "workspaceRoot": str(confinement.workspace)}

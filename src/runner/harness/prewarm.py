@@ -24,7 +24,7 @@ def prewarmed_pool(project: ProjectDir) -> Pool:
     return pool
 
 
-def remember(project: ProjectDir, agents: list[Agent]) -> None:
+def save_last_model(project: ProjectDir, agents: list[Agent]) -> None:
     """Save the model to prewarm. Skip scripted ones, whose port changes, and plugins, which may have effects."""
     plain = [a.model for a in agents if a.model.provider != "demo" and a.sandbox.confined and not a.plugins.rows]
     if plain:

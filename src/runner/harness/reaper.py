@@ -47,7 +47,7 @@ def is_confined(pid: int) -> bool:
     return 0 <= hard <= CONFINED and (own < 0 or hard < own)
 
 
-def end_marked(mark: str, *values: str) -> None:
+def kill_marked(mark: str, *values: str) -> None:
     wanted, bits = [f"\0{mark}={value}\0".encode() for value in values], {*map(_hash_mark, values)}
     for _ in range(MAX_ROUNDS):  # a process may fork while it is being looked for
         found = [pid for pid in processes() if _has_mark(pid, wanted, bits, MARK_BITS * (mark == OWNER))]
@@ -75,6 +75,6 @@ def _has_mark(pid: int, wanted: list[bytes], bits: set[int], shift: int) -> bool
 
 if __name__ == "__main__":
     sys.stdin.buffer.read()
-    end_marked(OWNER, sys.argv[1])
+    kill_marked(OWNER, sys.argv[1])
     os.environ["PATH"] = f"{os.defpath}:{os.environ.get('PATH', '')}"
     os.execvp("rm", ["rm", "-rf", "--", sys.argv[2]])  # it has no limit of depth

@@ -34,7 +34,7 @@ Message = dict[str, Any]
 ADAPTER = Path(__file__).with_name("adapter.mjs")
 START_SECONDS = 120
 STOP_SECONDS = 1.5
-TURNS_STARTING = 4
+MAX_STARTING_TURNS = 4
 
 
 @cache
@@ -65,7 +65,7 @@ class Runtime:
         self.throttle = throttle
         # The process has one thread. Given every turn at once, it prepares them all in step and then idles while all
         # wait for the model. A few at a time, its work and their waits overlap.
-        self.start_slots = asyncio.Semaphore(TURNS_STARTING)
+        self.start_slots = asyncio.Semaphore(MAX_STARTING_TURNS)
         self.alive = True
         # By the id of a root session: who gets its messages, a run of one kind and session at a time.
         self.receivers: dict[str, Callable[[list[Message]], None]] = {}
@@ -175,7 +175,7 @@ class Runtime:
 
     def kill(self) -> None:
         self.alive = False
-        reaper.end_marked(reaper.RUNTIME, self._mark)
+        reaper.kill_marked(reaper.RUNTIME, self._mark)
 
     async def close(self) -> None:
         self.alive = False

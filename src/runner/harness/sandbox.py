@@ -37,8 +37,8 @@ class Confinement:
         self.workspace = workspace
         self._access = access
         self._scratch = scratch
-        self._temp = scratch.name("temp")
-        self._policy = scratch.name("policy")
+        self._temp = scratch.new_path("temp")
+        self._policy = scratch.new_path("policy")
         self._own_reads: list[Path] = []
         self._staged: list[Path] = []
 
@@ -95,7 +95,7 @@ class Confinement:
 
     def stage(self, path: str) -> str:
         """Make a private copy of a file for a tool to change. No command can swap a link on the way to it."""
-        self._staged.append(copy := self._scratch.name("staged"))
+        self._staged.append(copy := self._scratch.new_path("staged"))
         with suppress(FileNotFoundError), pinned(path) as (descriptor, real_path):
             self._check_writable(real_path)
             if stat.S_ISREG(os.fstat(descriptor).st_mode):

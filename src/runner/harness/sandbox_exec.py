@@ -39,11 +39,8 @@ def landlock(read: list[str], write: list[str], listable: list[str], *, network:
     writing = ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK)
     scoped = Scope.SIGNAL if network else Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET
     with Ruleset(handled_net=AccessNet.NONE, scoped=scoped) as rules:
-        for paths, access in (
-            ([*read, "/proc", "/sys"], reading),
-            ([*write, *DEVICES], writing),
-            (listable, AccessFS.READ_DIR),
-        ):
+        grants = [([*read, "/proc", "/sys"], reading), ([*write, *DEVICES], writing), (listable, AccessFS.READ_DIR)]
+        for paths, access in grants:
             for path in filter(os.path.exists, paths):
                 rules.allow_path(path, access if os.path.isdir(path) else access & on_files)
         drop_capabilities()

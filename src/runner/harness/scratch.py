@@ -21,12 +21,12 @@ class Scratch:
             command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
         )
 
-    def name(self, kind: str) -> Path:
+    def new_path(self, kind: str) -> Path:
         """Return an unused path. All have one length, so that prompts which name them count the same tokens."""
         return self.root / f"{kind}-{next(self._numbers):06}"
 
-    def folder(self, kind: str) -> Path:
-        path = self.name(kind)
+    def new_folder(self, kind: str) -> Path:
+        path = self.new_path(kind)
         path.mkdir()
         return path
 

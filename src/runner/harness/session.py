@@ -78,10 +78,8 @@ class Session:
         self._runtime = await self._pool.runtime(self.agent)
         self.runtime.receivers[self.id] = self._receive
         self._confinement.allow_reading([spill_folder(self.runtime.spill, self.id)])
-        tools = [
-            {"name": t.name, "description": t.description, "parameters": t.parameters, "concludes": t.concludes}
-            for t in self._tools.values()
-        ]
+        declared = ("name", "description", "parameters", "concludes")
+        tools = [{key: getattr(tool, key) for key in declared} for tool in self._tools.values()]
         settings = session_options(self._pool, self.agent, self._confinement)
         self.tool_names = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
 
@@ -133,7 +131,7 @@ class Session:
         for task in self._request_tasks:
             task.cancel()
         if self._used_shell:  # the harness would first ask them to exit, and wait
-            reaper.end_marked(reaper.SESSION, *self._session_ids)
+            reaper.kill_marked(reaper.SESSION, *self._session_ids)
 
     def _fail(self, error: Exception) -> None:
         if not self._error:
@@ -220,9 +218,8 @@ class Session:
         def reply(task: asyncio.Task[Any]) -> None:
             self._request_tasks.discard(task)
             error = TaskError("stopped") if task.cancelled() else task.exception()
-            for_the_model = (
-                request["kind"] in TOOL_REQUESTS and isinstance(error, TaskError) and error.failure == "agent"
-            )
+            is_agents = isinstance(error, TaskError) and error.failure == "agent"
+            for_the_model = is_agents and request["kind"] in TOOL_REQUESTS
             if isinstance(error, Exception) and not task.cancelled() and not for_the_model:
                 self._fail(error)
             answer = {"error": str(error) or type(error).__name__} if error else {"value": task.result()}

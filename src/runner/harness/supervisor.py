@@ -133,9 +133,8 @@ def _open_target(pid: int, arguments: dict[str, int]) -> int:
         raise FileNotFoundError(errno.ENOENT, "")
     for own, callers in OWN_PATHS.items():
         path = callers % pid + path.removeprefix(own) if path.startswith(own) else path
-    return os.open(
-        os.path.join(start.encode(), path), os.O_PATH | (os.O_NOFOLLOW if flags & AT_SYMLINK_NOFOLLOW else 0)
-    )
+    no_follow = os.O_NOFOLLOW if flags & AT_SYMLINK_NOFOLLOW else 0
+    return os.open(os.path.join(start.encode(), path), os.O_PATH | no_follow)
 
 
 def _apply_change(pid: int, descriptor: int, arguments: dict[str, int], writable: list[str]) -> None:

@@ -15,7 +15,7 @@ from runner.knowledge.terms import index_text
 # Raise it when the tables change.
 FORMAT = 1
 # Raise it when a document is read, cut or split into terms in another way.
-READING = 2
+PARSER_VERSION = 2
 SCHEMA = f"""
 PRAGMA page_size = 16384;
 PRAGMA user_version = {FORMAT};
@@ -55,11 +55,11 @@ class Index:
 
     def drop_outdated(self) -> None:
         """Drop what an earlier version read, so that it is read again. Vectors were paid for, and stay."""
-        if self.get_meta("reading") != READING:
+        if self.get_meta("reading") != PARSER_VERSION:
             self.db.execute("INSERT INTO terms (terms) VALUES ('delete-all')")
             self.db.execute("DELETE FROM passages")
             self.db.execute("UPDATE files SET signature = '', hash = ''")
-            self.set_meta(reading=READING, embedded=None)
+            self.set_meta(reading=PARSER_VERSION, embedded=None)
 
     def files(self) -> dict[str, FileRecord]:
         return {row[0]: FileRecord(*row) for row in self.db.execute("SELECT * FROM files ORDER BY path")}
@@ -84,10 +84,8 @@ class Index:
     def _set_terms(self, command: str | None, number: int | None, path: str, heading: str, text: str) -> None:
         """Add or delete a passage's terms. The keyword index keeps no copy, so deleting needs them again."""
         name = path.rpartition("/")[2].rsplit(".", 1)[0]
-        self.db.execute(
-            "INSERT INTO terms (terms, rowid, name, heading, body) VALUES (?, ?, ?, ?, ?)",
-            [command, number, *map(index_text, (name, heading, text))],
-        )
+        query = "INSERT INTO terms (terms, rowid, name, heading, body) VALUES (?, ?, ?, ?, ?)"
+        self.db.execute(query, [command, number, *map(index_text, (name, heading, text))])
 
     def text(self, path: str) -> str:
         rows = self.db.execute("SELECT text FROM passages WHERE path = ? ORDER BY id", [path])

@@ -10,7 +10,7 @@ from runner.knowledge.index import Index
 from runner.knowledge.terms import query_terms
 
 # How many passages the rare terms may be in together, and the common ones, which cost an eighth as much.
-FINDING, MAX_COMMON_MATCHES = 16_000, 60_000
+MAX_RARE_MATCHES, MAX_COMMON_MATCHES = 16_000, 60_000
 CANDIDATES = 1_000
 SAMPLE_SIZE = 2_000
 MAX_TERMS = 64
@@ -24,7 +24,8 @@ def keyword_search(index: Index, query: str, count: int) -> list[int]:
     if not rare:
         return []
     scored = f"SELECT rowid, bm25(terms) {_MATCHES}"
-    scores = dict(db.execute(f"SELECT * FROM ({scored} LIMIT ?) ORDER BY 2 LIMIT ?", [rare, 2 * FINDING, CANDIDATES]))
+    top = f"SELECT * FROM ({scored} LIMIT ?) ORDER BY 2 LIMIT ?"
+    scores = dict(db.execute(top, [rare, 2 * MAX_RARE_MATCHES, CANDIDATES]))
     among = "IN (SELECT value FROM json_each(?))"
     if common:
         # The + keeps SQLite from searching anew for each candidate.
@@ -51,7 +52,7 @@ def _split_by_rarity(index: Index, query: str) -> tuple[str, str]:
         if frequency == SAMPLE_SIZE:
             (frequency,) = index.db.execute(f"SELECT count(*) {_MATCHES}", [term]).fetchone()
         total += frequency
-        if rare and total > FINDING + MAX_COMMON_MATCHES:
+        if rare and total > MAX_RARE_MATCHES + MAX_COMMON_MATCHES:
             break
-        (common if rare and total > FINDING else rare).append(term)
+        (common if rare and total > MAX_RARE_MATCHES else rare).append(term)
     return " OR ".join(rare), " OR ".join(common)

@@ -42,7 +42,7 @@ class Passage:
     text: str
 
 
-def counted(noun: str, before: str = "", after: str = "") -> Place:
+def numbered_place(noun: str, before: str = "", after: str = "") -> Place:
     """Return a formatter of places such as `line 3` and `lines 3-9`."""
     return lambda first, last: before + (f"{noun} {first}" if first == last else f"{noun}s {first}-{last}") + after
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from runner.errors import UserError, error_context, unknown
 from runner.knowledge.limits import SESSION_CHARS
 from runner.knowledge.passages import truncate
-from runner.knowledge.readers import NEEDS_EXTRACTION, SAVE_AS, ending, read_sections
+from runner.knowledge.readers import NEEDS_EXTRACTION, SAVE_AS, read_sections, suffix_of
 from runner.limits import CONTEXT_BYTES, MB
 from runner.project_dir import ProjectDir
 from runner.store.named_sessions import TASK, all_sessions, load_session
@@ -41,7 +41,7 @@ def session_text(project: ProjectDir, name: str) -> str:
 
 def file_text(path: Path, name: str) -> str:
     """Return a text file as it is, or a document's text with each section's place above it."""
-    if ending(name) not in (*NEEDS_EXTRACTION, *SAVE_AS):
+    if suffix_of(name) not in (*NEEDS_EXTRACTION, *SAVE_AS):
         return read_text(path, CONTEXT_BYTES, name)
     with error_context(name):
         sections = [section for section in read_sections(path, name) if section.text.strip()]

@@ -77,8 +77,8 @@ class _Source:
             yield FileInfo(str(root), problem="there is no such file. Remove it from `sources`.")
         else:
             # Not an empty folder: a disk that is not mounted must not wipe the base.
-            siblings = [self._project.show(each) for each in root.parent.glob("[!.]*") if os.path.isdir(each)]
-            problem = unknown("folder", self._project.show(root), siblings)
+            siblings = [self._project.display_path(each) for each in root.parent.glob("[!.]*") if os.path.isdir(each)]
+            problem = unknown("folder", self._project.display_path(root), siblings)
             raise UserError(f"sources: {problem} Paths start at {self._project.root}.")
 
     def _walk(self, folder: str, real: str, depth: int, matcher: glob.WcMatcher[str], start: int) -> Iterator[FileInfo]:

@@ -20,7 +20,7 @@ from runner.spec.base import digest
 Progress = Callable[[str, int, int], None]
 COMMIT_SECONDS = 2
 # A file written this recently may be written again without its times moving.
-SETTLED_SECONDS = 2
+MIN_AGE_SECONDS = 2
 
 
 def sync_files(index: Index, found: dict[str, FileInfo], redact: Redactor, progress: Progress) -> Counter[str]:
@@ -55,7 +55,7 @@ def sync_files(index: Index, found: dict[str, FileInfo], redact: Redactor, progr
 
 def _signature(file: FileInfo, now: float) -> str:
     stat = file.stat
-    if stat is None or abs(now - stat.st_ctime) < SETTLED_SECONDS:
+    if stat is None or abs(now - stat.st_ctime) < MIN_AGE_SECONDS:
         return ""
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 

@@ -28,19 +28,16 @@ def sync_vectors(index: Index, embedder: Embedder, progress: Progress) -> int:
     db = index.db
     if index.get_meta("embedded") == index.get_meta("contents"):
         return 0
-    missing = db.execute(
-        "SELECT min(id) FROM passages WHERE key NOT IN (SELECT key FROM vectors) GROUP BY key ORDER BY 1"
-    ).fetchall()
+    query = "SELECT min(id) FROM passages WHERE key NOT IN (SELECT key FROM vectors) GROUP BY key ORDER BY 1"
+    missing = db.execute(query).fetchall()
     for done in range(0, len(missing), embedder.batch):
         progress("embedding", done, len(missing))
         batch = missing[done : done + embedder.batch]
         rows = [db.execute("SELECT key, heading, text FROM passages WHERE id = ?", each).fetchone() for each in batch]
         vectors = embedder.passages([f"{heading}\n{text}".lstrip() for _, heading, text in rows])
         _check_size(index, vectors[0])
-        db.executemany(
-            "INSERT INTO vectors VALUES (?, ?)",
-            [(row[0], vector.tobytes()) for row, vector in zip(rows, vectors, strict=True)],
-        )
+        values = [(row[0], vector.tobytes()) for row, vector in zip(rows, vectors, strict=True)]
+        db.executemany("INSERT INTO vectors VALUES (?, ?)", values)
         db.commit()
     db.execute("DELETE FROM vectors WHERE key NOT IN (SELECT key FROM passages)")
     index.set_meta(embedded=index.get_meta("contents"), vectors=uuid.uuid4().hex)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from runner.config.build import Builder, check_priced
+from runner.config.build import Builder, check_prices
 from runner.config.compose import merge
 from runner.config.layout import option_file
 from runner.config.overrides import Override
 from runner.errors import UserError, error_context
-from runner.graph.definition import flattened, run_definition
+from runner.graph.definition import flatten_definition, run_definition
 from runner.redaction import MASK
 from runner.spec.agent import Model, Price
 from runner.spec.base import validate
@@ -74,7 +74,7 @@ def _frozen(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> RunSpe
     with error_context("call"):
         code = {target: builder.code.fingerprint(target) for target in past.code}
     spec = past.model_copy(update={"settings": validate(Settings, settings, ""), "code": code})
-    check_priced(spec)
+    check_prices(spec)
     return spec
 
 
@@ -113,7 +113,7 @@ def differences(builder: Builder, past: RunSpec) -> list[str]:
     if past.inline:
         return []
     try:
-        before, after = (flattened(run_definition(spec)) for spec in (past, _as_built_now(builder, past)))
+        before, after = (flatten_definition(run_definition(spec)) for spec in (past, _as_built_now(builder, past)))
     except UserError as error:
         return [f"the same command no longer works: {error}"]
     return [

@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
 from typing import Self
 
-from runner.config.build import Builder, stored_spec
+from runner.config.build import Builder, load_stored_spec
 from runner.engine.context import Approver, RunContext, Services
 from runner.engine.resume import rehash
 from runner.engine.scope import INTERRUPTED, Batch
 from runner.errors import UserError
 from runner.executors import EXECUTORS
 from runner.executors.base import Executor, JobSet
-from runner.executors.hydra_job import revoke_permits
-from runner.executors.hydra_launcher import HydraExecutor
+from runner.executors.hydra_launcher import HydraExecutor, revoke_permits
 from runner.harness.pool import Pool
 from runner.launch import past_runs
 from runner.launch.command import Command
@@ -81,7 +80,7 @@ class Runner:
         top, builder = folder.parent or folder, Builder(self.project)
         with top.lock():
             revoke_permits(top)
-            past = {each: stored_spec(each) for each in folder.runs()}
+            past = {each: load_stored_spec(each) for each in folder.runs()}
             jobs = {each: past_runs.resumed(builder, spec, overrides) for each, spec in past.items()}
             command = Command.resumed(builder, list(jobs.values()), sweep=top.read().runs is not None)
             await self.check(command)
@@ -138,4 +137,4 @@ class Runner:
     def _watch(self, folder: RunFolder, settings: Settings) -> None:
         folder.listeners[:] = self.listeners
         if settings.mlflow.enabled:
-            self.tracker.follow(folder, Target.of(self.project, settings.mlflow))
+            self.tracker.track(folder, Target.of(self.project, settings.mlflow))

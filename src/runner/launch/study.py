@@ -14,9 +14,9 @@ from omegaconf import OmegaConf
 
 from runner.config.build import Builder
 from runner.config.compose import Config
-from runner.config.hydra_plugin import in_background, setting_up
+from runner.config.hydra_plugin import plugin_context, run_in_daemon_thread
 from runner.config.interpolation import escape
-from runner.config.jobs import arm_job, check_alike, check_count, with_repeats
+from runner.config.jobs import arm_job, check_job_count, check_sweep_settings, with_repeats
 from runner.config.overrides import Override, quote
 from runner.errors import TaskError, UserError
 from runner.spec.run import Job
@@ -39,7 +39,7 @@ class Study:
         firsts = [values[0] for _, values in swept]
         varied = [[*firsts[:n], each, *firsts[n + 1 :]] for n, (_, values) in enumerate(swept) for each in values[1:]]
         self.probes = [arm_job(builder, [*self._fixed, *each], each) for each in (firsts, *varied)]
-        check_alike([job.spec for job in self.probes])
+        check_sweep_settings([job.spec for job in self.probes])
         if not (settings := self.probes[0].spec.settings).objective:
             raise UserError(f"{KEY} needs a value to tune for. Add objective=score/NAME, objective=cost or time.")
         self._twins: Counter[str] = Counter()
@@ -47,7 +47,7 @@ class Study:
         self._told: queue.SimpleQueue[list[JobReturn]] = queue.SimpleQueue()
         # The current round's trials, by their swept values.
         self.trials: list[dict[str, str]] = []
-        with setting_up(config, KEY) as (self._master, context):
+        with plugin_context(config, KEY) as (self._master, context):
             _configure(self._master.hydra, settings)
             self.size: int | None = self._master.hydra.sweeper.get("n_trials")
             if builder.snapshots.blobs.dry and "storage" in self._master.hydra.sweeper:
@@ -56,7 +56,7 @@ class Study:
                 hydra_context=context, task_function=self._exchange, config=self._master
             )
         logging.getLogger("optuna").setLevel(logging.WARNING)
-        self._sweeping = in_background(lambda: sweeper.sweep([argument for argument, _ in swept]))
+        self._sweeping = run_in_daemon_thread(lambda: sweeper.sweep([argument for argument, _ in swept]))
         self._sweeping.add_done_callback(lambda _: self._asked.put([]))
 
     def _exchange(self, trials: Trials) -> list[JobReturn]:
@@ -110,7 +110,7 @@ def _configure(hydra: Any, settings: Settings) -> None:
     if "n_trials" in sweeper:
         if min(sweeper.n_trials, sweeper.get("n_jobs", 1)) < 1:
             raise UserError("hydra.sweeper.n_trials and hydra.sweeper.n_jobs must be at least 1.")
-        check_count(sweeper.n_trials * settings.repeats)
+        check_job_count(sweeper.n_trials * settings.repeats)
     # Optuna's own default, the only direction that is no text, would minimise a score.
     if isinstance(sweeper.get("direction"), Enum):
         sweeper.direction = ["minimize" if settings.minimises(each) else "maximize" for each in settings.objective]

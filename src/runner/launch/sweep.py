@@ -15,7 +15,7 @@ from runner.launch.study import Study
 from runner.spec.run import Job
 from runner.store.folder import RunFolder
 from runner.store.records import Status
-from runner.tracking.summary import DESCRIPTION
+from runner.tracking.summary import DESCRIPTION_FILE
 
 # The first of these that any of its runs has is a sweep's status.
 WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
@@ -73,7 +73,7 @@ def write_comparison(sweep: RunFolder) -> None:
     comparison = compare(arms)
     sweep.write(FIGURES, comparison.model_dump_json(indent=1))
     sweep.write("comparison.csv", as_csv(comparison))
-    sweep.write(DESCRIPTION, as_markdown(comparison))
+    sweep.write(DESCRIPTION_FILE, as_markdown(comparison))
     sweep.write(PAGE, page(comparison, arms))
 
 

@@ -1,8 +1,8 @@
-"""Requests and streamed replies in the Anthropic and OpenAI formats."""
+"""Requests, and streamed replies in Anthropic's format, which the harness uses for DeepSeek."""
 
 import json
-import uuid
 from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Any
 
 Json = dict[str, Any]
@@ -13,10 +13,6 @@ class Request:
     path: str
     headers: dict[str, str]
     body: Json
-
-    @property
-    def is_openai(self) -> bool:
-        return self.path.endswith("/chat/completions")
 
     @property
     def session(self) -> str:
@@ -37,7 +33,7 @@ class Request:
             found += [_text(block.get("content", "")) for block in blocks if block["type"] == "tool_result"]
         return found
 
-    def said_by(self, *roles: str) -> list[str]:
+    def texts_from(self, *roles: str) -> list[str]:
         texts = [_text(self.body.get("system", ""))] if "system" in roles else []
         texts += [_text(message["content"]) for message in self.body["messages"] if message["role"] in roles]
         return [text for text in texts if text]
@@ -60,18 +56,17 @@ class Reply:
     usage: dict[str, int] | None = None
 
 
-def stream(request: Request, reply: Reply, request_bytes: int) -> list[bytes]:
-    calls = [
-        (f"call_{uuid.uuid4().hex[:12]}", name, json.dumps(args, ensure_ascii=False)) for name, args in reply.tools
-    ]
+def calls_and_usage(reply: Reply, request_bytes: int) -> tuple[list[tuple[str, str, str]], dict[str, int]]:
+    """Return a reply's tool calls as (id, name, arguments), and its tokens by bucket."""
+    calls = [(f"call_{token_hex(6)}", name, json.dumps(args, ensure_ascii=False)) for name, args in reply.tools]
     reply_bytes = len((reply.text + "".join(arguments for *_, arguments in calls)).encode(errors="replace"))
     reported = {"input": request_bytes // 4, "output": reply_bytes // 4 + 1} if reply.usage is None else reply.usage
-    usage = {"input": 0, "cache_read": 0, "cache_write": 0, "output": 0, **reported}
-    if request.is_openai:
-        lines = [f"data: {json.dumps(chunk)}" for chunk in _openai(request, reply, calls, usage)] + ["data: [DONE]"]
-    else:
-        lines = [f"event: {e['type']}\ndata: {json.dumps(e)}" for e in _anthropic(request, reply, calls, usage)]
-    return [f"{line}\n\n".encode() for line in lines]
+    return calls, {"input": 0, "cache_read": 0, "cache_write": 0, "output": 0, **reported}
+
+
+def stream(request: Request, reply: Reply, request_bytes: int) -> list[bytes]:
+    events = _anthropic(request, reply, *calls_and_usage(reply, request_bytes))
+    return [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
 
 
 def _anthropic(request: Request, reply: Reply, calls: list[tuple[str, str, str]], usage: dict[str, int]) -> list[Json]:
@@ -81,7 +76,7 @@ def _anthropic(request: Request, reply: Reply, calls: list[tuple[str, str, str]]
         "cache_creation_input_tokens": usage["cache_write"],
         "output_tokens": 0,
     }
-    message = {"id": "standin", "type": "message", "role": "assistant", "model": request.body["model"], "content": []}
+    message = {"id": "mock", "type": "message", "role": "assistant", "model": request.body["model"], "content": []}
     events: list[Json] = [{"type": "message_start", "message": {**message, "usage": counts}}]
     blocks: list[tuple[Json, Json]] = []
     if reply.text:
@@ -94,30 +89,6 @@ def _anthropic(request: Request, reply: Reply, calls: list[tuple[str, str, str]]
         events.append({"type": "content_block_delta", "index": index, "delta": delta})
         events.append({"type": "content_block_stop", "index": index})
     stop = "max_tokens" if reply.fault == "cut" else "tool_use" if calls else "end_turn"
-    events.append(
-        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": usage["output"]}}
-    )
+    counts = {"output_tokens": usage["output"]}
+    events.append({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": counts})
     return [*events, {"type": "message_stop"}]
-
-
-def _openai(request: Request, reply: Reply, calls: list[tuple[str, str, str]], usage: dict[str, int]) -> list[Json]:
-    delta: Json = {"role": "assistant", "content": reply.text}
-    if calls:
-        delta["tool_calls"] = [
-            {"index": index, "id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-            for index, (call_id, name, arguments) in enumerate(calls)
-        ]
-    prompt_tokens = usage["input"] + usage["cache_read"]
-    counts = {
-        "prompt_tokens": prompt_tokens,
-        "completion_tokens": usage["output"],
-        "total_tokens": prompt_tokens + usage["output"],
-        "prompt_tokens_details": {"cached_tokens": usage["cache_read"]},
-    }
-    stop = "length" if reply.fault == "cut" else "tool_calls" if calls else "stop"
-    chunk = {"id": "standin", "object": "chat.completion.chunk", "created": 0, "model": request.body["model"]}
-    return [
-        {**chunk, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
-        {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": stop}]},
-        {**chunk, "choices": [], "usage": counts},
-    ]

@@ -6,7 +6,7 @@ from typing import Any
 from runner.graph.templates import Variables, evaluate, render, render_data
 from runner.mock_model.messages import Reply, Request
 from runner.spec.script import Script, Step
-from runner.workers import blocking
+from runner.workers import run_blocking
 
 SUBMIT = "submit_result"
 NOTICE = "(Scripted reply from model=demo. No model was called.)"
@@ -30,9 +30,10 @@ class Scripted:
         if "x-deepseek-harness-compact" in request.headers:
             return Reply(NOTICE)
         results = request.tool_results
-        variables = {**self._variables, "result": results[-1] if results else "", "messages": request.said_by("user")}
+        latest = {"result": results[-1] if results else "", "messages": request.texts_from("user")}
+        variables = {**self._variables, **latest}
         for step in self._steps:
-            if step.when is None or blocking(evaluate(step.when, variables)):
+            if step.when is None or run_blocking(evaluate(step.when, variables)):
                 return _reply(step, variables)
         return self._default_reply(request)
 
@@ -49,8 +50,8 @@ class Scripted:
 
 def _reply(step: Step, variables: Variables) -> Reply:
     return Reply(
-        text=blocking(render(step.text or "", variables)),
-        tools=[(step.tool, blocking(render_data(step.args, variables)))] if step.tool else [],
+        text=run_blocking(render(step.text or "", variables)),
+        tools=[(step.tool, run_blocking(render_data(step.args, variables)))] if step.tool else [],
         delay=step.delay,
         fault=step.fault,
         retry_after=step.retry_after,

@@ -16,6 +16,7 @@ Responder = Callable[[Request], Reply]
 
 class MockModelServer(ThreadingHTTPServer):
     request_queue_size = 1024
+    stream = staticmethod(stream)
 
     def __init__(self, respond: Responder) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -59,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
             body = json.dumps({"type": "error", "error": {"type": "api_error", "message": reply.error}}).encode()
             self._send(reply.fault, "application/json", [body], reply)
         else:
-            self._send(200, "text/event-stream", stream(request, reply, size), reply)
+            self._send(200, "text/event-stream", self.server.stream(request, reply, size), reply)
 
     def _send(self, status: int, content_type: str, parts: list[bytes], reply: Reply) -> None:
         self.send_response(status)

@@ -13,7 +13,7 @@ from runner.times import day_span, zone_of
 
 COLLECT = "runner.projects.calls:collect_day"
 # What one model call is given. Texts share this budget evenly, and a short one leaves its share to the rest.
-ROOM_CHARS = 60_000
+BUDGET_CHARS = 60_000
 MAX_TEXT_CHARS = 6_000
 MAX_ENTRIES = 300
 
@@ -74,7 +74,7 @@ def fit_to_budget(entries: list[Entry]) -> list[Entry]:
     """Drop and shorten entries until they fit. Documents are dropped first, then the earliest entries."""
     kept = sorted(entries, key=lambda entry: ("document" not in entry.texts, entry.time))[-MAX_ENTRIES:]
     lengths = sorted(len(text) for entry in kept for text in entry.texts.values())
-    budget, share = ROOM_CHARS, MAX_TEXT_CHARS
+    budget, share = BUDGET_CHARS, MAX_TEXT_CHARS
     for index, length in enumerate(lengths):
         if length > (share := budget // (len(lengths) - index)):
             break

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, replace
 from datetime import date, datetime, tzinfo
 
 from runner.errors import UserError
-from runner.times import day_span, parse_moment, shown, tidy
+from runner.times import day_span, format_moment, normalize_text, parse_moment
 
 MAX_TEXT_CHARS = 2000
 _COLUMNS = "text, due, created, done, run"
@@ -36,8 +36,8 @@ class Todo:
         assert now.tzinfo
         return "done" if self.done else "overdue" if self.deadline(now.tzinfo) <= now.timestamp() else "open"
 
-    def due_in(self, zone: tzinfo) -> str:
-        return shown(self.deadline(zone), zone) if "T" in (self.due or "") else self.due or ""
+    def format_due(self, zone: tzinfo) -> str:
+        return format_moment(self.deadline(zone), zone) if "T" in (self.due or "") else self.due or ""
 
 
 class Todos:
@@ -101,7 +101,7 @@ class Todos:
         return todo
 
     def _parse_due(self, text: str | None) -> str | None:
-        return None if tidy(text or "") in ("", "none") else parse_moment(text or "", self.now).isoformat()
+        return None if normalize_text(text or "") in ("", "none") else parse_moment(text or "", self.now).isoformat()
 
 
 def _check_text(text: str) -> str:
@@ -114,4 +114,4 @@ def _check_text(text: str) -> str:
 
 def _dedup_key(text: str) -> str:
     """Return a key that ignores case, spacing and final punctuation."""
-    return re.sub(r"\s", "", tidy(text)).rstrip(".!。")
+    return re.sub(r"\s", "", normalize_text(text)).rstrip(".!。")

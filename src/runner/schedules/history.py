@@ -14,7 +14,7 @@ from runner.spec.base import digest
 from runner.store.database import transaction
 from runner.store.files import is_locked, locked
 from runner.store.folder import RunFolder
-from runner.times import DAY_SECONDS, shown
+from runner.times import DAY_SECONDS, format_moment
 
 # Past this, one line of history counts the rest of a downtime's missed occurrences.
 MAX_MISSED = 1000
@@ -80,7 +80,7 @@ class History:
                 count += 1
             due = elapsed.pop() if elapsed and now - elapsed[-1] < DAY_SECONDS else None
             unlisted = count - len(elapsed) - (due is not None)
-            note = f"and {unlisted:,} more since {shown(since, schedule.when.zone)}" if unlisted else ""
+            note = f"and {unlisted:,} more since {format_moment(since, schedule.when.zone)}" if unlisted else ""
             for moment in elapsed:
                 self._insert(database, moment, "clock", "missed", note if moment == elapsed[0] else "")
             return None if due is None else self._insert(database, due, "clock", "running")

@@ -49,7 +49,7 @@ async def _ask(runner: Runner, schedule: Schedule, occurrence: Occurrence) -> No
     session = schedule.session + ("" if _continues_conversation(schedule, occurrence) else f"/{occurrence.id}")
     try:
         _forget_deleted_turns(runner.project, session)
-        await Chat(runner).turn(message, session=session, overrides=overrides, from_scratch=True)
+        await Chat(runner).turn(message, session=session, overrides=overrides, reset_overrides=True)
     except UserError as error:
         job = schedule.question(Composer(runner.project), occurrence.due)
         _record_failed_start(runner, occurrence, Command([job]), error)

@@ -21,7 +21,7 @@ from runner.spec.run import Job
 from runner.spec.schedule import ScheduleFile
 from runner.store.named_sessions import NamedSession
 from runner.times import zone_of
-from runner.workers import blocking
+from runner.workers import run_blocking
 from runner.yamlfile import read_yaml
 
 SWEEP_FLAGS = ("-m", "--multirun")
@@ -61,7 +61,7 @@ class Schedule:
         """Return the overrides with their inputs rendered. Any other `{{ }}` is the pipeline's own."""
         variables = {"scheduled": self.template_values(due)}
         return [
-            f"{each.prefix}{each.key}={blocking(render(each.text or '', variables))}"
+            f"{each.prefix}{each.key}={run_blocking(render(each.text or '', variables))}"
             if each.key.partition(".")[0] == "inputs" and is_template(each.text or "")
             else str(each)
             for each in map(Override.parse, self.overrides)
@@ -87,7 +87,7 @@ class Schedule:
     def message(self, due: float) -> str:
         """Render the prompt with its due time, so that a late occurrence does not take today for its day."""
         values, local = self.template_values(due), datetime.fromtimestamp(due, self.when.zone)
-        prompt = blocking(render(self.file.prompt or "", {"scheduled": values})).strip()
+        prompt = run_blocking(render(self.file.prompt or "", {"scheduled": values})).strip()
         return f"{prompt}\n\n(Scheduled for {local:%A} {values['date']} {values['time']}, {self.zone_name} time.)"
 
 
@@ -95,7 +95,7 @@ def load_schedule(composer: Composer, name: str, extra: Sequence[str] = ()) -> S
     path = composer.file("schedule", name) if name in composer.options("schedule") else None
     if path is None:
         raise UserError(unknown("schedule", name, composer.options("schedule")))
-    label = composer.project.show(path)
+    label = composer.project.display_path(path)
     file = validate(ScheduleFile, read_yaml(path) or {}, label)
     with error_context(label):
         written = [argument for entry in file.overrides for argument in _as_arguments(entry)]

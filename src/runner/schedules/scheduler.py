@@ -12,7 +12,7 @@ from runner.errors import UserError
 from runner.project_dir import ProjectDir
 from runner.schedules.history import History, Occurrence
 from runner.schedules.schedule import Schedule, load_schedules
-from runner.times import shown
+from runner.times import format_moment
 
 # How soon `serve` sees an edited schedule, or that the machine has been asleep.
 POLL_SECONDS = 15.0
@@ -31,7 +31,7 @@ class Clock:
 @dataclass
 class Scheduler:
     project: ProjectDir
-    say: Callable[[str], None]
+    log: Callable[[str], None]
     clock: Clock = field(default_factory=Clock)
     # Schedule -> why it cannot be used.
     problems: dict[str, str] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Scheduler:
 
     def _report_error(self, name: str, problem: str) -> None:
         if self.problems.get(name) != problem:
-            self.say(f"error: {self.project.redact(problem)}")
+            self.log(f"error: {self.project.redact(problem)}")
         self.problems[name] = problem
 
     async def _run_if_due(self, schedule: Schedule) -> Occurrence | None:
@@ -95,9 +95,9 @@ class Scheduler:
             with suppress(UserError):  # it is in the history
                 await run_occurrence(runner, schedule, occurrence)
         if problem := next(iter(runner.tracker.failures.values()), None):
-            self.say(f"{schedule.name} is not in MLflow ({problem}). Upload it later with: dsh-runner sync")
+            self.log(f"{schedule.name} is not in MLflow ({problem}). Upload it later with: dsh-runner sync")
 
     def _report(self, schedule: Schedule, occurrence: Occurrence) -> None:
         run = f" (run {occurrence.folder.id})" if occurrence.folder else ""
-        what = f"{schedule.name} {shown(occurrence.due, schedule.when.zone)} {occurrence.status}{run}"
-        self.say(": ".join(filter(None, [what, occurrence.note])))
+        what = f"{schedule.name} {format_moment(occurrence.due, schedule.when.zone)} {occurrence.status}{run}"
+        self.log(": ".join(filter(None, [what, occurrence.note])))

@@ -9,7 +9,7 @@ from datetime import datetime, tzinfo
 from cronsim import CronSim, CronSimError
 
 from runner.errors import UserError
-from runner.times import CLOCK, parse_clock, parse_moment, tidy, weekday
+from runner.times import CLOCK, normalize_text, parse_clock, parse_moment, weekday
 
 FORMS = "daily 21:00, weekly mon,thu 09:00, monthly 31 18:00, once 2030-03-01 09:00, or cron */30 9-17 * * 1-5"
 _KINDS = {"每天": "daily", "每日": "daily", "每周": "weekly", "每月": "monthly"}
@@ -34,7 +34,7 @@ class When:
 
 
 def parse_when(text: str, zone: tzinfo) -> When:
-    parts = re.fullmatch(rf"(once|daily|weekly|monthly|cron|{'|'.join(_KINDS)}|):? ?(.*)", tidy(text))
+    parts = re.fullmatch(rf"(once|daily|weekly|monthly|cron|{'|'.join(_KINDS)}|):? ?(.*)", normalize_text(text))
     assert parts
     kind, rest = _KINDS.get(parts[1], parts[1]), parts[2]
     if kind == "once" or (not kind and re.match(r"\d{4}", rest)):

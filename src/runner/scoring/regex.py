@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from runner import workers
 from runner.engine.checks import Work
-from runner.graph.patterns import is_found
+from runner.graph.templates import is_found
 from runner.spec.task import Check
 from runner.store.records import Verdict
 

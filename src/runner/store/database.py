@@ -35,7 +35,7 @@ def transaction(project: ProjectDir) -> Iterator[sqlite3.Connection]:
             database.row_factory = sqlite3.Row
             database.execute("BEGIN IMMEDIATE")
             found = database.execute("PRAGMA user_version").fetchone()[0]
-            check_format(found, project.show(path))
+            check_format(found, project.display_path(path))
             if not found:
                 for table in TABLES:
                     database.execute(f"CREATE TABLE {table}")
@@ -45,4 +45,4 @@ def transaction(project: ProjectDir) -> Iterator[sqlite3.Connection]:
     except sqlite3.DatabaseError as error:
         damaged = getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT")
         advice = " Restore it from a backup, or move it away to start anew." if damaged else ""
-        raise UserError(f"cannot use {project.show(path)}: {error}.{advice}") from error
+        raise UserError(f"cannot use {project.display_path(path)}: {error}.{advice}") from error

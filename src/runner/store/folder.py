@@ -48,10 +48,10 @@ class RunFolder:
     def save_spec(self, job: Job) -> None:
         """Store what the run is about to do."""
         spec, config, redact = job.spec, job.config, self.project.redact
-        stored = redact.masked({**spec.plain(), "format": FORMAT})
+        stored = redact.mask_data({**spec.plain(), "format": FORMAT})
         write_atomically(self.path / "spec.json", json.dumps(stored, ensure_ascii=False))
         if config is not None:
-            write_atomically(self.path / ".hydra/config.yaml", dump_yaml(redact.masked(config, for_good=True)))
+            write_atomically(self.path / ".hydra/config.yaml", dump_yaml(redact.mask_data(config, permanent=True)))
             write_atomically(self.path / ".hydra/overrides.yaml", dump_yaml(list(stored.get("overrides", []))))
 
     def write(self, name: str, text: str) -> None:
@@ -87,8 +87,8 @@ class RunFolder:
     def append(self, kind: str, /, **fields: Any) -> None:
         """Journal an event, then act on it. The caller has locked the run."""
         event = {"type": kind, "time": round(time.time(), 3), **fields}
-        if self.project.redact.may_hold(line := json_line(event)):
-            line = json_line(self.project.redact.masked(event, IDENTIFIERS, for_good=True))
+        if self.project.redact.may_contain_secret(line := json_line(event)):
+            line = json_line(self.project.redact.mask_data(event, IDENTIFIERS, permanent=True))
         data, state = line.encode(errors="replace"), self.state
         with self.journal.open("ab", buffering=0) as journal:
             written = journal.write(data)
@@ -217,5 +217,5 @@ def _spec_of(stored: dict[str, Any], path: Path, secrets_from: ProjectDir | None
     if secrets_from is None or MASKED not in stored:
         return RunSpec.model_validate({key: value for key, value in migrate_spec(stored).items() if key != MASKED})
     secrets_from.add_keys(name for name in stored[MASKED] if name and not SECRET_NAME.search(name))
-    stored, lost = secrets_from.redact.restored(stored, keys=True)
+    stored, lost = secrets_from.redact.restore_data(stored, keys=True)
     return RunSpec.model_validate({**migrate_spec(stored), "lost_secrets": lost})

@@ -152,12 +152,12 @@ class Result(Record):
     def unmasked(self, redact: Redactor) -> "Result":
         if not self.redacted:
             return self
-        own = redact.restored({**self.model_dump(include=PASSED_ON), MASKED: self.redacted})[0]
+        own = redact.restore_data({**self.model_dump(include=PASSED_ON), MASKED: self.redacted})[0]
         return self.model_copy(update={**own, MASKED: []})
 
     def masked(self, redact: Redactor) -> "Result":
         own = self.unmasked(redact)
-        return own.model_copy(update=redact.masked(own.model_dump(include=PASSED_ON)))
+        return own.model_copy(update=redact.mask_data(own.model_dump(include=PASSED_ON)))
 
     @property
     def contents(self) -> Manifest:

@@ -23,7 +23,7 @@ def _line(entry: Entry, redact: Redactor) -> str:
     streamed = "".join(piece for part in stream for piece in part.get("texts") or part.get("args") or [])
     if redact(streamed) != streamed:
         entry = {**entry, "data": {**entry["data"], "stream": []}}
-    return json_line(redact.masked(entry)) if redact.may_hold(line := json_line(entry)) else line
+    return json_line(redact.mask_data(entry)) if redact.may_contain_secret(line := json_line(entry)) else line
 
 
 def read_entries(path: Path, restore: Redactor | None = None) -> list[Entry]:
@@ -31,7 +31,7 @@ def read_entries(path: Path, restore: Redactor | None = None) -> list[Entry]:
     entries = read_lines(path)
     # A second try, as after the runtime died, may be logged below the first.
     start = max((index for index, entry in enumerate(entries) if entry["type"] == "session"), default=0)
-    return [restore.restored(entry)[0] if restore and MASKED in entry else entry for entry in entries[start:]]
+    return [restore.restore_data(entry)[0] if restore and MASKED in entry else entry for entry in entries[start:]]
 
 
 def text_of(message: Entry, kind: str = "text") -> str:

@@ -83,7 +83,7 @@ async def _spawn(attempt: Attempt, argv: Sequence[str], variables: dict[str, str
         # What it left running would hold the pipes open, and go on writing to the workspace.
         with suppress(OSError):
             os.killpg(transport.get_pid(), signal.SIGKILL)
-        reaper.end_marked(reaper.SESSION, mark)
+        reaper.kill_marked(reaper.SESSION, mark)
         with suppress(TimeoutError):
             await asyncio.wait_for(output.drained.wait(), 2)
         transport.close()
@@ -102,7 +102,7 @@ async def run_command(attempt: Attempt, argv: Sequence[str]) -> Exit:
         return await _spawn(attempt, [*WAIT_FOR_STDIN, *argv], variables, b"\n")
     confinement = pool.confinement(sandbox, attempt.workspace.path)
     try:
-        return await _spawn(attempt, await pool.confined(confinement, argv), {})
+        return await _spawn(attempt, await pool.confine_command(confinement, argv), {})
     finally:
         confinement.remove()
 

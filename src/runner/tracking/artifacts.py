@@ -10,11 +10,11 @@ from runner.store.folder import RunFolder
 from runner.store.records import RunRecord
 from runner.store.sessionlog import Conversation
 from runner.tracking.destination import Files
-from runner.tracking.summary import DESCRIPTION, TABLE, results_table
+from runner.tracking.summary import DESCRIPTION_FILE, TABLE, results_table
 
 # File contents by hash, from which `rerun` rebuilds a run on another machine.
 OBJECTS = "objects"
-NOT_UPLOADED = ("mlflow.json", "run.json", DESCRIPTION)
+NOT_UPLOADED = ("mlflow.json", "run.json", DESCRIPTION_FILE)
 TEAM_PAGES = ("board.md", "timeline.md")
 
 

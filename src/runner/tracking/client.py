@@ -4,19 +4,8 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mlflow import MlflowClient
-from mlflow.entities import (
-    AssessmentError,
-    AssessmentSource,
-    Feedback,
-    Metric,
-    Param,
-    RunTag,
-    Span,
-    TraceInfo,
-    TraceLocation,
-    TraceState,
-)
+from mlflow import MlflowClient, entities
+from mlflow.entities import Feedback, Metric, Param, RunTag, Span, TraceInfo, TraceLocation, TraceState
 from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 
@@ -26,7 +15,7 @@ from runner.tracking.target import Target
 from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
 
 
-class Client:
+class ClientDestination:
     def __init__(self, uri: str, progress: OnProgress) -> None:
         self._uri = uri
         self._client = connect(uri)
@@ -120,9 +109,9 @@ def _trace_info(experiment: str, trace: Trace) -> TraceInfo:
             Feedback(
                 name=each.name,
                 value=each.value,
-                error=AssessmentError(NO_SCORE, each.reason) if each.value is None else None,
+                error=entities.AssessmentError(NO_SCORE, each.reason) if each.value is None else None,
                 rationale=each.reason or None,
-                source=AssessmentSource(*SOURCE),
+                source=entities.AssessmentSource(*SOURCE),
                 trace_id=trace.id,
                 create_time_ms=trace.start + trace.duration,
                 last_update_time_ms=trace.start + trace.duration,

@@ -30,7 +30,7 @@ select not exists (select 1 from experiments where artifact_location not like 'f
 Row = dict[str, Any]
 
 
-class Embedded:
+class SqliteDestination:
     def __init__(self, database: Path) -> None:
         self._artifacts = database.with_name(ARTIFACTS)
         self._connection = sqlite3.connect(database, BUSY_TIMEOUT, isolation_level=None)
@@ -67,10 +67,8 @@ class Embedded:
             now, stage = int(time.time() * 1000), self._scalar(query.format("lifecycle_stage"), name)
             if stage == "deleted":
                 found = self._scalar(query.format("experiment_id"), name)
-                self._connection.execute(
-                    "update experiments set name = ? where experiment_id = ?",
-                    (deleted_experiment_name(name, found), found),
-                )
+                renamed = deleted_experiment_name(name, found)
+                self._connection.execute("update experiments set name = ? where experiment_id = ?", (renamed, found))
             if stage != "active":
                 row = {"name": name, "artifact_location": self._artifacts.as_uri(), "lifecycle_stage": "active"}
                 self._insert("experiments", [{**row, "creation_time": now, "last_update_time": now}])

@@ -49,10 +49,8 @@ def check_connection(target: Target) -> str:
     try:
         connect(target.uri).search_experiments(max_results=1)
     except Exception as error:  # each kind of store has errors of its own
-        fix = (
-            "Move the file away, and `sync RUN` what you need"
-            if target.database
-            else "Start it, or fix mlflow.uri or MLFLOW_TRACKING_URI"
-        )
+        fix = "Start it, or fix mlflow.uri or MLFLOW_TRACKING_URI"
+        if target.database:
+            fix = "Move the file away, and `sync RUN` what you need"
         raise UserError(f"{target.display_uri} does not answer ({str(error)[:160]}). {fix}.") from error
     return target.display_uri

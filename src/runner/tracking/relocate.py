@@ -26,15 +26,13 @@ def relocate_artifacts(target: Target) -> None:
 
 
 def _rewrite_paths(store: sqlite3.Connection, artifacts: Path) -> None:
-    query = (
-        "select distinct artifact_location from experiments where artifact_location like ? and artifact_location != ?"
-    )
+    query = "select distinct artifact_location from experiments where artifact_location like ?"
+    query += " and artifact_location != ?"
     for (old,) in store.execute(query, [f"file:///%{ARTIFACTS}", artifacts.as_uri()]).fetchall():
         under = "substr({0} || '/', 1, length(:old) + 1) = :old || '/'"
         names = {"old": old, "new": artifacts.as_uri()}
-        runs = [
-            run for (run,) in store.execute(f"select run_uuid from runs where {under.format('artifact_uri')}", names)
-        ]
+        found = store.execute(f"select run_uuid from runs where {under.format('artifact_uri')}", names)
+        runs = [run for (run,) in found]
         # Otherwise it is someone's own place for artifacts, and has not moved.
         if not any((artifacts / run).is_dir() for run in runs):
             continue

@@ -11,7 +11,7 @@ from runner.store.records import BUCKETS, RunRecord, Usage
 RUN_TAG = "runner.id"
 TABLE = "results.json"
 # In a sweep's folder: its verdict, which the UI shows on the parent run.
-DESCRIPTION = "comparison.md"
+DESCRIPTION_FILE = "comparison.md"
 SCRIPTED = "Scripted replies: no model was called."
 MAX_PARAM_CHARS, MAX_TAG_CHARS = 6000, 5000
 # Past this, per-task metrics would swamp the UI. run.json and the results table have every task.
@@ -55,7 +55,7 @@ def tags(record: RunRecord) -> dict[str, str]:
 
 
 def description(record: RunRecord) -> str:
-    verdict = Path(record.dir, DESCRIPTION)
+    verdict = Path(record.dir, DESCRIPTION_FILE)
     parts = [SCRIPTED] if record.scripted else []
     parts += [verdict.read_text(encoding="utf-8")] if record.ended and verdict.is_file() else []
     return "\n\n".join(parts)[:MAX_TAG_CHARS]
@@ -98,12 +98,9 @@ def metrics(record: RunRecord) -> dict[str, float]:
             **{f"task/{name}/score/{score}": value for score, value in task.scores.items()},
         }
         for member, used in task.members.items():
-            found |= {
-                f"task/{name}/member/{member}/tokens": used.tokens.total,
-                f"task/{name}/member/{member}/cost_usd": used.cost_usd,
-                f"task/{name}/member/{member}/cache_hit_rate": used.cache_hit_rate,
-                f"task/{name}/member/{member}/peak_context": used.peak_context,
-            }
+            figures = used.model_dump(include={"cost_usd", "cache_hit_rate", "peak_context"})
+            figures["tokens"] = used.tokens.total
+            found |= {f"task/{name}/member/{member}/{figure}": value for figure, value in figures.items()}
     return {_safe_key(name): value for name, value in found.items() if value is not None}
 
 
@@ -114,9 +111,8 @@ def results_table(record: RunRecord) -> str:
     for name, task in record.tasks.items():
         for result in task.results:
             values = [result.scores[score].score if score in result.scores else None for score in scores]
-            rows.append(
-                [result.unit, result.text, result.status, result.error or "", result.usage.tokens.total, *values]
-            )
+            tokens = result.usage.tokens.total
+            rows.append([result.unit, result.text, result.status, result.error or "", tokens, *values])
         if not task.results:
             rows.append([name, "", task.status, task.error or "", 0, *[None] * len(scores)])
     columns = ["task", "text", "status", "error", "tokens", *(f"score/{score}" for score in scores)]

@@ -57,7 +57,7 @@ class Tracker:
             threading.Thread(target=_write_requests, args=[self._worker, self._requests], daemon=True).start()
             threading.Thread(target=self._read_replies, args=[self._worker], daemon=True).start()
 
-    def follow(self, folder: RunFolder, target: Target) -> None:
+    def track(self, folder: RunFolder, target: Target) -> None:
         """Upload the run when it starts and ends, and its tasks' traces in between."""
         next_upload = 0.0
 
@@ -65,9 +65,8 @@ class Tracker:
             nonlocal next_upload
             if event["type"] == "started":
                 pending.mark(folder, target)
-            if event["type"] in ("started", "finished") or (
-                event["type"] == "result" and time.monotonic() > next_upload
-            ):
+            is_due = event["type"] == "result" and time.monotonic() > next_upload
+            if is_due or event["type"] in ("started", "finished"):
                 next_upload = time.monotonic() + UPLOAD_EVERY_SECONDS
                 self.upload(folder, target)
 

@@ -1,16 +1,26 @@
-"""Starts the MLflow UI on loopback, with one worker."""
+"""A lean MLflow UI on loopback, closed to confined tasks. `mlflow server --app-name dsh-runner` loads `create_app`."""
 
+import hmac
 import os
 import socket
 import sys
 from typing import NoReturn
 
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse, RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
 from runner.errors import UserError
+from runner.harness.peers import Peers
 from runner.tracking.target import MLFLOW_ENV_DEFAULTS, Target
 
 # With its default four workers and its job runner, the server takes five times the memory.
 LOW_MEMORY_ENV = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 KEY_VARIABLE = "RUNNER_UI_KEY"
+FORBIDDEN_MESSAGE = (
+    "A confined task may not use this UI. If you have come through a tunnel or a proxy, open the address with ?key= "
+    "that `dsh-runner ui` printed."
+)
 
 
 def serve_ui(target: Target, port: int, key: str) -> NoReturn:
@@ -27,3 +37,27 @@ def serve_ui(target: Target, port: int, key: str) -> NoReturn:
     options = ["--host=127.0.0.1", f"--port={port}", "--workers=1", "--app-name=dsh-runner"]
     options.append("--uvicorn-opts=--no-access-log --no-proxy-headers")
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)
+
+
+def create_app() -> ASGIApp:
+    from mlflow.server.fastapi_app import app
+
+    peers, key = Peers(), os.environ[KEY_VARIABLE]
+
+    def is_key(given: str | None) -> bool:
+        return hmac.compare_digest((given or "").encode(), key.encode())
+
+    async def check_access(scope: Scope, receive: Receive, send: Send) -> None:
+        handler: ASGIApp = app
+        if scope["type"] != "lifespan":
+            request, cookie = HTTPConnection(scope), f"dsh-runner-ui-{scope['server'][1]}"
+            if is_key(request.query_params.get("key")):
+                handler = redirect = RedirectResponse("./")
+                redirect.set_cookie(cookie, key, httponly=True, samesite="strict")
+            elif not is_key(request.cookies.get(cookie)) and await peers.may_be_confined(
+                scope["client"], scope["server"]
+            ):
+                handler = PlainTextResponse(FORBIDDEN_MESSAGE, 403)
+        await handler(scope, receive, send)
+
+    return check_access

@@ -13,7 +13,7 @@ from runner.store.sessionlog import Conversation
 from runner.tracking import pending, summary
 from runner.tracking.artifacts import artifacts
 from runner.tracking.destination import DESCRIPTION_TAG, Destination, OnProgress, RemoteRun, Values
-from runner.tracking.embedded import Embedded
+from runner.tracking.embedded import SqliteDestination
 from runner.tracking.target import Target
 from runner.tracking.traces import Trace, trace_id
 
@@ -45,11 +45,11 @@ def upload(folder: RunFolder, target: Target, progress: OnProgress) -> None:
 
 def _destination(target: Target, progress: OnProgress) -> Destination:
     """Choose the quickest way to reach the store."""
-    if target.database and (embedded := Embedded.at(target.database)):
+    if target.database and (embedded := SqliteDestination.at(target.database)):
         return embedded
-    from runner.tracking.client import Client
+    from runner.tracking.client import ClientDestination
 
-    return Client(target.uri, progress)
+    return ClientDestination(target.uri, progress)
 
 
 class Upload:

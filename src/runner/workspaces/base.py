@@ -18,7 +18,7 @@ from runner.store.blobs import Blobs
 from runner.store.folder import RunFolder
 from runner.store.records import Result
 from runner.store.snapshots import mounted_at
-from runner.workspaces.folder import Folder
+from runner.workspaces.folder import Changes, Folder
 
 
 class ReadWriteLock:
@@ -67,6 +67,8 @@ class Workspaces(ABC):
         for name, source in self.spec.files.items():
             self.base |= mounted_at(name, source)
         self.base.pop(".", None)
+        # By task, where each has a folder of its own: what its ancestors left. `fingerprint` works it out.
+        self.inherited: dict[str, Changes] = {}
 
     def fingerprint(self, task: str) -> str:
         """Hash the files that the task starts with. Its needs have finished."""

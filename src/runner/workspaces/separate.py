@@ -10,7 +10,7 @@ from runner.spec.base import digest
 from runner.store.files import remove_tree
 from runner.store.records import Result
 from runner.workspaces.base import Workspaces
-from runner.workspaces.folder import Changes, Folder, TrackedFolder, apply_changes
+from runner.workspaces.folder import Folder, TrackedFolder, apply_changes
 
 # Path -> the last task that wrote it on each branch -> what that task left there.
 Writes = dict[str, dict[str, str | None]]
@@ -24,22 +24,15 @@ class SeparateWorkspaces(Workspaces):
         self._base_hash = digest(self.base)
         self._after: dict[str, Writes] = {}
         self._readers = Counter(need for needs in self.graph.needs.values() for need in needs)
-        self._inherited: dict[str, tuple[Changes, str]] = {}
 
     def fingerprint(self, task: str) -> str:
-        if task not in self._inherited:
-            changes: Changes = {}
-            for path, writers in self._before(task).items():
-                if len(set(writers.values())) > 1:
-                    names = " and ".join(f"'{name}'" for name in sorted(writers))
-                    raise TaskError(f"{names} left different versions of {path}. Have each write a file of its own.")
-                changes[path] = next(iter(writers.values()))
-            self._inherited[task] = changes, digest([self._base_hash, changes])
-        return self._inherited[task][1]
-
-    def inherited(self, task: str) -> Changes:
-        """Return what the task's ancestors left. Its fingerprint has been taken."""
-        return self._inherited[task][0]
+        changes = self.inherited[task] = {}
+        for path, writers in self._before(task).items():
+            if len(set(writers.values())) > 1:
+                names = " and ".join(f"'{name}'" for name in sorted(writers))
+                raise TaskError(f"{names} left different versions of {path}. Have each write a file of its own.")
+            changes[path] = next(iter(writers.values()))
+        return digest([self._base_hash, changes])
 
     def _before(self, task: str) -> Writes:
         merged: Writes = {}
@@ -60,7 +53,7 @@ class SeparateWorkspaces(Workspaces):
                     writes |= {path: {task: entry} for path, entry in result.files.items()}
                 else:
                     writes |= {f"{result.unit}/{path}": {task: entry} for path, entry in result.files.items() if entry}
-        self._inherited.pop(task, None)
+        self.inherited.pop(task, None)
         for need in self.graph.needs[task]:
             self._readers[need] -= 1
             if not self._readers[need]:
@@ -68,9 +61,9 @@ class SeparateWorkspaces(Workspaces):
 
     @asynccontextmanager
     async def open(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
-        folder = TrackedFolder(self.scratch.name("work"), self.blobs)
+        folder = TrackedFolder(self.scratch.new_path("work"), self.blobs)
         try:
-            await asyncio.to_thread(folder.sync_to, apply_changes(self.base, self.inherited(task)))
+            await asyncio.to_thread(folder.sync_to, apply_changes(self.base, self.inherited[task]))
             yield folder
         finally:
             asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)

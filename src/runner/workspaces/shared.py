@@ -35,7 +35,7 @@ class InPlaceWorkspace(Workspaces):
 class GitWorkspace(Workspaces):
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._folder = TrackedFolder(self.scratch.name("work"), self.blobs)
+        self._folder = TrackedFolder(self.scratch.new_path("work"), self.blobs)
         self._lock = ReadWriteLock()
         self._preparing = asyncio.Lock()
         self._state, self._accepted = self.base, list[Result]()
@@ -87,7 +87,7 @@ class GitWorkspace(Workspaces):
         await asyncio.to_thread(remove_tree, self._folder.path)
 
     async def _write_patch(self, folder: RunFolder, name: str, state: Manifest) -> None:
-        scratch = self.scratch.folder("patch")
+        scratch = self.scratch.new_folder("patch")
         content = await asyncio.to_thread(patch, self.base, state, self.blobs, scratch)
         with replacing(folder.artifacts / name) as temporary:
             temporary.write_bytes(content)

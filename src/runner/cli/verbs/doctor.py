@@ -13,7 +13,7 @@ from runner.config.skills import find_skills
 from runner.engine.context import Services
 from runner.engine.preflight import try_agent
 from runner.errors import UserError
-from runner.harness.backends import guarantees
+from runner.harness.backends import describe_guarantees
 from runner.harness.providers import api_key
 from runner.harness.runtime import runtime_version
 from runner.project_dir import ProjectDir
@@ -92,7 +92,7 @@ def _check_sandbox(agents: Agents) -> str:
         return "none: danger-full-access"
     if not _minimal_agent(agents).plugins.has_shell:
         return f"{sandbox.mode}, for file tools only: these plugins have no shell"
-    return f"{sandbox.mode} by {guarantees(sandbox)}"
+    return f"{sandbox.mode} by {describe_guarantees(sandbox)}"
 
 
 def _check_key(project: ProjectDir, agents: Agents, name: str) -> str:

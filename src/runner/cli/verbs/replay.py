@@ -4,7 +4,7 @@ from runner.cli import FAILED, INTERRUPTED
 from runner.cli.format import print_json, printable
 from runner.cli.options import add_run_arguments
 from runner.cli.terminal import run_with_progress
-from runner.config.build import Builder, stored_spec
+from runner.config.build import Builder, load_stored_spec
 from runner.errors import UserError
 from runner.launch import past_runs
 from runner.launch.command import Command
@@ -24,7 +24,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
             raise UserError(f"a replay needs the run's session logs, and {missing[0]} is gone.")
         if teams := [unit for unit, board in folder.state.boards.items() if not board.is_uninterrupted]:
             raise UserError(f"the team of '{teams[0]}' did not run in one go, so it cannot be replayed. Use `rerun`.")
-    past = {folder.id: stored_spec(folder) for folder in recorded}
+    past = {folder.id: load_stored_spec(folder) for folder in recorded}
     jobs = [Job(past_runs.replayed(builder, spec, run_id, options.overrides), None) for run_id, spec in past.items()]
     top = run_with_progress(project, lambda runner: runner.run(Command(jobs, sweep=len(jobs) > 1))).latest
     assert top

@@ -5,7 +5,7 @@ from runner.cli.format import eprint
 from runner.cli.options import add_run_arguments, load_settings
 from runner.cli.summary import report
 from runner.cli.terminal import run_with_progress
-from runner.config.build import Builder, stored_spec
+from runner.config.build import Builder, load_stored_spec
 from runner.launch import past_runs
 from runner.launch.command import Command
 from runner.project_dir import ProjectDir
@@ -41,4 +41,4 @@ def _past_specs(builder: Builder, options: Namespace) -> dict[str, RunSpec]:
         # The other machine's address for the store may mean nothing here.
         here = spec.settings.model_copy(update={"mlflow": spec.settings.mlflow.model_copy(update={"uri": None})})
         return {options.run: spec.model_copy(update={"settings": here})}
-    return {folder.id: stored_spec(folder) for folder in find(builder.project, options.run).runs()}
+    return {folder.id: load_stored_spec(folder) for folder in find(builder.project, options.run).runs()}

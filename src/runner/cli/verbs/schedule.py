@@ -14,7 +14,7 @@ from runner.project_dir import ProjectDir
 from runner.schedules.history import History, Occurrence, schedules_with_history
 from runner.schedules.schedule import Schedule, load_schedule, load_schedules
 from runner.schedules.scheduler import Scheduler
-from runner.times import day_span, parse_moment, shown, zone_of
+from runner.times import day_span, format_moment, parse_moment, zone_of
 
 NO_SCHEDULES = "There are no schedules. Write one in conf/schedule/NAME.yaml, with `when: daily 21:00` and `overrides`."
 
@@ -50,7 +50,7 @@ def _list(project: ProjectDir, options: Namespace) -> int:
         history = History(project, each.name)
         due, last = history.upcoming(each, now), next(iter(history.latest(1)), None)
         try:
-            with error_context(project.show(each.path)):
+            with error_context(project.display_path(each.path)):
                 each.check(composer, due or now)
         except UserError as error:
             problems[each.name] = str(error)
@@ -103,7 +103,9 @@ def _history(project: ProjectDir, options: Namespace) -> int:
 
 
 def _format_time(moment: float, zone: tzinfo, options: Namespace) -> str:
-    return datetime.fromtimestamp(moment, zone).isoformat("T", "seconds") if options.json else shown(moment, zone)
+    return (
+        datetime.fromtimestamp(moment, zone).isoformat("T", "seconds") if options.json else format_moment(moment, zone)
+    )
 
 
 def _print_rows(rows: list[dict[str, Any]], options: Namespace, if_none: str) -> None:

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(project: ProjectDir, options: Namespace) -> int:
     rows = []
     for skill in find_skills(project, load_settings(project, options).skill_paths).values():
-        origin = "shipped" if skill.folder.is_relative_to(SHIPPED / ".dsh") else project.show(skill.folder)
+        origin = "shipped" if skill.folder.is_relative_to(SHIPPED / ".dsh") else project.display_path(skill.folder)
         rows.append([skill.name, origin, skill.description[:100]])
     print_table(["skill", "from", "description"], rows)
     return 0

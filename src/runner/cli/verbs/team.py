@@ -13,8 +13,7 @@ from runner.store.folder import RunFolder
 from runner.store.index import find
 from runner.store.records import MemberRecord, RunRecord, Usage, task_of
 from runner.store.team_board import Board, Change
-from runner.tasks.team.inbox import Inbox, team_folder
-from runner.tasks.team.pages import write_pages
+from runner.tasks.team.files import Inbox, team_folder, write_pages
 from runner.tracking.tracker import close_abandoned
 
 POLL_SECONDS = 0.1
@@ -166,7 +165,7 @@ def _clear(folder: RunFolder, options: Namespace) -> int:
         files, kept = folder.state.boards[unit].contents, team_folder(folder, unit) / "files"
         # Not links, which a later copy would be written through.
         Blobs(folder.project.state).materialize({n: e for n, e in files.items() if not e.startswith(LINK)}, kept)
-    where = f" The files that it wrote are in {folder.project.show(kept)}." if files else ""
+    where = f" The files that it wrote are in {folder.project.display_path(kept)}." if files else ""
     eprint(f"The team of '{unit}' is {'dissolved' if dissolves else 'reset'}.{where}")
     return 0
 

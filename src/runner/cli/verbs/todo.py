@@ -10,7 +10,7 @@ from runner.project_dir import ProjectDir
 from runner.projects.todos import Todo, Todos
 from runner.store.database import transaction
 from runner.store.index import find
-from runner.times import tidy, zone_of
+from runner.times import normalize_text, zone_of
 
 # Action -> how it is used, and the flags that it takes.
 ACTIONS = {
@@ -55,7 +55,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
         rows = []
         for todo in todos:
             status = "removed" if action == "rm" else todo.status(now)
-            rows.append([str(todo.id), status, todo.due_in(zone) or "-", todo.run or "-", todo.text])
+            rows.append([str(todo.id), status, todo.format_due(zone) or "-", todo.run or "-", todo.text])
         print_table(["todo", "status", "due", "run", "what"], rows)
     else:
         where = f"in {name}" if name else "outside named projects"
@@ -80,7 +80,7 @@ def _run_action(todos: Todos, action: str, words: list[str], options: Namespace,
 
 
 def _parse_numbers(words: list[str]) -> list[int]:
-    pieces = tidy(" ".join(words)).replace(",", " ").split()
+    pieces = normalize_text(" ".join(words)).replace(",", " ").split()
     if not pieces or not all(re.fullmatch(r"#?[0-9]{1,15}", piece) for piece in pieces):
         raise UserError(f"'{' '.join(words)}' is not a todo's number. `todo list` shows the numbers.")
     return list(dict.fromkeys(int(piece.lstrip("#")) for piece in pieces))

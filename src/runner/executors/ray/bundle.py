@@ -28,7 +28,7 @@ def local_only_reason(spec: RunSpec) -> str | None:
     attachments = [each for task in spec.pipeline.tasks.values() for each in task.uses.attachments]
     possible = {
         "is a replay": spec.replay_of,
-        "continues a lasting session": spec.session or spec.history,
+        "continues a persistent session": spec.session or spec.history,
         "works in place": spec.in_place is not None,
         "belongs to a named project": spec.settings.project,
         "reads knowledge or sessions": spec.knowledge or not all(each.file for each in attachments),
@@ -87,18 +87,16 @@ class Bundler:
         private, found = self._services.project.private_paths(), []
         for name, folders, files in os.walk(self._root):
             here = Path(name)
-            folders[:] = [
-                f for f in folders if f[0] != "." and here / f not in private and not is_environment(here / f)
-            ]
+            folders[:] = [f for f in folders if not (f[0] == "." or here / f in private or is_environment(here / f))]
             found += [here / file for file in files if file.endswith(".py")]
         return [str(path.relative_to(self._root)) for path in found if path.is_file()]
 
     def _history(self, written: str, home: str) -> Manifest:
-        """A copy of a git workspace's repository, for the node to clone."""
+        """Return a copy of a git workspace's repository, for the node to clone."""
         if written not in self._histories:
             source, files = self._services.project.locate(written).resolve(), {}
             if (source / ".git").exists():
-                init_repository(copy := self._services.scratch.folder("history"), source)
+                init_repository(copy := self._services.scratch.new_folder("history"), source)
                 files = mounted_at(f"{home}/.git", self._snapshots.take(str(copy / ".git")))
             self._histories[written] = files
         return self._histories[written]

@@ -39,7 +39,7 @@ class Cluster:
         self._owns_connection = not ray.is_initialized()
 
     async def connect(self, address: str | None) -> None:
-        """Returns once every node that is there now has an actor, or has failed to start one."""
+        """Connect, and wait until every node that is there now has an actor, or has failed to start one."""
         async with self._connecting:
             if not ray.is_initialized():
                 # In a thread also because Ray, in the main one, would take SIGTERM for itself.

@@ -123,7 +123,7 @@ async def _problem(client: NodeClient, bundles: list[RunBundle]) -> Exception | 
 
 
 def _requirements(spec: RunSpec) -> str:
-    """What a run asks of a machine. Personas and inputs ask nothing."""
+    """Hash what a run asks of a machine. Personas and inputs ask nothing."""
     agents = sorted({digest(agent.plain(exclude={"names", "persona"})) for agent in spec.agents.values()})
     sandboxes = [sandbox.plain() for sandbox in spec.sandboxes.values()]
     return digest([agents, sandboxes, spec.code, spec.settings.executor.files, spec.workspace and spec.workspace.path])

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from runner.engine.budget import Reservation
@@ -24,9 +24,7 @@ from runner.spec.run import RunSpec
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 from runner.store.records import Result, TaskRecord, Usage
-from runner.workspaces.base import Workspaces
 from runner.workspaces.folder import Changes
-from runner.workspaces.separate import SeparateWorkspaces
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class AttemptRequest:
 class Node:
     async def start(self) -> dict[str, str]:
         self._home = Scratch()
-        self._project = ProjectDir.open(self._home.folder("project"))
+        self._project = ProjectDir.open(self._home.new_folder("project"))
         self._services = Services(self._project)
         self._runs: dict[str, RunContext] = {}
         self._attempts: dict[tuple[str, str], asyncio.Task[bool]] = {}
@@ -57,7 +55,7 @@ class Node:
         return versions()
 
     async def set_variables(self, variables: dict[str, str | None]) -> None:
-        """Keys come by this call alone. Ray keeps a constructor's arguments and a runtime_env in its control store."""
+        """Receive keys. Ray would keep a constructor's arguments or a runtime_env in its control store."""
         environ = self._project.environ
         for name, value in variables.items():
             environ.pop(name, None)
@@ -82,12 +80,10 @@ class Node:
         return None
 
     async def open_run(self, run_id: str, spec: RunSpec, done: list[Result]) -> None:
-        """`done` are the results that a git workspace starts from."""
+        """Prepare for a run's attempts. `done` are the results that a git workspace starts from."""
         folder = RunFolder(self._project, self._project.outputs / run_id)
         run = self._runs[run_id] = RunContext(self._services, Batch(spec.settings), folder, spec, done)
         run.clock = RunClock(spec.settings.concurrency)  # the driver's is the one that counts
-        if not spec.workspace:
-            run.workspaces = _Given(**{each.name: getattr(run.workspaces, each.name) for each in fields(Workspaces)})
 
     async def add_finished(self, run_id: str, finished: dict[str, dict[str, Any]]) -> None:
         self._runs[run_id].finished.update(finished)
@@ -98,8 +94,7 @@ class Node:
         for scope, amount in zip(run.scopes, spent, strict=True):
             scope.meter.spent = amount
         unit = Unit(run, **request.unit)
-        if isinstance(run.workspaces, _Given):
-            run.workspaces.given[unit.name] = request.inherited
+        run.workspaces.inherited[unit.name] = request.inherited
         run.folder = relay = _Relay(unit, request)
         run.reservations = _DriversReservations(relay, self._grants)
         work = self._attempts[request.run, unit.id] = asyncio.create_task(run_attempt(unit, request.mode))
@@ -127,17 +122,6 @@ class Node:
     async def close(self) -> None:
         await self._services.close()
         self._home.close()
-
-
-class _Given(SeparateWorkspaces):
-    """The driver works out what each task inherits."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.given: dict[str, Changes] = {}
-
-    def inherited(self, task: str) -> Changes:
-        return self.given[task]
 
 
 class _Relay(RunFolder):

@@ -61,7 +61,7 @@ class NodeClient:
                 raise UserError(f"it has {name} {theirs[name]}. Install {versions()[name]}, which this machine has.")
 
     async def check(self, bundle: RunBundle) -> None:
-        """Raises UserError if the node cannot carry out such a run."""
+        """Raise UserError if the node cannot carry out such a run."""
         async with self._sending:
             await self._check(bundle)
 

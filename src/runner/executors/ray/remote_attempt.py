@@ -13,7 +13,6 @@ from runner.executors.ray.node_client import NodeClient
 from runner.store.journal import Event
 from runner.store.records import MAIN_ROLE, Result, Usage
 from runner.workspaces.folder import apply_changes
-from runner.workspaces.separate import SeparateWorkspaces
 
 # How long a stopped attempt has to send what it has done.
 GRACE_SECONDS = 15
@@ -30,7 +29,7 @@ class RemoteAttempt:
             mode=mode,
             number=unit.next_attempt,
             result=unit.result if mode == "score" else None,
-            inherited=run.workspaces.inherited(unit.name) if isinstance(run.workspaces, SeparateWorkspaces) else {},
+            inherited=run.workspaces.inherited.get(unit.name, {}),
             forked=run.folder.state.record.tasks[source].results if source else [],
         )
         self.has_begun, self._has_result = False, mode == "score"
@@ -40,7 +39,7 @@ class RemoteAttempt:
         self._reserving: dict[str, tuple[Reservation, asyncio.Task[None]]] = {}
 
     async def run(self) -> bool:
-        """Returns whether the node's runtime died. Raises RayError if the node is lost."""
+        """Make the attempt, and return whether the node's runtime died. Raises RayError if the node is lost."""
         unit, request = self.unit, self._request
         files = [apply_changes({}, request.inherited), request.result.contents if request.result else {}]
         logs = [result.sessions[MAIN_ROLE] for result in request.forked]
@@ -48,9 +47,8 @@ class RemoteAttempt:
         if unit.stopped:
             raise asyncio.CancelledError
         if not self._has_result:
-            unit.run.folder.append(
-                "attempt", task=unit.name, unit=unit.id, number=request.number, node=self._client.name
-            )
+            node = self._client.name
+            unit.run.folder.append("attempt", task=unit.name, unit=unit.id, number=request.number, node=node)
         self.has_begun, self._started, was_lost = True, time.time(), False
         following = asyncio.create_task(self._follow())
         try:
@@ -69,9 +67,8 @@ class RemoteAttempt:
         """If the attempt has sent no result, journal what is known of it here."""
         if not self._has_result:
             is_failure = error and not self.unit.stopped
-            ending = (
-                {"status": "failed", "failure": "outage", "error": error} if is_failure else {"status": "interrupted"}
-            )
+            failed = {"status": "failed", "failure": "outage", "error": error}
+            ending = failed if is_failure else {"status": "interrupted"}
             known = {"attempt": self._request.number, "usage": self._usage, "started": self._started}
             self.unit.record(self.unit.new_result(seconds=round(time.time() - self._started, 3), **known, **ending))
 

@@ -24,7 +24,7 @@ Chunk = list[Piece]
 
 
 def blob_names(root: Path, blobs: Blobs, manifests: Iterable[Manifest]) -> set[str]:
-    """A stored content has the same name, from the project's root, on every machine."""
+    """Name stored contents from the project's root, which is the same on every machine."""
     return {str(blobs.path(name).relative_to(root)) for manifest in manifests for name in hashes(manifest)}
 
 

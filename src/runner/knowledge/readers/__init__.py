@@ -36,13 +36,13 @@ class UnsupportedFile(UserError):
     """The file is not damaged. It is of no kind that is read, or holds nothing."""
 
 
-def ending(name: str) -> str:
+def suffix_of(name: str) -> str:
     return Path(name).suffix.lower()
 
 
 def check_kind(name: str, size: int) -> None:
     """Refuse a file that its name or size alone rules out."""
-    suffix, base = ending(name), Path(name).name
+    suffix, base = suffix_of(name), Path(name).name
     if base.startswith(("~$", ".~")):
         raise UnsupportedFile("it is the lock file of a document that is open in Office.")
     if suffix in SAVE_AS:
@@ -60,7 +60,7 @@ def check_kind(name: str, size: int) -> None:
 
 def read_sections(path: Path, name: str) -> list[Section]:
     """Read a file with the reader for the suffix of `name`. A UserError calls the file `it`."""
-    suffix = ending(name)
+    suffix = suffix_of(name)
     check_kind(name, path.stat().st_size)
     module, function = READERS.get(suffix, READERS[".txt"]).split(".")
     reader = getattr(import_module(f"{__name__}.{module}"), function)

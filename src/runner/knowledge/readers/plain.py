@@ -6,11 +6,11 @@ from pathlib import Path
 
 from runner.errors import UserError
 from runner.knowledge.limits import FILE_BYTES, TEXT_LINES, check_length
-from runner.knowledge.passages import Section, counted, fixed_place
+from runner.knowledge.passages import Section, fixed_place, numbered_place
 from runner.knowledge.readers.outline import HEADER_WITHIN, Outline, count_nonempty, text_table
 from runner.text import read_text
 
-LINES = counted("line")
+LINES = numbered_place("line")
 _FRONT_MATTER = re.compile(r"---\n[\w-]+:.*?\n---\n", re.DOTALL)
 
 

@@ -9,7 +9,7 @@ import docx
 from docx.oxml import parse_xml
 from docx.oxml.ns import qn
 
-from runner.knowledge.passages import Section, counted, fixed_place, truncate
+from runner.knowledge.passages import Section, fixed_place, numbered_place, truncate
 from runner.knowledge.readers.office import check_archive
 from runner.knowledge.readers.outline import MAX_TITLE_CHARS, Outline, cell_table, count_nonempty
 
@@ -28,13 +28,13 @@ def read_word(path: Path) -> list[Section]:
     check_archive(path)
     document = docx.Document(str(path))
     levels = {style.style_id: _style_level(style) for style in document.styles}
-    outline = Outline(lambda heading: counted("paragraph", after=_heading_suffix(heading)))
+    outline = Outline(lambda heading: numbered_place("paragraph", after=_heading_suffix(heading)))
     paragraphs = tables = 0
     for block in _outermost(document.element.body, (P, TABLE)):
         if block.tag == TABLE:
             tables += 1
             if rows := _rows(block):
-                place = counted("row", f"table {tables}, ", _heading_suffix(outline.nearest))
+                place = numbered_place("row", f"table {tables}, ", _heading_suffix(outline.nearest))
                 outline.table(cell_table(place, rows, outline.path))
         elif text := _text(block):
             paragraphs += 1

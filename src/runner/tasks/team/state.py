@@ -7,7 +7,7 @@ from runner.engine.unit import Attempt
 from runner.errors import TaskError, is_disk_full
 from runner.store.sessionlog import Entry
 from runner.store.team_board import Board, Change
-from runner.tasks.team.inbox import Inbox
+from runner.tasks.team.files import Inbox
 
 CHECKPOINT_SECONDS = 1.0
 

@@ -15,10 +15,9 @@ from runner.spec.task import Task, Uses
 from runner.spec.team import RUNNER, USER, Team
 from runner.store.folder import RunFolder
 from runner.store.team_board import Board, Change, Roster, TeamMessage
-from runner.tasks.team.inbox import Inbox
+from runner.tasks.team.files import Inbox, write_pages
 from runner.tasks.team.loop import TeamLoop
 from runner.tasks.team.member import was_delivered
-from runner.tasks.team.pages import write_pages
 from runner.tasks.team.prompts import INTERRUPTED, board_text
 from runner.tasks.team.state import TeamState
 
