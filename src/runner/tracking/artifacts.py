@@ -22,9 +22,9 @@ def artifacts(
     folder: RunFolder, record: RunRecord, spec: RunSpec | None, read: Callable[[Path], Conversation], *, inputs: bool
 ) -> Files:
     logs = _files_under(folder.sessions)
-    for result in (result for task in record.tasks.values() for result in task.results if result.cached):
-        cached_logs = [folder.project.root / log for log in result.sessions.values()]
-        logs |= {f"{result.unit}/{log.name}": log for log in cached_logs if log.is_file()}
+    for result in record.results:  # the logs of what came from the cache lie with another run
+        paths = [folder.project.root / log for log in result.sessions.values()]
+        logs |= {f"{result.unit}/{log.name}": log for log in paths if log.is_file()}
     files: Files = {path.name: path for path in folder.path.glob("[!.]*.*") if path.name not in NOT_UPLOADED}
     for prefix, found in (
         ("config", _files_under(folder.path / ".hydra")),

@@ -174,9 +174,10 @@ class Upload:
             self._save_state()
 
     def _conversations(self, result: Result) -> dict[str, Conversation]:
-        """Read a result's conversations by role. A cache hit has none: its tag names the run that made the calls."""
-        logs = {} if result.cached else {role: self._folder.project.root / log for role, log in result.sessions.items()}
-        return {role: self._read(log) for role, log in logs.items() if log.is_file() and log.stat().st_size}
+        """Read the conversations that this run had for a result, by role. What came from the cache has none here."""
+        logs = {role: self._folder.project.root / log for role, log in result.sessions.items()}
+        own = {role: log for role, log in logs.items() if log.is_relative_to(self._folder.sessions)}
+        return {role: self._read(log) for role, log in own.items() if log.is_file() and log.stat().st_size}
 
     def _set_status(self, run_id: str, status: str) -> None:
         if status != "RUNNING" or self._state.status != status:
