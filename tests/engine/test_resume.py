@@ -147,3 +147,16 @@ def test_half_a_journal_line_is_dropped(project):
     with open(f"{record['dir']}/events.jsonl", "a") as journal:
         journal.write(f'{{"type":"started","time":{time.time()},"tas')
     assert artifact(project.cli("resume", "last", "pipeline.tasks.b.run=[true]", "--json").json, "a/f") == "1\n"
+
+
+@pytest.mark.slow
+def test_a_stop_while_its_files_are_being_stored_keeps_the_work(project):
+    many = "seq 20000 | while read n; do echo $n > $n; done"
+    project.pipeline({"a": {"run": ["sh", "-c", many], "scores": {"s": {"run": ["test", "-e", "20000"]}}}})
+    process = project.start("pipeline=p")
+    wait_for(lambda: any(project.root.glob("outputs/.store/objects/*/*")))
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert process.returncode == 130
+    record = project.cli("resume", "last", "--json").json
+    assert record["scores"] == {"s": 1} and record["tasks"]["a"]["results"][0]["attempt"] == 1

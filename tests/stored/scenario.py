@@ -46,7 +46,7 @@ def reply(request):
         return Reply(tools=[("submit_result", {"reason": "Fine.", "passed": True, "score": score})])
     if (wanted := re.search(r"^Write (\w+\.md)$", prompt, re.MULTILINE)) and not request.tool_results:
         return Reply(tools=[("write", {"file_path": wanted[1], "content": "written\n"})])
-    if "team_create_task" in request.tools and not request.tool_results and len(request.said_by("user")) < 3:
+    if "team_create_task" in request.tools and not request.tool_results and len(request.texts_from("user")) < 3:
         return Reply(tools=[("team_create_task", {"title": "Look", "owner": "ann"})])
     if "team_update_task" in request.tools and "team_create_task" not in request.tools and not request.tool_results:
         return Reply(tools=[("team_update_task", {"task_id": "t1", "status": "completed"})])

@@ -129,9 +129,7 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
         started = time.time()
         fields: dict[str, Any] = {"status": "succeeded", "attempt": attempt.number, "started": started}
         try:
-            await _work(attempt)
-            files = await asyncio.to_thread(workspace.changes)
-            fields |= {"files": files, "outputs": await asyncio.to_thread(workspace.outputs, attempt.outputs)}
+            fields |= await _work_and_store(attempt)
         except (Exception, asyncio.CancelledError) as error:
             failure, message = classify_error(error)
             if isinstance(error, asyncio.CancelledError) or (unit.stopped and failure != "account"):
@@ -145,8 +143,24 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
             fields[name] = getattr(attempt, name)
         seconds = round(time.time() - started - attempt.timeouts.waited, 3)
         unit.record(unit.new_result(text=attempt.answer.text, data=attempt.answer.data, seconds=seconds, **fields))
-        await checks.score(attempt)
+        if not (attempt.worker and attempt.worker.cancelling()):
+            await checks.score(attempt)
     return was_lost
+
+
+async def _work_and_store(attempt: Attempt) -> dict[str, Any]:
+    """Do the work, and store its files. A stop that comes after its checks have passed does not lose it."""
+
+    def store() -> dict[str, Any]:
+        return {"files": attempt.workspace.changes(), "outputs": attempt.workspace.outputs(attempt.outputs)}
+
+    try:
+        await _work(attempt)
+        return await asyncio.to_thread(store)
+    except asyncio.CancelledError:
+        if not attempt.has_passed:
+            raise
+    return await asyncio.to_thread(store)
 
 
 async def _work(attempt: Attempt) -> None:
@@ -164,6 +178,7 @@ async def _work(attempt: Attempt) -> None:
                 revisions -= 1
                 listed = "\n".join(f"- {problem}" for problem in found)
                 attempt.answer = await answer.revise(REVISION_PROMPT.format(listed))
+            attempt.has_passed = True
     except TimeoutError:
         if attempt.timeouts.is_outage(timeout):
             lost = f"{attempt.timeouts.lost:.0f} s went to the provider's errors and rate limits"

@@ -130,6 +130,7 @@ class Attempt:
     outputs: list[str] = field(default_factory=list)
     # The check in progress, if its time is not the agent's doing.
     own_check: str | None = None
+    has_passed: bool = False
     log_suffix: str = ""
     prompt: str = ""
     answer: Answer = Answer("")

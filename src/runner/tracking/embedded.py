@@ -1,7 +1,7 @@
 """A SQLite store, written row by row as MLflow would.
 
 MLflow takes two seconds to import and a tenth of a second for each run, which is more than the runs themselves take.
-This serves only the one schema that tests/test_tracking.py compares with MLflow's own rows. MLflow creates the store.
+This serves only the one schema that tests/tracking compares with MLflow's own rows. MLflow creates the store.
 """
 
 import json
