@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from runner.comparison.figures import Comparison
+from runner.comparison.records import Comparison
 from runner.config.build import Builder
 from runner.config.overrides import quote
 from runner.errors import UserError

@@ -76,7 +76,7 @@ def test_each_part_of_the_key_makes_a_miss(cached, monkeypatch):
     assert cached("repeats=2") == 1
     other = ModelServer()
     assert cached(edit=lambda p: p.write(".env", f"DEEPSEEK_API_KEY={other.key}\nDEEPSEEK_BASE_URL={other.url}\n")) == 1
-    monkeypatch.setattr("runner.engine.cache.runtime_version", lambda: "9.9")
+    monkeypatch.setattr("runner.engine.fingerprint.runtime_version", lambda: "9.9")
     assert cached() == 1
     other.close()
 

@@ -3,8 +3,8 @@
 import sys
 
 from runner.cli import FAILED, INTERRUPTED, WAITING
-from runner.cli.comparison import print_comparison
 from runner.cli.format import eprint, format_usage, print_json, printable, program
+from runner.cli.verbs.compare import print_comparison
 from runner.launch.runner import Runner
 from runner.launch.sweep import PAGE, read_comparison
 from runner.store.folder import RunFolder

@@ -37,10 +37,6 @@ class Run:
         )
         return self.outcome == "succeeded" or (self.outcome == "failed" and is_whole)
 
-    @property
-    def results(self) -> list[Result]:
-        return self.record.results
-
     def attempts_at(self, result: Result) -> list[Result]:
         """List the result and the agent's own failed tries at it, but not what a stop, outage or edit undid."""
         earlier = self._failed.get(result.unit, []) if result.attempt > 1 else []
@@ -90,7 +86,7 @@ class Arm:
         """The runs that began, less those that only repeat another one from the cache."""
         found: dict[object, Run] = {}
         for run in self.runs:
-            drawn = [result for result in run.results if (result.cached or result).usage.calls]
+            drawn = [result for result in run.record.results if (result.cached or result).usage.calls]
             work = frozenset((r.cached.run if r.cached else run.record.id, r.fingerprint) for r in drawn)
             if run.record.tasks:
                 found.setdefault(work or run.record.id, run)

@@ -7,8 +7,8 @@ from statistics import fmean, harmonic_mean
 
 from runner.comparison import stats
 from runner.comparison.arms import Arm
-from runner.comparison.figures import ArmFigures, Comparison, Difference, Estimate, Finding
 from runner.comparison.objective import best_arms
+from runner.comparison.records import ArmFigures, Comparison, Difference, Estimate, Finding
 from runner.comparison.samples import SUCCESS, Sample, Scale, samples_of
 from runner.errors import UserError, unknown
 from runner.spec.settings import SCORE, SPENDING

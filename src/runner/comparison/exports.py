@@ -5,7 +5,7 @@ import io
 import re
 
 from runner.comparison import text_report
-from runner.comparison.figures import Comparison, Difference, Estimate
+from runner.comparison.records import Comparison, Difference, Estimate
 
 MAX_ROWS_IN_MARKDOWN = 20
 ARM_COLUMNS = ("arm", "runs", "failed_runs", "unfinished_runs", "billed_usd", "measure")

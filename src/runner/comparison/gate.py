@@ -1,6 +1,6 @@
 """Decides whether a comparison should fail a CI job."""
 
-from runner.comparison.figures import ArmFigures, Comparison
+from runner.comparison.records import ArmFigures, Comparison
 from runner.comparison.text_report import label, signed
 from runner.errors import UserError
 

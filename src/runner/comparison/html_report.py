@@ -7,9 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runner.comparison import text_report
 from runner.comparison.arms import Arm, Run
-from runner.comparison.figures import Comparison
 from runner.comparison.grouping import config_diff
 from runner.comparison.plot import Plot
+from runner.comparison.records import Comparison
 from runner.graph.templates import as_text
 from runner.store.records import Result
 
@@ -46,7 +46,7 @@ def _rows(runs: dict[str, Run], last_tasks: set[str]) -> list[dict[str, Result]]
     """Return each unit's results by arm. Those whose scores differ come first, then those of the last tasks."""
     rows: dict[str, dict[str, Result]] = defaultdict(dict)
     for name, run in runs.items():
-        for result in run.results:
+        for result in run.record.results:
             rows[result.unit][name] = result
 
     def order(row: dict[str, Result]) -> tuple[bool, bool, bool]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from runner.comparison.figures import Comparison, Estimate
+from runner.comparison.records import Comparison, Estimate
 
 MAX_LABELS = 12
 LINE, LETTER = 14, 7

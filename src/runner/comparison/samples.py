@@ -153,7 +153,9 @@ def _spending(arms: Sequence[Arm], measure: str) -> list[Sample]:
             [share[NO_ITEM] + len(items) * share[item] for item in items] or [sum(share.values())] for share in own
         ]
         # One unknown price leaves the arm without a cost.
-        is_known = all(_amount(run.usage_of(result), measure) is not None for run in runs for result in run.results)
+        is_known = all(
+            _amount(run.usage_of(result), measure) is not None for run in runs for result in run.record.results
+        )
         samples.append(Sample(rows if is_known else [], bool(items), arm.has_single_answer(list(arm.graph.needs))))
     return samples
 
@@ -164,7 +166,7 @@ def _amount(usage: Usage, measure: str) -> float | None:
 
 def _shares(run: Run, measure: str) -> dict[tuple[str, str], float]:
     shares: dict[tuple[str, str], float] = defaultdict(float)
-    for result in run.results:
+    for result in run.record.results:
         shares[_place(result)[1:]] += _amount(run.usage_of(result), measure) or 0
     return shares
 

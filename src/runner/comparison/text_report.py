@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from runner.comparison.figures import ArmFigures, Comparison, Difference, Estimate
+from runner.comparison.records import ArmFigures, Comparison, Difference, Estimate
 from runner.spec.settings import SCORE, SPENDING
 
 # A header, then the rows.

@@ -7,10 +7,10 @@ from typing import Any
 
 from runner import workers
 from runner.engine.budget import Meter
+from runner.engine.budget_scope import Batch, Reservations, Scope, Stop
 from runner.engine.clock import RunClock
-from runner.engine.manifest import git_commit
+from runner.engine.provenance import git_commit
 from runner.engine.replay import Live, Replay
-from runner.engine.scope import Batch, Reservations, Scope, Stop
 from runner.errors import TaskError
 from runner.graph.order import Graph
 from runner.harness.idle_sessions import IdleSessions

@@ -4,8 +4,8 @@ from collections import defaultdict
 from contextlib import suppress
 from itertools import pairwise, takewhile
 
-from runner.engine.cache import with_fingerprints
 from runner.engine.context import RunContext
+from runner.engine.fingerprint import with_fingerprints
 from runner.engine.unit import Unit
 from runner.errors import TaskError, UserError
 from runner.graph.definition import task_definition, workspace_definition

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from runner.engine import cache, checks
-from runner.engine.cache import with_fingerprints
+from runner.engine.fingerprint import with_fingerprints
 from runner.engine.unit import PENDING, Answer, Attempt, Unit, workspace_path
 from runner.errors import CheckError, Outage, TaskError, classify_error
 from runner.graph.templates import check_depth

@@ -2,12 +2,12 @@
 
 import asyncio
 
+from runner.engine.budget_scope import Batch, Stop
 from runner.engine.context import RunContext, Services
 from runner.engine.fanout import TaskOutcome, fan_out
-from runner.engine.manifest import manifest
+from runner.engine.provenance import manifest
 from runner.engine.resume import reusable_results
 from runner.engine.run_unit import RunAttempt, get_or_run
-from runner.engine.scope import Batch, Stop
 from runner.engine.unit import Unit
 from runner.errors import TaskError, UserError, classify_error, is_disk_full
 from runner.graph.diagram import svg

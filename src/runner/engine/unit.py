@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from runner.engine.budget_scope import Scope, Stop
 from runner.engine.clock import Timeouts
 from runner.engine.context import RunContext
-from runner.engine.scope import Scope, Stop
 from runner.errors import TaskError
 from runner.graph.templates import Variables, render
 from runner.spec.base import inside_workspace

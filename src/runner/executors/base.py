@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runner.engine.budget_scope import Batch
 from runner.engine.context import Services
 from runner.engine.preflight import preflight
-from runner.engine.scope import Batch
 from runner.spec.run import Job, RunSpec
 from runner.store.folder import RunFolder
 

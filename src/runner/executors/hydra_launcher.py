@@ -23,8 +23,8 @@ from runner.config.compose import Config
 from runner.config.hydra_plugin import plugin_context, run_in_daemon_thread
 from runner.config.interpolation import escape
 from runner.config.overrides import quote
+from runner.engine.budget_scope import INTERRUPTED, Batch, Stop
 from runner.engine.context import Services
-from runner.engine.scope import INTERRUPTED, Batch, Stop
 from runner.errors import TaskError, UserError
 from runner.executors.base import Executor, JobSet
 from runner.executors.local import LocalExecutor

@@ -2,9 +2,9 @@
 
 import asyncio
 
+from runner.engine.budget_scope import Batch
 from runner.engine.run_unit import RunAttempt, run_attempt
 from runner.engine.scheduler import run_pipeline
-from runner.engine.scope import Batch
 from runner.executors.base import Executor, JobSet
 from runner.spec.run import RunSpec
 

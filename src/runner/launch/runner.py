@@ -6,9 +6,9 @@ from pkgutil import resolve_name
 from typing import Self
 
 from runner.config.build import Builder, load_stored_spec
+from runner.engine.budget_scope import INTERRUPTED, Batch
 from runner.engine.context import Approver, RunContext, Services
 from runner.engine.resume import rehash
-from runner.engine.scope import INTERRUPTED, Batch
 from runner.errors import UserError
 from runner.executors import EXECUTORS
 from runner.executors.base import Executor, JobSet

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from importlib import import_module
 
-from runner.comparison.figures import Comparison
 from runner.comparison.objective import job_value
-from runner.engine.scope import Batch, Stop
+from runner.comparison.records import Comparison
+from runner.engine.budget_scope import Batch, Stop
 from runner.errors import TaskError, UserError
 from runner.executors.base import JobSet
 from runner.launch.folders import add_jobs

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runner.errors import UserError
-from runner.harness.peers import Peers
+from runner.harness.connection_origin import Peers
 from runner.project_dir import ProjectDir
 from runner.server.schemas import ApiError
 from runner.spec.settings import Serve

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runner.errors import UserError
-from runner.harness.peers import Peers
+from runner.harness.connection_origin import Peers
 from runner.tracking.target import MLFLOW_ENV_DEFAULTS, Target
 
 # With its default four workers and its job runner, the server takes five times the memory.

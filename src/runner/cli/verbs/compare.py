@@ -3,11 +3,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from runner.cli import FAILED
-from runner.cli.comparison import print_comparison
-from runner.cli.format import eprint
+from runner.cli.format import eprint, print_table, printable
 from runner.cli.options import refuse_overrides
+from runner.comparison import text_report
 from runner.comparison.exports import as_csv
 from runner.comparison.gate import regressions
+from runner.comparison.records import Comparison
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
 from runner.store.files import write_atomically
@@ -59,3 +60,12 @@ def main(project: ProjectDir, options: Namespace) -> int:
     if is_gate:
         eprint("\n  ".join(["The gate fails:", *problems]) if problems else "The gate passes.")
     return FAILED if problems else 0
+
+
+def print_comparison(comparison: Comparison) -> None:
+    for header, *rows in (text_report.arms_table(comparison), text_report.differences_table(comparison)):
+        if rows:
+            print_table(header, rows)
+            print()
+    lines = [*text_report.verdicts(comparison), *text_report.caveats(comparison), text_report.method(comparison)]
+    print(printable("\n".join(lines)))

@@ -8,7 +8,7 @@ from runner.config.build import Builder, load_stored_spec
 from runner.errors import UserError
 from runner.launch import past_runs
 from runner.launch.command import Command
-from runner.launch.replay import divergences
+from runner.launch.replay_diff import divergences
 from runner.project_dir import ProjectDir
 from runner.spec.run import Job
 from runner.store.index import find

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ray.exceptions import RayError, RayTaskError
 
+from runner.engine.budget_scope import Stop
 from runner.engine.context import RunContext, Services
 from runner.engine.run_unit import Mode
-from runner.engine.scope import Stop
 from runner.engine.unit import Unit
 from runner.errors import TaskError, UserError, is_disk_full
 from runner.executors.ray.bundle import Bundler, RunBundle

@@ -6,8 +6,8 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from runner.engine.budget_scope import Batch
 from runner.engine.run_unit import RunAttempt, run_attempt
-from runner.engine.scope import Batch
 from runner.errors import UserError
 from runner.executors.base import JobSet
 from runner.executors.local import LocalExecutor

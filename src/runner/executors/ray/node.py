@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.engine.budget import Reservation
+from runner.engine.budget_scope import Batch, Reservations, Stop
 from runner.engine.clock import RunClock
 from runner.engine.context import RunContext, Services
-from runner.engine.manifest import versions
 from runner.engine.preflight import preflight
+from runner.engine.provenance import versions
 from runner.engine.run_unit import Mode, run_attempt
-from runner.engine.scope import Batch, Reservations, Stop
 from runner.engine.unit import Unit
 from runner.errors import UserError
-from runner.executors.ray.transfer import Chunk, pack, unpack
+from runner.executors.ray.file_chunks import Chunk, pack, unpack
 from runner.harness.scratch import Scratch
 from runner.project_dir import ProjectDir
 from runner.spec.base import Manifest

@@ -9,11 +9,11 @@ from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from runner.engine.context import Services
-from runner.engine.manifest import versions
+from runner.engine.provenance import versions
 from runner.errors import UserError
 from runner.executors.ray.bundle import RunBundle
+from runner.executors.ray.file_chunks import blob_names, pack, unpack
 from runner.executors.ray.node import Node
-from runner.executors.ray.transfer import blob_names, pack, unpack
 from runner.spec.base import Manifest
 from runner.store.records import Result
 

@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from runner.engine.budget import Reservation
+from runner.engine.budget_scope import INTERRUPTED
 from runner.engine.run_unit import Mode
-from runner.engine.scope import INTERRUPTED
 from runner.engine.unit import Unit
 from runner.executors.ray.node import AttemptRequest
 from runner.executors.ray.node_client import NodeClient
