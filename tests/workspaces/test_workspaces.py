@@ -1,10 +1,12 @@
 """Which files a task starts with, and what is kept of those that it leaves."""
 
 import subprocess
+import threading
 from pathlib import Path
 
 from support import artifact
 
+from runner.mock_model.messages import Reply
 from runner.redaction import CHUNK_BYTES
 
 
@@ -155,3 +157,13 @@ def test_an_item_finds_nothing_of_the_item_before_it(project):
     )
     first, *later = (result["text"] for result in project.run("concurrency=1")["tasks"]["each"]["results"])
     assert later == [first, first] and first.count(".txt f") == 12
+
+
+def test_a_task_that_waits_for_a_workspace_holds_no_slot(project, model):
+    """Each run's tasks take turns. With two slots, both runs must be at work together."""
+    together = threading.Barrier(2, timeout=30)
+    model.reply = lambda request: Reply(f"met {together.wait()}")
+    project.write("site/README.md", "Site")
+    project.pipeline({name: {"prompt": name, "plugins": "none"} for name in "abc"}, workspace={"git": "site"})
+    records = project.run("repeats=2", "concurrency=2")
+    assert [record["calls"] for record in records] == [3, 3] and not together.broken

@@ -5,8 +5,9 @@ import sys
 from runner.cli import FAILED, INTERRUPTED, WAITING
 from runner.cli.format import eprint, format_usage, print_json, printable, program
 from runner.cli.verbs.compare import print_comparison
+from runner.comparison.records import Comparison
 from runner.launch.runner import Runner
-from runner.launch.sweep import PAGE, read_comparison
+from runner.launch.sweep import FIGURES, PAGE
 from runner.store.folder import RunFolder
 from runner.store.records import RunRecord
 from runner.tracking.target import run_link, sweep_links
@@ -22,7 +23,7 @@ def report(runner: Runner, *, as_json: bool) -> int:
         dumped = [run.model_dump(mode="json") for run in runs]
         print_json(dumped if record.runs else dumped[0])
     elif record.runs:
-        print_comparison(read_comparison(top))
+        print_comparison(Comparison.model_validate_json((top.path / FIGURES).read_bytes()))
     elif record.result:
         print(printable(record.result) if sys.stdout.isatty() else record.result)
     if record.sources and not as_json:

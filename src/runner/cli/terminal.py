@@ -25,7 +25,8 @@ def run_with_progress(
     progress = _make_progress()
     is_interactive = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
     approver = partial(_ask_approval, progress, asyncio.Lock()) if is_interactive else None
-    runner = Runner(project, [progress], approver, pool or prewarmed_pool(project))
+    runner = Runner(project, approver, pool or prewarmed_pool(project))
+    runner.listeners.append(progress)
 
     async def run_work() -> None:
         with closing(progress):

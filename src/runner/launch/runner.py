@@ -36,15 +36,9 @@ class Runner:
     Cancelling `run` or `resume` interrupts the work, and waits until it has been journalled.
     """
 
-    def __init__(
-        self,
-        project: ProjectDir,
-        listeners: Sequence[Listener] = (),
-        approver: Approver | None = None,
-        pool: Pool | None = None,
-    ) -> None:
+    def __init__(self, project: ProjectDir, approver: Approver | None = None, pool: Pool | None = None) -> None:
         self.project = project
-        self.listeners = list(listeners)
+        self.listeners: list[Listener] = []
         self.tracker = Tracker(project)
         # The run or sweep that began last, for a caller whose `run` was cancelled.
         self.latest: RunFolder | None = None

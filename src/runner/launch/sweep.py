@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from importlib import import_module
 
 from runner.comparison.objective import job_value
-from runner.comparison.records import Comparison
 from runner.engine.budget_scope import Batch, Stop
 from runner.errors import TaskError, UserError
 from runner.executors.base import JobSet
@@ -75,7 +74,3 @@ def write_comparison(sweep: RunFolder) -> None:
     sweep.write("comparison.csv", as_csv(comparison))
     sweep.write(DESCRIPTION_FILE, as_markdown(comparison))
     sweep.write(PAGE, page(comparison, arms))
-
-
-def read_comparison(sweep: RunFolder) -> Comparison:
-    return Comparison.model_validate_json((sweep.path / FIGURES).read_bytes())

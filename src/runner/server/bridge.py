@@ -43,7 +43,8 @@ class Bridge:
         self._session_template = NamedSession(name="", overrides=overrides, workspace=workspace)
         self._catalog = PipelineCatalog(self._composer, self.serve, overrides)
         self._build_lock = asyncio.Lock()
-        self.runner = Runner(project, [self._on_event, *listeners])
+        self.runner = Runner(project)
+        self.runner.listeners += [self._on_event, *listeners]
         self._chat = Chat(self.runner, self._composer, settings.concurrency)
         # All that has not ended, oldest first.
         self._operations: list[Operation] = []
