@@ -1,5 +1,7 @@
 """A score is worked out apart from the work, so changing one never pays for the agent again."""
 
+import math
+
 import pytest
 from stored.scenario import is_judge
 from support import prompt_of
@@ -92,11 +94,12 @@ def test_a_shared_workspace_is_scored_as_the_task_left_it_or_not_at_all(project,
 
 
 @pytest.mark.slow
-def test_mlflow_has_one_trace_for_each_result_with_its_current_score(project):
-    scored(project, good={"judge": "Good?"})
+def test_mlflow_has_only_the_current_scores(project):
+    scored(project, good={"judge": "Good?"}, gone={"contains": "ok"})
     project.run("mlflow.enabled=true")
     scored(project, good={"judge": "Kind?"})
     record = project.cli("resume", "last", "--json").json
     traces = project.mlflow().search_traces(locations=[record["mlflow_experiment_id"]])
     assert [[each.value for each in trace.info.assessments] for trace in traces] == [[1], [1]]
-    assert project.mlflow().get_run(record["mlflow_run_id"]).data.metrics["score/good"] == 1
+    metrics = project.mlflow().get_run(record["mlflow_run_id"]).data.metrics
+    assert metrics["score/good"] == 1 and math.isnan(metrics["score/gone"]) and math.isnan(metrics["task/a/score/gone"])

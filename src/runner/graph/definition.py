@@ -53,11 +53,11 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
         }
 
     # An agent or a sandbox counts by what it is, not by its name.
-    own = {key: value for key, value in written.items() if key not in (*task.scheduling_keys(), *AgentRef.model_fields)}
+    own = {key: value for key, value in written.items() if key not in (*task.scheduling_keys, *AgentRef.model_fields)}
     agents = spec.agents_for(name, task.all_uses)
     work = own | _part(spec, name, task.uses, templates["work"], variables) | {"checks": checks("checks", task.checks)}
     order = {key: written.get(key) for key in ORDER_KEYS} | _reads(templates["order"], variables) | _data(spec, task)
-    settings = {key: written.get(key) for key in task.scheduling_keys() - {*ORDER_KEYS}}
+    settings = {key: written.get(key) for key in task.scheduling_keys - {*ORDER_KEYS}}
     settings["limits"] = spec.teams[name].limits.plain() if name in spec.teams else None
     settings["price"] = {each.model.id: each.model.price.plain() for each in agents.values() if each.model.price}
     return {"work": work, "scores": checks("scores", task.scores), "order": order, "settings": settings}

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -18,14 +18,19 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     model_config |= ConfigDict(coerce_numbers_to_str=True, serialize_by_alias=True)
 
+    # Keys of its base class that a subclass does not take.
+    unsupported_keys: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def known_keys(cls) -> set[str]:
+        return {field.alias or name for name, field in cls.model_fields.items()} - {*cls.unsupported_keys}
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if isinstance(data, Mapping):
-            known = {field.alias or name for name, field in cls.model_fields.items()}
-            for key in data:
-                if key not in known:
-                    raise ValueError(unknown("key", str(key), known))
+            for key in sorted(data.keys() - cls.known_keys(), key=str):
+                raise ValueError(unknown("key", str(key), cls.known_keys()))
             # A key whose entries are commented out is as good as absent.
             return {key: value for key, value in data.items() if value is not None}
         return data

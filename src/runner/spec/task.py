@@ -17,7 +17,6 @@ from runner.tasks import KINDS
 
 PASSAGES = 8
 MAX_PASSAGES = 50
-SCHEDULING_KEYS = {"description", "needs", "when", "for_each", "max_failures", "timeout", "retries", "cache"}
 # A number or a file's name, written where an expression belongs.
 _NO_LIST = re.compile(r"[\d.]+|(?!inputs\.|tasks\.)[\w./-]+\.(csv|tsv|jsonl?)")
 
@@ -65,16 +64,9 @@ class Uses:
 
 
 class TaskOrCheck(Spec):
-    # Keys of the base class that this kind or form does not take.
-    unsupported_keys: ClassVar[tuple[str, ...]] = ()
-
     @property
     def uses(self) -> Uses:
         return Uses()
-
-    @classmethod
-    def known_keys(cls) -> set[str]:
-        return {field.alias or name for name, field in cls.model_fields.items()} - {*cls.unsupported_keys}
 
 
 class Check(TaskOrCheck):
@@ -136,6 +128,8 @@ def _tolerance(value: str) -> str:
 class Task(TaskOrCheck):
     # The kind's own keys that hold templates.
     template_keys: ClassVar[tuple[str, ...]] = ()
+    # The keys that say whether and how long it runs. An edit to one does not repeat finished work.
+    scheduling_keys: ClassVar[set[str]] = {"needs", "when", "for_each", "max_failures", "timeout", "retries", "cache"}
     # Commands and functions may have side effects, so they must ask for the cache.
     cached_by_default: ClassVar[bool] = False
     # Without one, a task also takes no concurrency slot, and `execute` gets the Unit and returns its Result.
@@ -180,10 +174,6 @@ class Task(TaskOrCheck):
         return int(self.max_failures)
 
     # A kind overrides the methods below. The engine's types are `Any` here, because this layer lies below it.
-
-    def scheduling_keys(self) -> set[str]:
-        """Return the keys that say whether and how long the task runs. An edit to one does not repeat finished work."""
-        return SCHEDULING_KEYS
 
     def with_files_read(self, read: Callable[[str], str]) -> Self:
         """Return the task with the text of the project's files in place of their paths."""

@@ -22,6 +22,7 @@ def _attachments(value: Any) -> Any:
 
 class PromptTask(Task, AgentRef):
     template_keys = ("prompt", "context")
+    scheduling_keys = {*Task.scheduling_keys, "max_steps"}
     cached_by_default = True
 
     prompt: str | None = Field(None, pattern=r"\S")
@@ -35,9 +36,6 @@ class PromptTask(Task, AgentRef):
     @property
     def uses(self) -> Uses:
         return Uses(agent=self, attachments=self.context, session=self.session, schema=self.schema_)
-
-    def scheduling_keys(self) -> set[str]:
-        return {*super().scheduling_keys(), "max_steps"}
 
     def with_files_read(self, read: Callable[[str], str]) -> Self:
         if self.prompt_file is None:

@@ -5,6 +5,7 @@ This serves only the one schema that tests/tracking compares with MLflow's own r
 """
 
 import json
+import math
 import shutil
 import sqlite3
 import time
@@ -102,6 +103,7 @@ class SqliteDestination:
 
     def log_values(self, run_id: str, values: Values) -> None:
         metrics = _key_value_rows(values.metrics, run_uuid=run_id, timestamp=values.timestamp, step=0, is_nan=False)
+        metrics = [row | {"value": 0, "is_nan": True} if math.isnan(row["value"]) else row for row in metrics]
         with self._transaction():
             self._insert("params", _key_value_rows(values.params, run_uuid=run_id), "ignore")
             self._insert("tags", _key_value_rows(values.tags, run_uuid=run_id), "replace")

@@ -1,5 +1,6 @@
 """Brings MLflow up to date with a run folder. It can be repeated, or cut short, without duplicates."""
 
+import math
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
@@ -28,6 +29,7 @@ class UploadState(BaseModel):
     experiment_id: str | None = None
     run_id: str | None = None
     params: dict[str, str] = {}
+    metrics: list[str] = []
     traces: list[str] = []
     # Whether a trace may have gone up without being recorded above.
     unsure: bool = False
@@ -133,10 +135,11 @@ class Upload:
         # MLflow's params cannot change, and a resume's overrides can.
         changed = {f"resumed.{name}"[:250]: value for name, value in params.items() if logged.get(name, value) != value}
         tags = {**summary.tags(self._record), **changed, **self._description()} if metrics else {}
-        self._store.log_values(run_id, Values(new, tags, metrics, int((self._record.ended or 0) * 1000)))
-        if new or DESCRIPTION_TAG in tags:
-            logged.update(new)
-            self._save_state()
+        # MLflow cannot delete a metric, so one that a resume has left without a value becomes NaN.
+        gone = dict.fromkeys(self._state.metrics if metrics else (), math.nan)
+        self._store.log_values(run_id, Values(new, tags, gone | metrics, int((self._record.ended or 0) * 1000)))
+        self._state.params, self._state.metrics = logged | new, list(metrics) or self._state.metrics
+        self._save_state()
 
     def _description(self) -> dict[str, str]:
         """Return the description tag, if it changes. The runner's text is replaced, and the user's is kept."""
