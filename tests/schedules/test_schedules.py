@@ -153,7 +153,7 @@ def test_serve_wakes_on_time_and_sees_new_schedules(project):
     schedule(project, "once 2027-01-01 09:00:07", "pipeline=p")
     said = []
     serving = scheduler(project, "2027-01-01 08:59:40")
-    serving.say = lambda line: said.append((line, serving.clock.now()))
+    serving.log = lambda line: said.append((line, serving.clock.now()))
 
     async def serve():
         task = asyncio.create_task(serving.serve())

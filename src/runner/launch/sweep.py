@@ -18,7 +18,7 @@ from runner.tracking.summary import DESCRIPTION_FILE
 
 # The first of these that any of its runs has is a sweep's status.
 WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
-PRELOAD_AFTER_SECONDS = 0.4
+PRELOAD_SECONDS = 0.4
 RunJobs = Callable[[JobSet], Awaitable[None]]
 FIGURES, PAGE = "comparison.json", "comparison.html"
 
@@ -26,9 +26,10 @@ FIGURES, PAGE = "comparison.json", "comparison.html"
 async def run_sweep(job_set: JobSet, batch: Batch, study: Study | None, run_jobs: RunJobs) -> None:
     top, loop = job_set.top, asyncio.get_running_loop()
     # The comparison needs SciPy, and once the runs are under way they mostly wait.
-    loop.call_later(PRELOAD_AFTER_SECONDS, lambda: loop.run_in_executor(None, import_module, "scipy.special"))
+    preload = loop.call_later(PRELOAD_SECONDS, lambda: loop.run_in_executor(None, import_module, "scipy.special"))
     top.append("started", jobs=len(job_set.jobs))
     await run_jobs(job_set)
+    preload.cancel()
     while study and (jobs := await _next_round(study, job_set, batch)):
         job_set = add_jobs(top, jobs, len(top.state.record.runs or ()))
         top.append("grown", runs=[folder.id for folder, _ in job_set.jobs])
