@@ -1,4 +1,4 @@
-"""A run's record as MLflow's params, metrics and tags."""
+"""A run's record as MLflow's params, tags and table of results."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runner.graph.templates import as_text
 from runner.spec.run import RunSpec
-from runner.store.records import BUCKETS, RunRecord, Usage
+from runner.store.records import RunRecord
 
 RUN_TAG = "runner.id"
 TABLE = "results.json"
@@ -14,11 +14,9 @@ TABLE = "results.json"
 DESCRIPTION_FILE = "comparison.md"
 SCRIPTED = "Scripted replies: no model was called."
 MAX_PARAM_CHARS, MAX_TAG_CHARS = 6000, 5000
-# Past this, per-task metrics would swamp the UI. run.json and the results table have every task.
-MAX_TASKS_WITH_METRICS = 200
 
 
-def _safe_key(name: str) -> str:
+def safe_key(name: str) -> str:
     """Make a name valid as an MLflow key. One bad key would make MLflow refuse the whole batch."""
     return re.sub(r"[^\w\-. :/]", "_", name)[:250]
 
@@ -34,7 +32,7 @@ def params(record: RunRecord, spec: RunSpec | None) -> dict[str, str]:
         **{f"inputs.{name}": as_text(value) for name, value in spec.inputs.items()},
         **({"repeat": str(spec.repeat)} if spec.settings.repeats > 1 else {}),
     }
-    return {_safe_key(name): value[:MAX_PARAM_CHARS] for name, value in found.items()}
+    return {safe_key(name): value[:MAX_PARAM_CHARS] for name, value in found.items()}
 
 
 def tags(record: RunRecord) -> dict[str, str]:
@@ -66,42 +64,6 @@ def generated_part(description: str) -> str:
     verdict = r"(\*\*|\| arm ).*?The rest is in the artifact comparison\.html\."
     found = re.match(rf"(?s)({re.escape(SCRIPTED)}\n\n)?{verdict}|{re.escape(SCRIPTED)}", description)
     return found[0] if found else ""
-
-
-def _usage_metrics(usage: Usage, prefix: str) -> dict[str, float | None]:
-    tokens: dict[str, float | None] = {f"{prefix}tokens/{name}": getattr(usage.tokens, name) for name in BUCKETS}
-    return {**tokens, f"{prefix}cost/usd": usage.cost_usd}
-
-
-def metrics(record: RunRecord) -> dict[str, float]:
-    # The UI plots the first metric until it is told otherwise.
-    found = {
-        **{f"score/{name}": score for name, score in record.scores.items()},
-        **_usage_metrics(record, ""),
-        "cost/list_usd": Usage.sum([record, record.reused]).list_usd,
-        "time/seconds": record.seconds,
-        **(_usage_metrics(record.judge, "judge/") if record.judge.calls else {}),
-    }
-    if record.runs is None:
-        # A run's score is the mean of the results that have one. These say how many have none.
-        results = [result for task in record.tasks.values() for result in task.results]
-        found["unscored/failed"] = sum(result.is_agents_failure for result in results)
-        found["unscored/missing"] = sum(task.not_started for task in record.tasks.values()) + sum(
-            not result.is_agents_failure and (result.status in ("failed", "interrupted") or bool(result.unscored))
-            for result in results
-        )
-    for name, task in list(record.tasks.items())[:MAX_TASKS_WITH_METRICS]:
-        found |= {
-            f"task/{name}/tokens": task.tokens.total,
-            f"task/{name}/cost_usd": task.cost_usd,
-            f"task/{name}/seconds": task.seconds,
-            **{f"task/{name}/score/{score}": value for score, value in task.scores.items()},
-        }
-        for member, used in task.members.items():
-            figures = used.model_dump(include={"cost_usd", "cache_hit_rate", "peak_context"})
-            figures["tokens"] = used.tokens.total
-            found |= {f"task/{name}/member/{member}/{figure}": value for figure, value in figures.items()}
-    return {_safe_key(name): value for name, value in found.items() if value is not None}
 
 
 def results_table(record: RunRecord) -> str:

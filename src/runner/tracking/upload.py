@@ -15,6 +15,7 @@ from runner.tracking import pending, summary
 from runner.tracking.artifacts import artifacts
 from runner.tracking.destination import DESCRIPTION_TAG, Destination, OnProgress, RemoteRun, Values
 from runner.tracking.embedded import SqliteDestination
+from runner.tracking.metrics import run_metrics
 from runner.tracking.target import Target
 from runner.tracking.traces import Trace, trace_id
 
@@ -95,7 +96,7 @@ class Upload:
             self._set_status(run_id, "RUNNING")
         else:
             self._folder.add_tracking(record)
-            self._log_values(run_id, summary.metrics(record))
+            self._log_values(run_id, run_metrics(record))
             self._log_traces(run_id, list(self._folder.state.results.values()))
             self._delete_superseded(run_id)
             files = artifacts(self._folder, record, self._spec, self._read, inputs=self._target.log_inputs)
