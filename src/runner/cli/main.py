@@ -14,6 +14,7 @@ from runner.errors import UserError, is_disk_full, unknown
 VERBS = {
     "plan": "check a pipeline and show what would run",
     "resume": "continue a run or sweep, keeping what is finished",
+    "rescore": "score a run's or sweep's stored work again, as a new run",
     "rerun": "run again from a run's frozen config and files",
     "replay": "repeat a run offline from its recorded model replies",
     "approve": "answer a waiting task, and continue its run",

@@ -9,11 +9,13 @@ from runner.comparison.records import Comparison
 from runner.launch.runner import Runner
 from runner.launch.sweep import FIGURES, PAGE
 from runner.store.folder import RunFolder
+from runner.store.measures import run_scores
 from runner.store.records import RunRecord
 from runner.tracking.target import run_link, sweep_links
 
 EXIT_CODES = {"succeeded": 0, "waiting": WAITING, "interrupted": INTERRUPTED}
 MAX_FILES_SHOWN = 8
+MAX_REASON_CHARS = 400
 
 
 def report(runner: Runner, *, as_json: bool) -> int:
@@ -29,7 +31,8 @@ def report(runner: Runner, *, as_json: bool) -> int:
     if record.sources and not as_json:
         print(printable("\n".join(["", "Sources:", *(f"- {source}" for source in record.sources)])))
     sys.stdout.flush()
-    eprint(f"\n{_headline(record)}")
+    eprint(f"\n{_headline(record, runs)}")
+    _print_source(record, runs[0])
     _print_files(top, record)
     _print_withheld(runs)
     _print_tracking(runner, record, runs)
@@ -37,14 +40,32 @@ def report(runner: Runner, *, as_json: bool) -> int:
     return EXIT_CODES.get(record.status, FAILED)
 
 
-def _headline(record: RunRecord) -> str:
+def _headline(record: RunRecord, runs: list[RunRecord]) -> str:
     parts = [f"{record.id} {record.status} in {record.seconds:.1f} s: {format_usage(record)}"]
     parts += [f"judges {format_usage(record.judge)}"] if record.judge.calls else []
-    parts += [f"the cache saved {format_usage(record.reused)}"] if record.reused.calls else []
-    parts += [f"{name} {'no score' if score is None else f'{score:.3g}'}" for name, score in record.scores.items()]
+    reused = "the stored work took" if _source_of(runs[0]) else "the cache saved"
+    parts += [f"{reused} {format_usage(record.reused)}"] if record.reused.calls else []
+    parts += [_score_text(record, name) for name in record.scores]
     parts += ["scripted, no model was called"] if record.scripted else []
     already_printed = any(record.error == f"{name}: {task.error}" for name, task in record.tasks.items())
     return "; ".join(parts) + (f"\n{record.error}" if record.error and not already_printed else "")
+
+
+def _score_text(record: RunRecord, name: str) -> str:
+    score, values = record.scores[name], run_scores(record, name).values
+    notes = [f"{count:,} of {len(values):,} {kind}" for kind in ("failed", "unscored") if (count := values.count(kind))]
+    return f"{name} no score" if score is None else f"{name} {score:.3g}" + (f" ({', '.join(notes)})" if notes else "")
+
+
+def _source_of(run: RunRecord) -> str | None:
+    """Return the id of the run that this one took its work from, or in a sweep the id of that run's sweep."""
+    source: str | None = run.manifest.get("rescore_of") or run.manifest.get("resume_of")
+    return source.partition(".")[0] if source and run.sweep else source
+
+
+def _print_source(record: RunRecord, first: RunRecord) -> None:
+    if source := _source_of(first):
+        eprint(f"Source:   {source}, which keeps its own results. Use {record.id} from here on.")
 
 
 def _print_files(top: RunFolder, record: RunRecord) -> None:
@@ -87,7 +108,15 @@ def _print_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
             if task.status == "waiting":
                 eprint(f"\n{name} asks: {task.results[0].prompt.rstrip()}")
                 eprint(f"Answer with: {program()} approve {run.id} {name} [--reject] [--comment TEXT]")
-    if record.status in ("failed", "interrupted"):
+    results = [result for run in runs for result in run.results]
+    reasons = [(name, result.scores[name].reason) for result in results for name in result.unscored]
+    is_rescore = "rescore_of" in runs[0].manifest
+    if record.status in ("failed", "interrupted") and (reasons or not is_rescore):
         eprint(f"Continue with: {program()} resume {record.id}")
-    elif unscored := sum(bool(result.unscored) for run in runs for result in run.results):
-        eprint(f"{unscored} results lack a score. To score the same work again: {program()} resume {record.id}")
+    elif record.status in ("failed", "interrupted"):
+        eprint(f"A rescore does no work. To finish that: {program()} resume {_source_of(runs[0])}")
+    elif reasons:
+        for name, reason in list(dict(reversed(reasons)).items())[:MAX_FILES_SHOWN]:
+            eprint(f"Unscored: {name}, because {reason[:MAX_REASON_CHARS]}")
+        lacking = sum(bool(result.unscored) for result in results)
+        eprint(f"{lacking} results lack a score. To score the same work again: {program()} rescore {record.id}")

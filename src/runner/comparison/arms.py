@@ -1,17 +1,15 @@
 """An arm of a comparison, and its runs."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
+from runner.graph.items import item_sources
 from runner.graph.order import Graph
 from runner.spec.run import RunSpec
-from runner.spec.settings import SCORE
 from runner.store.folder import RunFolder
-from runner.store.records import Result, RunRecord, Usage
+from runner.store.records import RunRecord
 
 MAX_VALUE_CHARS = 40
 
@@ -20,52 +18,6 @@ MAX_VALUE_CHARS = 40
 class Run:
     folder: RunFolder
     record: RunRecord
-
-    @property
-    def outcome(self) -> Literal["succeeded", "failed", "unfinished"]:
-        """A run has failed only if its agent did. An outage, a refused account or a budget leaves it unfinished."""
-        if self.record.status == "failed" and any(task.is_agents_failure for task in self.record.tasks.values()):
-            return "failed"
-        return "succeeded" if self.record.status == "succeeded" else "unfinished"
-
-    @property
-    def did_all_work(self) -> bool:
-        """Otherwise it would look cheap and quick for what it left undone."""
-        is_whole = all(
-            not task.not_started and task.status != "interrupted" and not any(r.is_inconclusive for r in task.results)
-            for task in self.record.tasks.values()
-        )
-        return self.outcome == "succeeded" or (self.outcome == "failed" and is_whole)
-
-    def attempts_at(self, result: Result) -> list[Result]:
-        """List the result and the agent's own failed tries at it, but not what a stop, outage or edit undid."""
-        earlier = self._failed.get(result.unit, []) if result.attempt > 1 else []
-        same = [each for each in earlier if each.fingerprint == result.fingerprint and each.attempt < result.attempt]
-        return [result, *(each for each in same if each.is_agents_failure)]
-
-    def usage_of(self, result: Result) -> Usage:
-        if self.record.tasks[
-            result.task
-        ].members:  # a team goes on from where it was, so its work before a resume counts
-            return self._spent[result.unit]
-        return Usage.sum((each.cached or each).usage for each in self.attempts_at(result))
-
-    @cached_property
-    def _spent(self) -> dict[str, Usage]:
-        found: dict[str, Usage] = defaultdict(Usage)
-        for event in self.folder.events():
-            if event["type"] == "spent" and not event["judge"]:
-                found[event["unit"]].add(Usage.model_validate(event["usage"]))
-        return found
-
-    @cached_property
-    def _failed(self) -> dict[str, list[Result]]:
-        found = defaultdict(list)
-        for event in self.folder.events():
-            if event["type"] == "result" and event["result"]["status"] == "failed":
-                result = Result.model_validate(event["result"])
-                found[result.unit].append(result)
-        return found
 
 
 @dataclass
@@ -93,8 +45,34 @@ class Arm:
         return list(found.values())
 
     @property
+    def top(self) -> str:
+        """The id of its sweep, or else of its first run."""
+        return self.runs[0].record.sweep or self.runs[0].record.id
+
+    @cached_property
+    def is_first_of_sweep(self) -> bool:
+        sweep = self.runs[0].folder.parent
+        return sweep is not None and sweep.runs()[0].read().arm == self.runs[0].record.arm
+
+    @property
     def scores(self) -> list[str]:
-        return [SCORE + name for task in self.spec.pipeline.tasks.values() for name in task.scores]
+        return [name for task in self.spec.pipeline.tasks.values() for name in task.scores]
+
+    @property
+    def pairwise_scores(self) -> set[str]:
+        return {name for task in self.spec.pipeline.tasks.values() for name in task.pairwise_scores}
+
+    def tasks_with(self, score: str) -> list[str]:
+        return [name for name, task in self.spec.pipeline.tasks.items() if score in task.scores]
+
+    def ancestors(self, tasks: Collection[str]) -> list[str]:
+        return [each for each in self.graph.needs if any(self.graph.precedes(each, task) for task in tasks)]
+
+    def has_dataset(self, tasks: Sequence[str]) -> bool:
+        """Whether the items of these tasks are given, and not made up by a model."""
+        sources = {source for name in tasks for source in item_sources(self.spec.pipeline.tasks[name])}
+        specs = [self.spec.pipeline.tasks[name] for name in (*sources, *self.ancestors(sources))]
+        return not any(task.uses.agent or task.uses.team for task in specs)
 
     def has_single_answer(self, tasks: Sequence[str]) -> bool:
         """Whether a model does one of these tasks once per run. Its one answer then affects all items alike."""

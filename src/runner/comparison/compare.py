@@ -9,7 +9,9 @@ from runner.comparison import stats
 from runner.comparison.arms import Arm
 from runner.comparison.objective import best_arms
 from runner.comparison.records import ArmFigures, Comparison, Difference, Estimate, Finding
-from runner.comparison.samples import SUCCESS, Sample, Scale, samples_of
+from runner.comparison.samples import SUCCESS, Sample, Scale, pair_up, series_of
+from runner.comparison.scorers import unlike_scores
+from runner.engine.baseline import TIE
 from runner.errors import UserError, unknown
 from runner.spec.settings import SCORE, SPENDING
 from runner.store.records import Usage
@@ -17,7 +19,8 @@ from runner.store.records import Usage
 
 def compare(arms: Sequence[Arm], baseline: str | None = None, lower_is_better: Sequence[str] = ()) -> Comparison:
     base, figures = _baseline(arms, baseline), [_counts(arm) for arm in arms]
-    scores = list(dict.fromkeys(score for arm in arms for score in arm.scores))
+    names = dict.fromkeys(name for arm in arms for name in arm.scores if _has_values(arm, name, arms))
+    scores, unlike = [SCORE + name for name in names], unlike_scores(arms, arms[base])
     for name in lower_is_better:
         if SCORE + name not in scores:
             raise UserError(f"lower_is_better: {unknown('score', name, [s.removeprefix(SCORE) for s in scores])}")
@@ -27,22 +30,33 @@ def compare(arms: Sequence[Arm], baseline: str | None = None, lower_is_better: S
         scripted=any(run.record.scripted for arm in arms for run in arm.runs),
         judged=[*scores, *([SUCCESS] if any(arm.failed for arm in figures) else [])],
         lower_is_better=[score for score in scores if score.removeprefix(SCORE) in lower],
+        pairwise=[SCORE + name for name in names if any(name in arm.pairwise_scores for arm in arms)],
         arms=figures,
         objective=list(arms[0].spec.settings.objective),
         best=best_arms(arms),
     )
     for family in (found.judged, SPENDING):
         for measure in family:
-            samples = samples_of(arms, measure)
-            is_lower = measure in found.lower_is_better
-            scale = Scale.of(samples, is_judged=family is not SPENDING, lower_is_better=is_lower)
-            for number, (arm, sample) in enumerate(zip(found.arms, samples, strict=True)):
-                arm.measures[measure] = estimate(sample, scale)
-                if number != base and (diff := difference(sample, samples[base], scale, len(family) * (len(arms) - 1))):
-                    arm.differences[measure] = diff
+            series, is_lower = series_of(arms, measure), measure in found.lower_is_better
+            scale = Scale.of(
+                [each.by_run for each in series], is_judged=family is not SPENDING, lower_is_better=is_lower
+            )
+            for number, (arm, own) in enumerate(zip(found.arms, series, strict=True)):
+                arm.measures[measure] = estimate(own.own, scale)
+                if measure.startswith(SCORE) and (why := unlike[number].get(measure.removeprefix(SCORE))):
+                    arm.not_compared[measure] = why
+                elif number != base:
+                    ours, theirs, left_out = pair_up(own, series[base])
+                    if diff := difference(ours, theirs, scale, len(family) * (len(arms) - 1)):
+                        arm.differences[measure] = diff.model_copy(update={"left_out": left_out})
     for arm in found.rivals:
         arm.verdict = _overall(arm)
     return found
+
+
+def _has_values(arm: Arm, score: str, arms: Sequence[Arm]) -> bool:
+    """A pairwise score says something only beside another arm of its own sweep."""
+    return score not in arm.pairwise_scores or sum(other.top == arm.top for other in arms) > 1
 
 
 def _baseline(arms: Sequence[Arm], wanted: str | None) -> int:
@@ -68,8 +82,8 @@ def _counts(arm: Arm) -> ArmFigures:
     return ArmFigures(
         name=arm.name,
         runs=[run.record.id for run in arm.runs],
-        failed=[run.record.id for run in arm.runs if run.outcome == "failed"],
-        unfinished=[run.record.id for run in arm.runs if run.outcome == "unfinished"],
+        failed=[run.record.id for run in arm.runs if run.record.outcome == "failed"],
+        unfinished=[run.record.id for run in arm.runs if run.record.outcome == "unfinished"],
         duplicates=len(began) - len(arm.samples),
         estimated=Usage.sum(each for run in began for each in (run, run.reused)).estimated,
         billed_usd=billed / len(began) if began and billed is not None else None,
@@ -90,10 +104,12 @@ def estimate(sample: Sample, scale: Scale) -> Estimate:
         return found
     views = [[fmean(item) for item in items if item]] if sample.by_item else []
     views += [runs] if sample.clustered_by_run or not views else []
-    found.mean = fmean(views[0])
+    found.mean = fmean(runs)
+    if sample.is_reference:
+        return found
     intervals = [stats.mean_interval(view, is_share=scale.is_share) for view in views]
     if known := [] if None in intervals else list(filter(None, intervals)):
-        low, high = min(low for low, _ in known), max(high for _, high in known)
+        low, high = min(found.mean, *(low for low, _ in known)), max(found.mean, *(high for _, high in known))
         found.low, found.high = (max(low, 0), min(high, 1)) if scale.is_share else (low, high)
     return found
 
@@ -105,6 +121,7 @@ def difference(ours: Sample, theirs: Sample, scale: Scale, comparisons: int) -> 
     if seen is None:
         return None
     found = Difference(value=seen.diffs[0].value, confidence=1 - alpha, paired=seen.pairs is not None)
+    found.items = len(seen.pairs) if seen.pairs else None
     # A verdict must stand whatever the missing scores were.
     against = in_favour = seen
     if ours.count("unscored") or theirs.count("unscored"):
@@ -140,6 +157,7 @@ class _Test:
     across_runs: stats.Difference | None
     pairs: Sequence[tuple[list[float], list[float]]] | None
     repeats: tuple[int, int]
+    are_runs_paired: bool = False
 
     @classmethod
     def of(
@@ -151,6 +169,11 @@ class _Test:
         pairs = [(x, y) for x, y in zip(a.items, b.items, strict=True) if x and y] or None
         by_items = pairs and stats.paired([fmean(x) for x, _ in pairs], [fmean(y) for _, y in pairs])
         needs_runs = not pairs or ours.clustered_by_run or theirs.clustered_by_run
+        is_pairwise = ours.is_reference or theirs.is_reference
+        if is_pairwise and needs_runs:  # each run is one contest, so the two arms are no separate samples
+            count = len(b.runs if ours.is_reference else a.runs)
+            sides = [[TIE] * count if own.is_reference else each.runs for own, each in ((ours, a), (theirs, b))]
+            return cls(by_items or None, stats.paired(*sides), pairs, (count, count), is_pairwise)
         by_runs = stats.unpaired(a.runs, b.runs) if needs_runs else None
         return cls(by_items or None, by_runs, pairs, (len(a.runs), len(b.runs)))
 
@@ -175,7 +198,7 @@ class _Test:
         """Estimate the repeats and items needed, if there is a difference that more data could confirm."""
         repeats = items = None
         if (diff := self.across_runs) and diff.p >= alpha:
-            repeats = stats.repeats_needed(diff, harmonic_mean(self.repeats), alpha)
+            repeats = stats.repeats_needed(diff, harmonic_mean(self.repeats), alpha, is_paired=self.are_runs_paired)
         if (diff := self.across_items) and self.pairs and diff.value and diff.p >= alpha:
             more, items = stats.paired_needs(diff, self.pairs, alpha)
             repeats = max(filter(None, (repeats, more)), default=None)

@@ -9,7 +9,7 @@ from runner.comparison.records import Comparison, Difference, Estimate
 
 MAX_ROWS_IN_MARKDOWN = 20
 ARM_COLUMNS = ("arm", "runs", "failed_runs", "unfinished_runs", "billed_usd", "measure")
-RENAMED = {"value": "difference", "low": "difference_low", "high": "difference_high"}
+RENAMED = {"value": "difference", "low": "difference_low", "high": "difference_high", "items": "paired_items"}
 
 
 def as_csv(comparison: Comparison) -> str:

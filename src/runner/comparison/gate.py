@@ -1,7 +1,7 @@
 """Decides whether a comparison should fail a CI job."""
 
 from runner.comparison.records import ArmFigures, Comparison
-from runner.comparison.text_report import label, signed
+from runner.comparison.text_report import data_needed, label, roughly, signed
 from runner.errors import UserError
 
 
@@ -20,16 +20,29 @@ def regressions(comparison: Comparison, tolerance: float | None) -> list[str]:
 
 
 def _problem(comparison: Comparison, arm: ArmFigures, measure: str, tolerance: float | None) -> str | None:
-    diff = arm.differences.get(measure)
+    diff, own, base = arm.differences.get(measure), arm.measures[measure], comparison.base.measures[measure]
+    if why := arm.not_compared.get(measure):
+        return None if measure in comparison.pairwise else f"cannot be compared, because {why}"
     if diff is None:
-        is_new = arm.measures[measure].mean is not None and not comparison.base.measures[measure].n
-        return None if is_new else "has no value to compare"
+        return None if own.mean is not None and not base.n else "has no value to compare"
+    # A gate that could not have failed must not pass.
+    if diff.left_out and not diff.paired:
+        return f"was measured on other items than in {comparison.baseline}. It needs at least 6 that are the same"
     if diff.low is None or diff.high is None:
-        # A gate that could not have failed must not pass.
-        return "has too few runs for a verdict. Use repeats, or a dataset"
+        return f"has too few runs for a verdict. It needs {data_needed(diff)}, or else a dataset of at least 6 items"
+    lacking = f"It needs the {own.unscored + base.unscored:,} missing scores, which `resume` or `rescore` works out"
     if tolerance is not None:
-        loss = diff.high if measure in comparison.lower_is_better else -diff.low
-        return f"may be worse by {loss:.3g}, which is over the tolerance" if loss > tolerance else None
+        sign = 1 if measure in comparison.lower_is_better else -1
+        seen, most = sign * diff.value, max(sign * diff.low, sign * diff.high)
+        if most <= tolerance:
+            return None
+        problem = f"may be worse by {most:.3g}, which is over the tolerance"
+        if seen >= tolerance or own.unscored or base.unscored:
+            return problem if seen >= tolerance else f"{problem}. {lacking}"
+        # An interval narrows with the root of the sample's size.
+        size, unit = (diff.items, "items") if diff.items else (min(own.n, base.n), "repeats")
+        needed = roughly(size * ((most - seen) / (tolerance - seen)) ** 2)
+        return f"{problem}. To rule that out it needs about {needed:,} {unit}, and has {size:,}"
     if diff.verdict == "worse":
         return f"is worse than in {comparison.baseline}, by {signed(diff.value)}"
-    return "is unscored so often that it may be worse" if diff.may_be_worse else None
+    return f"is unscored so often that it may be worse. {lacking}" if diff.may_be_worse else None

@@ -21,7 +21,9 @@ def page(comparison: Comparison, arms: Sequence[Arm]) -> str:
     # The baseline and the best are among the columns that fit.
     leading = sorted(arms, key=lambda arm: (arm.name != comparison.baseline, arm.name not in comparison.best))
     shown = [arm for arm in arms if any(arm is each for each in leading[:MAX_COLUMNS])]
-    runs = {arm.name: next((run for run in arm.runs if run.outcome == "succeeded"), arm.runs[0]) for arm in shown}
+    runs = {
+        arm.name: next((run for run in arm.runs if run.record.outcome == "succeeded"), arm.runs[0]) for arm in shown
+    }
     costs = [arm.measures["cost"].mean for arm in comparison.arms]
     across = "cost" if any(costs) and None not in costs else "tokens"
     plots = [Plot(comparison, across, up) for up in (*comparison.judged[: MAX_PLOTS - 1], "time")]

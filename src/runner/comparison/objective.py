@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from runner.comparison.arms import Arm, Run
-from runner.comparison.samples import Scale, samples_of
+from runner.comparison.samples import Scale, series_of
 from runner.errors import TaskError
 from runner.spec.settings import SCORE
 from runner.store.folder import RunFolder
@@ -23,10 +23,10 @@ def _values(arm: Arm) -> list[float]:
     """Measure the objective. Raises TaskError if a run failed, since that would look cheap and quick."""
     settings, values = arm.spec.settings, []
     for run in arm.runs:
-        if run.outcome != "succeeded":
+        if run.record.outcome != "succeeded":
             raise TaskError(f"run {run.record.id} did not succeed: {run.record.error or run.record.status}")
     for measure in settings.objective:
-        samples = samples_of([arm], measure)
+        samples = [each.own for each in series_of([arm], measure)]
         scale = Scale.of(samples, is_judged=measure.startswith(SCORE), lower_is_better=settings.minimises(measure))
         if not samples[0].filled(scale.worst, None).runs:
             raise TaskError(f"run {arm.runs[0].record.id} has no {measure}")

@@ -34,6 +34,9 @@ class Difference(Record):
     p: float | None = None
     p_adjusted: float | None = None
     paired: bool = False
+    # The items that it is paired over, and those that only one of the two arms has.
+    items: int | None = None
+    left_out: int = 0
     verdict: Finding = "inconclusive"
     # Whether the verdict would be "worse" if all that is unscored had gone against the arm.
     may_be_worse: bool = False
@@ -56,6 +59,8 @@ class ArmFigures(Record):
     # The baseline has neither of these.
     differences: dict[str, Difference] = {}
     verdict: Finding | None = None
+    # By score: why it is not held against the baseline's.
+    not_compared: dict[str, str] = {}
 
 
 class Comparison(Record):
@@ -65,6 +70,7 @@ class Comparison(Record):
     # `success` if a run failed, and each `score/NAME`. They decide the verdicts.
     judged: list[str] = []
     lower_is_better: list[str] = []
+    pairwise: list[str] = []
     arms: list[ArmFigures]
     objective: list[str] = []
     # The arms that no other beats on the objective.

@@ -1,20 +1,17 @@
-"""What each arm's runs measured, with nothing left out: a failure and a missing score are values too."""
+"""Lays out what each arm's runs measured, by run and by item."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from runner.comparison.arms import Arm, Run
-from runner.spec.base import digest
+from runner.comparison.arms import Arm
+from runner.comparison.items import ItemId, ItemIds
 from runner.spec.settings import SCORE
-from runner.store.records import Result, Usage
+from runner.store.measures import Scores, Value, run_scores, score_range
+from runner.store.records import RunRecord, Usage
 
-Value = float | Literal["failed", "unscored"]
-# The task, and its item's key and hash. Both are empty for a task without items.
-Place = tuple[str, str, str]
-NO_ITEM = ("", "")
 SUCCESS = "success"
 
 
@@ -27,11 +24,13 @@ class Filled(NamedTuple):
 
 @dataclass
 class Sample:
-    """One measure of one arm: a row per run, and a column per item when all runs had the same items."""
+    """One measure of one arm: a row per run, and a column per item when its runs had the same items."""
 
     rows: list[list[Value]]
     by_item: bool = False
     clustered_by_run: bool = False
+    # The baseline of a pairwise score. Its values are fixed, and no draws.
+    is_reference: bool = False
 
     def count(self, kind: Value) -> int:
         return sum(row.count(kind) for row in self.rows)
@@ -56,126 +55,125 @@ class Scale:
 
     @classmethod
     def of(cls, samples: Sequence[Sample], *, is_judged: bool = True, lower_is_better: bool = False) -> "Scale":
-        values = [value for sample in samples for row in sample.rows for value in row if not isinstance(value, str)]
-        low, high = min([0, *values]), max([0, *values])
-        is_share = is_judged and low == 0 and high <= 1
-        ends = (0, 1) if is_share else (low, high)
-        return cls(ends[lower_is_better], ends[not lower_is_better], is_share, is_judged)
+        ends = score_range(value for sample in samples for row in sample.rows for value in row)
+        return cls(ends[lower_is_better], ends[not lower_is_better], is_judged and ends == (0, 1), is_judged)
 
 
-def samples_of(arms: Sequence[Arm], measure: str) -> list[Sample]:
+@dataclass(frozen=True)
+class Series:
+    """One measure of one arm, before it is known which items it shares with another."""
+
+    # With each run's values as they come.
+    by_run: Sample
+    # For each run: its values by item, and what stands for an item that it never got to, if it was cut short.
+    runs: Sequence[tuple[Mapping[ItemId, Value], Value | None]] = ()
+    # How many items it had, whether it got to them or not.
+    size: int = 0
+    # Whether the items are given. If a model made them up, those that two runs happen to share are no fair sample.
+    has_dataset: bool = True
+    # For spending: what each run spent beside its items.
+    overheads: Sequence[float] = ()
+
+    @property
+    def items(self) -> dict[ItemId, None]:
+        """Its items, if every run went through the same ones or was cut short in them."""
+        found = dict.fromkeys(item for values, _ in self.runs for item in values)
+        is_whole = all(lacking or len(values) == len(found) for values, lacking in self.runs)
+        return found if is_whole and None not in found else {}
+
+    @property
+    def is_cut_short(self) -> bool:
+        return bool(self.runs) and all(lacking for _, lacking in self.runs)
+
+    def on(self, items: Sequence[ItemId], unseen: int = 0, size: int = 0) -> Sample:
+        """Lay it out on these items and `unseen` more. Spending is given as for a run of `size` items."""
+        rest: list[Value] = ["unscored"] * unseen
+        rows = [[values.get(item, lacking or "unscored") for item in items] + rest for values, lacking in self.runs]
+        if self.overheads:  # each item stands for a whole run of items like it, so that the mean is the run's total
+            rows = [
+                [extra + size * float(each) for each in row] for extra, row in zip(self.overheads, rows, strict=True)
+            ]
+        return replace(self.by_run, rows=rows, by_item=True)
+
+    @property
+    def own(self) -> Sample:
+        items = list(self.items)
+        return self.on(items, max(0, self.size - len(items)), len(items)) if len(items) > 1 else self.by_run
+
+
+class Pair(NamedTuple):
+    ours: Sample
+    theirs: Sample
+    # The items that only one of the two has.
+    left_out: int
+
+
+def pair_up(ours: Series, theirs: Series) -> Pair:
+    """Lay two arms out on the items that they share, or else by run. Items that a run never got to count as shared."""
+    a, b = ours.items, theirs.items
+    shared = [item for item in a | b if (item in a or ours.is_cut_short) and (item in b or theirs.is_cut_short)]
+    left_out = len(a | b) - len(shared) if a and b else 0
+    has_datasets = ours.has_dataset and theirs.has_dataset
+    if len(shared) < 2 or (left_out and not has_datasets):
+        return Pair(ours.by_run, theirs.by_run, left_out if has_datasets else 0)
+    unseen = max(0, min(ours.size, theirs.size) - len(shared)) if ours.is_cut_short and theirs.is_cut_short else 0
+    return Pair(ours.on(shared, unseen, len(b)), theirs.on(shared, unseen, len(b)), left_out)
+
+
+def series_of(arms: Sequence[Arm], measure: str) -> list[Series]:
     if measure == SUCCESS:
         values: dict[str, Value] = {"succeeded": 1.0, "failed": "failed", "unfinished": "unscored"}
-        return [Sample([[values[run.outcome]] for run in arm.samples]) for arm in arms]
+        return [Series(Sample([[values[run.record.outcome]] for run in arm.samples])) for arm in arms]
     if measure.startswith(SCORE):
         return _scores(arms, measure.removeprefix(SCORE))
+    if measure == "time":
+        return [Series(Sample([[c.seconds] for run in arm.samples if (c := run.record.compared)])) for arm in arms]
     return _spending(arms, measure)
 
 
-def _place(result: Result) -> Place:
-    return (result.task, "", "") if result.key is None else (result.task, result.key, digest(result.item))
-
-
-def _scores(arms: Sequence[Arm], name: str) -> list[Sample]:
-    tasks = [[task for task, spec in arm.spec.pipeline.tasks.items() if name in spec.scores] for arm in arms]
-    found = [
-        [_run_scores(arm, run, own, name) for run in arm.samples if own] for arm, own in zip(arms, tasks, strict=True)
-    ]
-    items = _common_items([({place[1:] for place in seen}, lacks) for runs in found for seen, lacks in runs])
-    # Items that no run got to are known only by their number.
-    sizes = (
-        len(task.results) + task.not_started
-        for arm, own in zip(arms, tasks, strict=True)
-        for run in arm.samples
-        for name, task in run.record.tasks.items()
-        if name in own
-    )
-    unseen: list[Value] = ["unscored"] * (max(sizes, default=0) - len(items))
-    samples = []
-    for arm, own, runs in zip(arms, tasks, found, strict=True):
-        rows: list[list[Value]] = []
-        for seen, lacks in runs:
-            by_item: dict[tuple[str, ...], list[Value]] = defaultdict(list)
-            for place, value in seen.items():
-                by_item[place[1:]].append(value)
-            if items:
-                rows.append([_merged(by_item.get(item) or lacks[:1] or ["unscored"]) for item in items] + unseen)
-            elif seen or lacks:
-                rows.append([*seen.values(), *lacks])
-        upstream = [each for each in arm.graph.needs if any(arm.graph.precedes(each, task) for task in own)]
-        samples.append(Sample(rows, bool(items), arm.has_single_answer(upstream)))
-    return samples
-
-
-def _run_scores(arm: Arm, run: Run, tasks: list[str], name: str) -> tuple[dict[Place, Value], list[Value]]:
-    """Return the scores, and what stands for those that the run never got to."""
-    seen: dict[Place, Value] = {}
-    lacks: list[Value] = []
-    records = run.record.tasks
-    for own, task in ((each, records[each]) for each in tasks if each in records):
-        for result in task.results:
-            score = result.scores[name].score if result.status == "succeeded" and name in result.scores else None
-            seen[_place(result)] = "failed" if result.is_agents_failure else "unscored" if score is None else score
-        if task.results:
-            lacks += ["unscored"] * task.not_started
-        elif task.status != "succeeded" and (task.status != "skipped" or task.error):
-            # A task that its agent's own failure kept from running has failed. Items that never started have not.
-            causes = [each for each in arm.graph.needs if each in records and arm.graph.precedes(each, own)]
-            is_single = arm.spec.pipeline.tasks[own].for_each is None
-            has_failed = is_single and any(records[cause].is_agents_failure for cause in (own, *causes))
-            lacks.append("failed" if has_failed else "unscored")
-    return seen, lacks
-
-
-def _merged(values: list[Value]) -> Value:
-    """Combine the values that several tasks gave one item for the same score."""
-    numbers = [value for value in values if not isinstance(value, str)]
-    return fmean(numbers) if len(numbers) == len(values) else "failed" if "failed" in values else "unscored"
-
-
-def _common_items(runs: list[tuple[set[tuple[str, str]], object]]) -> list[tuple[str, str]]:
-    """Return the dataset, if every run went through the same one or was cut short in it."""
-    items = set[tuple[str, str]]().union(*(seen for seen, _ in runs))
-    is_dataset = len(items) > 1 and NO_ITEM not in items and all(lacks or seen == items for seen, lacks in runs)
-    return sorted(items) if is_dataset else []
-
-
-def _spending(arms: Sequence[Arm], measure: str) -> list[Sample]:
-    ended = [[run for run in arm.samples if run.did_all_work] for arm in arms]
-    if measure == "time":
-        return [Sample([[_seconds(run, arm)] for run in runs]) for arm, runs in zip(arms, ended, strict=True)]
-    shares = [[_shares(run, measure) for run in runs] for runs in ended]
-    items = _common_items([(set(each) - {NO_ITEM}, None) for runs in shares for each in runs])
-    samples = []
-    for arm, runs, own in zip(arms, ended, shares, strict=True):
-        # Each item stands for a whole run of items like it, so that the mean is the run's total.
-        rows: list[list[Value]] = [
-            [share[NO_ITEM] + len(items) * share[item] for item in items] or [sum(share.values())] for share in own
-        ]
-        # One unknown price leaves the arm without a cost.
-        is_known = all(
-            _amount(run.usage_of(result), measure) is not None for run in runs for result in run.record.results
+def _scores(arms: Sequence[Arm], name: str) -> list[Series]:
+    tasks = [arm.tasks_with(name) for arm in arms]
+    ids, found = ItemIds(arms, tasks, name), []
+    for arm, own in zip(arms, tasks, strict=True):
+        scores = [each for run in arm.samples if own and (each := _run_scores(run.record, name)).values]
+        is_reference = name in arm.pairwise_scores and arm.is_first_of_sweep
+        by_run = Sample(
+            [each.values for each in scores], False, arm.has_single_answer(arm.ancestors(own)), is_reference
         )
-        samples.append(Sample(rows if is_known else [], bool(items), arm.has_single_answer(list(arm.graph.needs))))
-    return samples
+        runs: list[tuple[Mapping[ItemId, Value], Value | None]] = []
+        for each in scores:
+            values = dict(zip(ids.of([result for result, _ in each.seen]), (v for _, v in each.seen), strict=True))
+            # Two tasks may use one id for different items, and then there are none to pair by.
+            runs.append((values if len(values) == len(each.seen) else {None: 0.0}, next(iter(each.lacking), None)))
+        records = (task for run in arm.samples for key, task in run.record.tasks.items() if key in own)
+        size = max((len(task.results) + task.not_started for task in records), default=0)
+        found.append(Series(by_run, runs, size, arm.has_dataset(own)))
+    return found
 
 
-def _amount(usage: Usage, measure: str) -> float | None:
-    return usage.list_usd if measure == "cost" else usage.tokens.total
+def _run_scores(record: RunRecord, name: str) -> Scores:
+    is_due = any(name in task.score_names for task in record.tasks.values())
+    return run_scores(record, name) if is_due else Scores([], ["unscored"])
 
 
-def _shares(run: Run, measure: str) -> dict[tuple[str, str], float]:
-    shares: dict[tuple[str, str], float] = defaultdict(float)
-    for result in run.record.results:
-        shares[_place(result)[1:]] += _amount(run.usage_of(result), measure) or 0
-    return shares
+def _spending(arms: Sequence[Arm], measure: str) -> list[Series]:
+    def amount(usage: Usage) -> float | None:
+        return usage.list_usd if measure == "cost" else usage.tokens.total
 
-
-def _seconds(run: Run, arm: Arm) -> float:
-    """Measure the longest chain of work. The clock would count the queue behind other runs, and miss cache hits."""
-    ends: dict[str, float] = {}
-    for name, needs in arm.graph.needs.items():
-        results = run.record.tasks[name].results if name in run.record.tasks else []
-        own = max((sum((each.cached or each).seconds for each in run.attempts_at(r)) for r in results), default=0)
-        ends[name] = own + max((ends[need] for need in needs), default=0)
-    return max(ends.values())
+    tasks = [[name for name, task in arm.spec.pipeline.tasks.items() if task.for_each is not None] for arm in arms]
+    ids, found = ItemIds(arms, tasks, None), []
+    for arm, own in zip(arms, tasks, strict=True):
+        totals = [(run.record, amount(c)) for run in arm.samples if (c := run.record.compared)]
+        # One unknown price leaves the arm without a cost.
+        known = [(record, total) for record, total in totals if total is not None]
+        known = known if len(known) == len(totals) else []
+        runs, overheads = [], []
+        for record, _ in known:
+            shares: dict[ItemId, float] = defaultdict(float)
+            for item, result in zip(ids.of(record.results), record.results, strict=True):
+                shares[item] += amount(result.spending) or 0
+            overheads.append(shares.pop(None, 0))
+            runs.append((shares, None))
+        by_run = Sample([[total] for _, total in known], False, arm.has_single_answer(list(arm.graph.needs)))
+        found.append(Series(by_run, runs, 0, arm.has_dataset(own), overheads))
+    return found

@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special  # scipy.stats takes several times as long to import
 
+from runner.comparison.text_report import roughly
+
 ALPHA = 0.05
 POWER = 0.8
 # With more arrangements than this there are enough distinct values, or enough values, for the t-test.
@@ -97,14 +99,14 @@ def unpaired(values: Values, baseline: Values) -> Difference:
     return Difference(mean, error, safe, df)
 
 
-def repeats_needed(diff: Difference, repeats: float, alpha: float) -> int | None:
-    """Estimate the repeats that each arm of an unpaired test needs. With no spread known, the fewest possible."""
-    fewest = next(n for n in count(2) if 2 / math.comb(2 * n, n) < alpha)
+def repeats_needed(diff: Difference, repeats: float, alpha: float, *, is_paired: bool = False) -> int | None:
+    """Estimate the repeats that each arm needs in a test across runs. With no spread known, the fewest possible."""
+    fewest = next(n for n in count(2) if 2 / (2**n if is_paired else math.comb(2 * n, n)) < alpha)
     if math.isinf(diff.error):
         return fewest
     if not diff.value:
         return None
-    return _roughly(max(fewest, repeats + 1, 1 + repeats * (diff.error / diff.error_needed(alpha)) ** 2))
+    return roughly(max(fewest, repeats + 1, 1 + repeats * (diff.error / diff.error_needed(alpha)) ** 2))
 
 
 def paired_needs(
@@ -119,14 +121,8 @@ def paired_needs(
         room = n * diff.error_needed(alpha) ** 2 - max(0, n * diff.error**2 - fmean(noise))
         repeats = fmean(min(len(a), len(b)) for a, b in pairs)
         if room > 0:
-            return _roughly(max(repeats + 1, repeats * fmean(noise) / room)), None
-    return None, _roughly(max(fewest, n + 1, 2 + n * (diff.safe_error / diff.error_needed(alpha)) ** 2))
-
-
-def _roughly(amount: float) -> int:
-    """Round up to two digits."""
-    step: int = 10 ** max(0, len(str(int(amount))) - 2)
-    return math.ceil(amount / step) * step
+            return roughly(max(repeats + 1, repeats * fmean(noise) / room)), None
+    return None, roughly(max(fewest, n + 1, 2 + n * (diff.safe_error / diff.error_needed(alpha)) ** 2))
 
 
 def variance(values: Values) -> float:

@@ -26,6 +26,12 @@ def number(value: float, digits: int = 3) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def roughly(amount: float) -> int:
+    """Round up to two digits."""
+    step: int = 10 ** max(0, len(str(int(amount))) - 2)
+    return math.ceil(amount / step) * step
+
+
 def signed(value: float, digits: int = 3) -> str:
     return ("+" if value >= 1e-12 else "") + number(value, digits)
 
@@ -109,9 +115,13 @@ def _needs(comparison: Comparison, arm: ArmFigures) -> str:
     if not (open_diffs := [diff for diff in diffs if diff.repeats_needed or diff.items_needed]):
         return " (no difference seen)" if not any(diff.value for diff in diffs) else " (too many unscored)"
     diff = min(open_diffs, key=lambda diff: (diff.low is None, diff.items_needed or 0, diff.repeats_needed or 0))
+    return f" (needs {data_needed(diff)})"
+
+
+def data_needed(diff: Difference) -> str:
     counts = {"repeats": diff.repeats_needed, "items": diff.items_needed}
     wanted = " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    return f" (needs {'at least' if diff.low is None else 'about'} {wanted})"
+    return f"{'at least' if diff.low is None else 'about'} {wanted}"
 
 
 def verdicts(comparison: Comparison) -> list[str]:
@@ -159,13 +169,24 @@ def caveats(comparison: Comparison) -> list[str]:
             own = arm.measures[measure]
             found += [f"{label(measure)} counts {own.failed} failed as the worst score"] if own.failed else []
             found += [f"{label(measure)} has {own.unscored} unscored"] if own.unscored else []
+        found += [f"{label(measure)} is not compared, because {why}" for measure, why in arm.not_compared.items()]
+        # Scores come first, and spending seldom has other items.
+        if diff := next((diff for diff in arm.differences.values() if diff.left_out), None):
+            found += [_left_out_text(comparison, diff)]
         lines += [f"{arm.name}: {'; '.join(found)}."] if found else []
     return lines
 
 
+def _left_out_text(comparison: Comparison, diff: Difference) -> str:
+    if not diff.paired:
+        return f"compared run by run, because its items are not those of {comparison.baseline}"
+    others = "1 other is" if diff.left_out == 1 else f"{diff.left_out:,} others are"
+    return f"compared on the {diff.items:,} items that it shares with {comparison.baseline}, and {others} left out"
+
+
 def method(comparison: Comparison) -> str:
     diffs = [diff for arm in comparison.rivals for diff in arm.differences.values() if diff.low is not None]
-    items = max((each.items or 0 for arm in comparison.arms for each in arm.measures.values()), default=0)
+    items = max((diff.items or 0 for diff in diffs), default=0)
     has_intervals = any(each.low is not None for arm in comparison.arms for each in arm.measures.values())
     parts = ["Means per run, with 95% intervals." if has_intervals else "Add repeats=N for intervals."]
     parts += [f"Differences are paired over {items:,} items."] if any(diff.paired for diff in diffs) else []

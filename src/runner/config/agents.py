@@ -11,7 +11,7 @@ from runner.errors import UserError, unknown
 from runner.spec import agent as specs
 from runner.spec.agent import Agent, AgentChoice, AgentRef, Model, Plugins, Sandbox, Skill, harness_name
 from runner.spec.base import Manifest, SpecT, validate
-from runner.store.snapshots import Snapshots, mounted_at
+from runner.store.snapshots import Snapshots
 
 # What a judge's file leaves out must not come from the run, or it would follow a sweep.
 JUDGE_DEFAULTS = AgentChoice(
@@ -120,6 +120,6 @@ class Agents:
                 path, project = Path(row.name), self._snapshots.project
                 file_only = project.root.is_relative_to(project.locate(row.name).resolve().parent)
                 source = self._snapshots.take(row.name if file_only else str(path.parent))
-                files |= mounted_at(f"local/{row_id}/{path.name if file_only else ''}", source)
+                files |= source.mounted_at(f"local/{row_id}/{path.name if file_only else ''}")
                 rows[row_id] = row.model_copy(update={"name": f"./local/{row_id}/{path.name}"})
         return plugins.model_copy(update={"rows": rows}), files

@@ -128,8 +128,12 @@ class _Dependencies:
         self.code: dict[str, str] = {}
         for name, task in pipeline.tasks.items():
             with error_context(f"tasks.{name}"):
-                for uses in task.all_uses:
-                    self._add(name, uses, task.uses)
+                self._add(name, task.uses, task.uses)
+            for group, checks in (("checks", task.checks), ("scores", task.scores)):
+                for key, check in checks.items():
+                    with error_context(f"tasks.{name}.{group}.{key}"):
+                        self._add(name, check.uses, task.uses)
+            with error_context(f"tasks.{name}"):
                 files.add_task(name, task)
 
     def _add(self, name: str, uses: Uses, task_uses: Uses) -> None:

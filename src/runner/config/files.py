@@ -16,7 +16,7 @@ from runner.limits import ITEMS
 from runner.spec.pipeline import Pipeline
 from runner.spec.run import Source
 from runner.spec.task import ItemFile, Task
-from runner.store.snapshots import SINGLE_FILE, Snapshots, mounted_at
+from runner.store.snapshots import SINGLE_FILE, Snapshots
 from runner.tables import read_rows
 from runner.workers import run_blocking
 
@@ -37,7 +37,7 @@ class PipelineFiles:
                 if name == "." and SINGLE_FILE in self.files[name].files:
                     raise UserError("only a folder can be the whole workspace. Give the file a name.")
         self.workspace = self._workspace()
-        self._workspace_files = {path for name, source in self.files.items() for path in mounted_at(name, source)}
+        self._workspace_files = {path for name, source in self.files.items() for path in source.mounted_at(name)}
 
     def _render_path(self, written: str) -> str:
         check_template(self._pipeline, "a path can use only inputs", written, ["inputs"])

@@ -26,7 +26,8 @@ class Functions:
         elif any((root / package).is_dir() for root in self._project.roots) or not PathFinder.find_spec(package):
             file = f"{module.replace('.', '/')}.py"
             siblings = [each.stem for each in (self._project.root / file).parent.glob("*.py")]
-            raise UserError(f"there is no {file}: {unknown('module', Path(file).stem, siblings)}")
+            hint = f": {unknown('module', Path(file).stem, siblings)}" if siblings else " in the project's folder."
+            raise UserError(f"there is no {file}{hint}")
         return digest(self._hash_modules(module))
 
     def _find(self, module: str) -> Path | None:

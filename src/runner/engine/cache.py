@@ -9,7 +9,7 @@ from runner.engine.unit import Unit
 from runner.harness.providers import endpoint
 from runner.spec.base import digest
 from runner.spec.task import TaskOrCheck
-from runner.store.records import MAIN_ROLE, Origin, Result, Usage, Verdict
+from runner.store.records import Result, Verdict
 
 
 def work_key(unit: Unit) -> str:
@@ -18,9 +18,7 @@ def work_key(unit: Unit) -> str:
 
 
 def _score_key(unit: Unit, name: str) -> str:
-    result = unit.result
-    work = result.model_dump(mode="json", include={"fingerprint", "text", "data", "files"})
-    return digest([work, result.sessions.get(MAIN_ROLE), unit.scorers[name], _endpoints(unit, unit.task.scores[name])])
+    return digest([unit.result.work_hash, unit.scorers[name], _endpoints(unit, unit.task.scores[name])])
 
 
 def _endpoints(unit: Unit, *parts: TaskOrCheck) -> list[str]:
@@ -44,23 +42,21 @@ def _put(unit: Unit, key: str, value: Result | Verdict) -> None:
 async def load_work(unit: Unit) -> bool:
     """Journal the unit's result from the cache. Returns whether it was there."""
     if isinstance(hit := await _get(unit, work_key(unit)), Result):
-        unit.record(hit.model_copy(update={"started": time.time()}))
+        unit.record(
+            hit.with_item(unit.item, unit.run.folder.project.redact).model_copy(update={"started": time.time()})
+        )
     return hit is not None
 
 
 async def load_scores(unit: Unit) -> None:
-    for name in unit.result.unscored:
+    for name in unit.unscored:
         if isinstance(hit := await _get(unit, _score_key(unit, name)), Verdict):
             unit.record_score(name, hit)
 
 
 def save_work(unit: Unit) -> None:
-    result = unit.result
-    judges = {role for verdict in result.scores.values() for role in verdict.sessions}
-    sessions = {role: log for role, log in result.sessions.items() if role not in judges}
-    origin = Origin(run=unit.run.folder.id, usage=result.usage, seconds=result.seconds)
-    reused = {"cached": origin, "usage": Usage(), "seconds": 0, "attempt": 0, "scores": {}, "sessions": sessions}
-    _put(unit, work_key(unit), result.model_copy(update=reused))
+    reused = unit.result.reused_from(unit.run.folder.id).without_scores(unit.result.scores)
+    _put(unit, work_key(unit), reused.model_copy(update={"attempt": 0}))
 
 
 def save_scores(unit: Unit, names: Iterable[str]) -> None:

@@ -1,22 +1,25 @@
 """Evaluates `checks`, which gate a task, and `scores`, which only measure it."""
 
 import asyncio
+import re
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
+from runner.engine.activity import activity
 from runner.engine.unit import PENDING, Attempt, workspace_path
 from runner.errors import AccountRefused, CheckError, Outage, TaskError, classify_error
-from runner.graph.templates import Variables, render
+from runner.graph.references import ACTIVITY, check_templates
+from runner.graph.templates import Variables, is_template, references, render
 from runner.limits import DATA_BYTES
 from runner.spec.task import Check
-from runner.store.records import Verdict, score_role
+from runner.store.records import Verdict, is_judge, judge_role, owner_of
 from runner.text import read_text
 from runner.workspaces.folder import NO_FOLDER
 
 # Squares and sums of larger scores would overflow in a comparison.
 MAX_SCORE = 1e100
+_TAG = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,32 @@ class Work:
     path: Path | None
     # The role of the session, if the check opens one.
     judge_role: str
+    # Whether it only measures. The reason of a check that gates may go back to the agent.
+    is_score: bool
 
     def text(self, limit: int = DATA_BYTES) -> str:
         if self.path is None:
             return self.attempt.answer.text
+        if self.attempt.workspace is NO_FOLDER:
+            return read_text(self.path, limit, self.name)
         with self.attempt.workspace.opened(self.path) as fixed:
             return read_text(fixed, limit, self.name)
 
     async def render(self, template: str) -> str:
         return await render(template, self.variables)
+
+    async def render_wanted(self, template: str) -> str:
+        """Render what a check looks for. Raises CannotFail if that is nothing, as with an empty cell of the item."""
+        wanted = await self.render(template)
+        reads_item = any(reference[0] == "item" for reference in references(template))
+        fixed = [_TAG.sub(blank, template).strip() for blank in ("", "null") if reads_item and "{%" not in template]
+        if not wanted or (is_template(template) and not wanted.strip()) or wanted.strip() in fixed:
+            raise CannotFail(f"{template!r} gives nothing to look for, so the check could not fail")
+        return wanted
+
+
+class CannotFail(CheckError):
+    """The check would pass any work. It holds no task up, and gives no score."""
 
 
 def as_verdict(value: Any, otherwise: str) -> Verdict:
@@ -51,22 +71,34 @@ def as_verdict(value: Any, otherwise: str) -> Verdict:
     return Verdict(score=float(score), passed=passed, reason=str(fields.get("reason", "" if passed else otherwise)))
 
 
-async def _evaluate(attempt: Attempt, check: Check, judge_role: str) -> Verdict:
+async def _evaluate(attempt: Attempt, check: Check, role: str, *, is_score: bool) -> Verdict:
     """Return the check's verdict, which has no score if the check could not be carried out."""
     variables = {**attempt.unit.variables, "text": attempt.answer.text, "data": attempt.answer.data}
     try:
-        if check.needs_workspace and attempt.workspace is NO_FOLDER:
-            raise CheckError("later tasks have changed the workspace")
+        read = {reference[0] for _, template in check_templates(check) for reference in references(template)}
+        if names := read.intersection(ACTIVITY):
+            variables |= await activity(attempt, names, is_score=is_score)
         name = await workspace_path(check.file, variables) if check.file else "the reply"
-        path = attempt.workspace.file(name) if check.file else None
-        if check.file and not path:
+        path = _find_file(attempt, check, name)
+        if check.file and not path and not check.is_pairwise:
             return Verdict.of(False, f"{name} does not exist")
-        verdict: Verdict = await check.evaluate(Work(attempt, variables, name, path, judge_role))
+        verdict: Verdict = await check.evaluate(Work(attempt, variables, name, path, role, is_score))
     except Exception as error:
         failure, reason = classify_error(error)
         cause = failure if isinstance(error, Outage) else "stopped" if attempt.unit.stopped else "check"
-        return Verdict(score=None, passed=False, reason=reason, failure=cause)
+        return Verdict(score=None, passed=isinstance(error, CannotFail), reason=reason, failure=cause)
     return verdict
+
+
+def _find_file(attempt: Attempt, check: Check, name: str) -> Path | None:
+    """Find the file that a check names, if any. Without the workspace, only the task's outputs are at hand."""
+    if not check.needs_workspace:
+        return None
+    if attempt.workspace is not NO_FOLDER:
+        return attempt.workspace.file(name) if check.file else None
+    if check.file and not check.uses.judge and (entry := attempt.unit.result.outputs.get(name)):
+        return attempt.run.services.blobs.path(entry)
+    raise CheckError("it needs the workspace.path as the task left it, and other work may have changed that since")
 
 
 async def failed_checks(attempt: Attempt) -> list[str]:
@@ -76,12 +108,12 @@ async def failed_checks(attempt: Attempt) -> list[str]:
     for name, check in sorted(attempt.unit.task.checks.items(), key=lambda pair: bool(pair[1].uses.judge)):
         if check.uses.judge and found:
             break
-        role = next(role for number in count(1) if (role := f"judge{number}") not in attempt.sessions)
+        role = judge_role(name, 1 + sum(is_judge(each) and owner_of(each) == each for each in attempt.sessions))
         # A command or a function may run the agent's code, so its time counts as the agent's.
         attempt.own_check = None if check.uses.commands or check.uses.function else name
-        verdict = attempt.checks[name] = await _evaluate(attempt, check, role)
+        verdict = attempt.checks[name] = await _evaluate(attempt, check, role, is_score=False)
         attempt.own_check = None
-        if verdict.score is None:
+        if verdict.score is None and not verdict.passed:
             kind = {"outage": Outage, "account": AccountRefused}.get(verdict.failure or "", CheckError)
             raise kind(f"the check '{name}' could not be carried out: {verdict.reason}")
         if not verdict.passed:
@@ -92,13 +124,13 @@ async def failed_checks(attempt: Attempt) -> list[str]:
 async def score(attempt: Attempt) -> None:
     """Evaluate and journal the scores that the unit's result lacks. A stop leaves the rest pending."""
     unit = attempt.unit
-    for name in unit.result.unscored:
+    for name in unit.unscored:
         is_cancelled = False
         # The cache may point at an earlier judge's log, so another scorer's gets another name.
         scoring = replace(attempt, sessions={}, log_suffix=unit.scorers[name][:8])
         try:
             async with attempt.timeouts.after(unit.task.timeout):
-                verdict = await _evaluate(scoring, unit.task.scores[name], score_role(name))
+                verdict = await _evaluate(scoring, unit.task.scores[name], judge_role(name), is_score=True)
         except TimeoutError:
             verdict = Verdict(score=None, passed=False, reason="it timed out", failure="check")
         except asyncio.CancelledError:

@@ -3,16 +3,19 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner import workers
+from runner.engine.baseline import Baseline
 from runner.engine.budget import Meter
 from runner.engine.budget_scope import Batch, Reservations, Scope, Stop
 from runner.engine.clock import RunClock
 from runner.engine.provenance import git_commit
 from runner.engine.replay import Live, Replay
 from runner.errors import TaskError
+from runner.graph.items import Fields
 from runner.graph.order import Graph
+from runner.harness.function_server import FunctionServer
 from runner.harness.idle_sessions import IdleSessions
 from runner.harness.pool import Pool
 from runner.mock_model.messages import Reply, Request
@@ -25,7 +28,6 @@ from runner.spec.run import RunSpec
 from runner.store.cache import Cache
 from runner.store.folder import RunFolder
 from runner.store.index import find
-from runner.store.journal import mean_scores
 from runner.store.records import Result, TaskRecord, Usage, task_of
 from runner.workspaces.base import Workspaces
 from runner.workspaces.separate import SeparateWorkspaces
@@ -43,6 +45,7 @@ class Services:
         self.blobs, self.scratch = self.pool.blobs, self.pool.scratch
         self.cache = Cache(project, self.blobs)
         self.idle_sessions = IdleSessions()
+        self.functions = FunctionServer(self.scratch, project.redact)
         # The agents and sandboxes that have passed the preflight.
         self.checked: set[str] = set()
         # What indexing has cost since the last run was charged for it.
@@ -81,7 +84,15 @@ class Services:
         if "_mock_server" in self.__dict__:
             await asyncio.to_thread(self._mock_server.close)
         workers.close()
+        self.functions.close()
         self.scratch.close()
+
+
+class TaskHashes(NamedTuple):
+    """Hashes of a task's work and of each score, each with the fields of an item that it also depends on."""
+
+    work: tuple[str, Fields]
+    scores: dict[str, tuple[str, Fields]]
 
 
 class RunContext:
@@ -91,22 +102,27 @@ class RunContext:
         record = folder.state.record
         self.services, self.batch, self.folder, self.spec = services, batch, folder, spec
         self.graph = Graph.of(spec.pipeline)
-        self.scope = Scope(Meter(spec.settings.budget, "budget", record.spent, record.seconds - record.queued_seconds))
+        seconds = record.seconds - record.queued_seconds
+        self.scope = Scope(Meter(spec.settings.budget, "budget", record.budget_used, seconds))
         self.reservations = Reservations(batch, self.scopes)
         self.clock = RunClock(spec.settings.concurrency, lambda seconds: folder.append("queued", seconds=seconds))
         self.external = Replay(find(services.project, spec.replay_of)) if spec.replay_of else Live()
         kind = InPlaceWorkspace if spec.in_place is not None else GitWorkspace if spec.workspace else SeparateWorkspaces
-        last_task = task_of(next(reversed(folder.state.attempts), ""))
+        last = next(reversed(folder.state.attempts), "")
+        # Other runs may have worked in the user's folder since the one that a result was taken from.
+        last_task = "" if last in folder.state.results and folder.state.results[last].cached else task_of(last)
         stores = services.project, services.blobs, services.scratch
         self.workspaces: Workspaces = kind(*stores, spec, self.graph, list(kept), batch.workspace_locks, last_task)
         # By unit id: the earlier results that a resume may keep.
         self.kept = {result.unit: result for result in kept}
+        # Set while the run gets its pairwise scores.
+        self.baseline: Baseline | None = None
         # Task -> what templates see of it.
         self.finished: dict[str, dict[str, Any]] = {}
         # Task -> a hash of the attempts that it and its ancestors succeeded with.
         self.lineage: dict[str, str] = {}
         # By task: hashes that every item of a fan-out would otherwise work out again.
-        self.task_hashes: dict[str, tuple[str, dict[str, str]]] = {}
+        self.task_hashes: dict[str, TaskHashes] = {}
         self.outside_versions: dict[str, list[str]] = {}
 
     @property
@@ -117,24 +133,27 @@ class RunContext:
     def stopped(self) -> Stop | None:
         return self.batch.stopped or self.scope.stopped
 
-    def finish(self, name: str) -> None:
+    def finish(self, name: str, *, anyway: bool = False) -> None:
         """Make a task's results available to later tasks, if it has succeeded or was skipped by its condition."""
         task = self.folder.state.record.tasks[name]
-        if task.status in ("succeeded", "skipped") and not task.error:
+        if task.is_done or anyway:
             self.workspaces.finished(name, task.results)
             attempts = [(result.key, result.attempt) for result in task.results if result.status == "succeeded"]
             self.lineage[name] = digest([attempts, [self.lineage[need] for need in self.graph.needs[name]]])
-            self.finished[name] = _template_view(task, self.folder.project.redact)
+            pairwise = self.spec.pipeline.tasks[name].pairwise_scores
+            self.finished[name] = _template_view(task, self.folder.project.redact, pairwise)
 
 
-def _template_view(task: TaskRecord, redact: Redactor) -> dict[str, Any]:
+def _template_view(task: TaskRecord, redact: Redactor, pairwise: list[str]) -> dict[str, Any]:
+    """Select what templates see of a task. Pairwise scores come after all work, so none may depend on them."""
     if any(result.redacted for result in task.results):
         task = task.model_copy(update={"results": [result.unmasked(redact) for result in task.results]})
         task.gather()
     results = [
         result.model_dump(include={"item", "key", "status", "text", "data", "error"})
-        | {"scores": mean_scores([result])}
+        | {"scores": {name: verdict.score for name, verdict in result.scores.items() if name not in pairwise}}
         for result in task.results
         if result.key is not None
     ]
-    return {**task.model_dump(include={"status", "text", "data", "error", "scores"}), "results": results}
+    scores = {name: score for name, score in task.scores.items() if name not in pairwise}
+    return {**task.model_dump(include={"status", "text", "data", "error"}), "scores": scores, "results": results}

@@ -1,17 +1,15 @@
 """`for_each`: one unit per item."""
 
 import asyncio
-import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 from runner.engine.run_unit import RunAttempt, get_or_run
 from runner.engine.unit import Unit
 from runner.errors import Failure, TaskError
+from runner.graph.items import key_items, work_fields
 from runner.graph.templates import check_depth, evaluate, render, render_data
 from runner.limits import ITEMS
-from runner.spec.base import digest
 from runner.spec.task import ItemFile
 from runner.store.records import Result, Status
 from runner.store.snapshots import SINGLE_FILE
@@ -19,7 +17,6 @@ from runner.tables import read_rows
 
 # Then the provider is down, and the other items are left for a resume.
 MAX_OUTAGES_IN_A_ROW = 20
-_USABLE = re.compile(r"\w[\w-]{0,39}")
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ class TaskOutcome:
     error: str | None = None
     failure: Failure | None = None
     not_started: int = 0
+    default_scores: dict[str, float | None] | None = None
 
     @classmethod
     def of(cls, results: list[Result], not_started: int = 0) -> "TaskOutcome":
@@ -51,9 +49,9 @@ class TaskOutcome:
 
 
 async def fan_out(whole: Unit, run_attempt: RunAttempt) -> TaskOutcome:
-    units = [Unit(whole.run, whole.name, key, item) for key, item in key_items(await _items(whole)).items()]
+    units = [Unit(whole.run, whole.name, key, item) for key, item in (await keyed_items(whole)).items()]
     allowed = whole.task.failures_allowed(len(units))
-    whole.run.folder.announce({"type": "items", "task": whole.name, "count": len(units)})
+    whole.run.folder.append("items", task=whole.name, count=len(units))
     results: dict[str, Result] = {}
     failed: list[Result] = []
     waiting, outages = iter(units), 0
@@ -87,6 +85,14 @@ async def fan_out(whole: Unit, run_attempt: RunAttempt) -> TaskOutcome:
     return TaskOutcome("failed", ordered, error, failure, len(units) - len(ordered))
 
 
+async def keyed_items(whole: Unit) -> dict[str, Any]:
+    """Load a fan-out's items, by key. Those that the run has met before keep their keys."""
+    run = whole.run
+    earlier = (result for result in run.external.earlier_results(run.folder.state) if result.task == whole.name)
+    keys = [(result.key, result.unmasked(run.folder.project.redact).item) for result in earlier if result.key]
+    return key_items(await _items(whole), work_fields(whole.task), keys)
+
+
 async def _items(whole: Unit) -> list[Any]:
     source = whole.task.for_each
     if isinstance(source, ItemFile):
@@ -99,26 +105,3 @@ async def _items(whole: Unit) -> list[Any]:
     if len(items) > ITEMS:
         raise TaskError(f"for_each gives {len(items):,} items, and the limit is {ITEMS:,}.")
     return items
-
-
-def key_items(items: list[Any]) -> dict[str, Any]:
-    """Give each item a key, in order. A key comes from its item, so it survives a change of order."""
-    found: dict[str, Any] = {}
-    taken: set[str] = set()  # in lower case, because keys become folder names
-    copies: Counter[str] = Counter()
-    for item in items:
-        key = stem = _stem(item)
-        while key.lower() in taken:
-            copies[stem] += 1
-            key = f"{stem}-{copies[stem] + 1}"
-        taken.add(key.lower())
-        found[key] = item
-    return found
-
-
-def _stem(item: Any) -> str:
-    label = next((item[key] for key in ("id", "key", "name") if key in item), None) if isinstance(item, dict) else item
-    if isinstance(label, str | int) and _USABLE.fullmatch(str(label)):
-        return str(label)
-    words = re.sub(r"\W+", "-", label).strip("-")[:24] if isinstance(label, str) else ""
-    return "-".join(filter(None, [words, digest(item)[:8]]))

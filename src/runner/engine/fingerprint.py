@@ -2,23 +2,51 @@
 
 from dataclasses import replace
 
+from runner.engine.context import TaskHashes
 from runner.engine.unit import Unit
-from runner.graph.definition import task_definition
+from runner.graph.definition import script_for, task_definition
+from runner.graph.items import Fields, check_fields, fields_in, select, union, work_fields
 from runner.harness.runtime import runtime_version
 from runner.spec.base import digest
+from runner.spec.task import TaskOrCheck
 
 
 async def with_fingerprints(unit: Unit) -> Unit:
     """Return the unit with its fingerprint and the hash of each of its scorers. Its needs have finished."""
-    run = unit.run
+    work, fields = _task_hashes(unit).work
+    fingerprint = digest([work, unit.key, select(unit.item, fields), await unit.task.fingerprint(unit)])
+    return with_scorers(replace(unit, fingerprint=fingerprint))
+
+
+def with_scorers(unit: Unit) -> Unit:
+    """Return the unit with the hashes of the scores that are due: the pairwise ones with a baseline, else the rest."""
+    baseline = unit.run.baseline
+    theirs = baseline.work_hash(unit.name, unit.key, unit.item) if baseline else None
+    scorers = {
+        name: digest([scorer, select(unit.item, fields), theirs])
+        for name, (scorer, fields) in _task_hashes(unit).scores.items()
+        if unit.task.scores[name].is_pairwise == bool(baseline)
+    }
+    return replace(unit, scorers=scorers)
+
+
+def _task_hashes(unit: Unit) -> TaskHashes:
+    run, task = unit.run, unit.task
+
+    def with_script(fields: Fields, *parts: TaskOrCheck) -> Fields:
+        return union([fields, *(fields_in(script_for(run.spec, unit.name, part.uses)[1]) for part in parts)])
+
     if unit.name not in run.task_hashes:
         definition = task_definition(run.spec, unit.name, run.finished)
         sample = [run.spec.repeat, run.spec.sample]
         work = digest([unit.name, definition["work"], _starting_files(unit), runtime_version(), sample])
-        run.task_hashes[unit.name] = work, {name: digest([name, each]) for name, each in definition["scores"].items()}
-    work, scorers = run.task_hashes[unit.name]
-    fingerprint = digest([work, unit.key, unit.item, await unit.task.fingerprint(unit)])
-    return replace(unit, fingerprint=fingerprint, scorers=scorers)
+        scores = {
+            name: (digest([name, definition["scores"][name]]), with_script(check_fields(check), check))
+            for name, check in task.scores.items()
+        }
+        fields = with_script(work_fields(task), task, *task.checks.values())
+        run.task_hashes[unit.name] = TaskHashes((work, fields), scores)
+    return run.task_hashes[unit.name]
 
 
 def _starting_files(unit: Unit) -> list[str]:

@@ -38,7 +38,9 @@ async def sync_bases(project: ProjectDir, specs: Sequence[RunSpec], spent: Usage
     What that costs is added to `spent`.
     """
     # Repeats share their parts.
-    reading = {id(spec.knowledge): spec for spec in specs if spec.knowledge and not spec.replay_of}.values()
+    reading = {
+        id(spec.knowledge): spec for spec in specs if spec.knowledge and not (spec.replay_of or spec.rescore_of)
+    }.values()
     bases = {}
     for spec in reading:
         for base in (base for task in spec.pipeline.tasks for base in bases_of(project, spec, task).values()):

@@ -1,6 +1,7 @@
 """Finds what is wrong with this machine, keys, plugins or MCP servers before the first model call."""
 
 import asyncio
+import logging
 from collections.abc import Iterable
 
 from runner.engine.context import Services
@@ -27,7 +28,8 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
         services.project.add_keys(spec.key_variables)
         for sandbox, has_shell in _sandboxes(spec):
             _check_sandbox(services, spec, sandbox, has_shell=has_shell)
-        for agent_id in {name: agent_id for agent_id, name in reversed(spec.agent_ids.items())}.values():
+        idle = spec.idle_agents | spec.pairwise_judges
+        for agent_id in {name: key for key, name in reversed(spec.agent_ids.items()) if key not in idle}.values():
             agent = spec.agent(agent_id)
             with error_context(_describe_agent(agent_id)):
                 api_key(agent.model, agent.names["model"], services.project.environ)
@@ -68,6 +70,25 @@ def _check_sandbox(services: Services, spec: RunSpec, sandbox: Sandbox, *, has_s
         backend(sandbox.backend)
     if spec.in_place is not None:
         check_not_project_path(services.project, services.project.locate(spec.in_place).resolve(), "workspace.path")
+
+
+async def check_pairwise_judges(services: Services, specs: Iterable[RunSpec]) -> None:
+    """Try the judges that a sweep calls at its end. Without a key it still runs, since `rescore` can judge it later."""
+    distinct = {id(spec.agents): spec for spec in specs}.values()
+    judges = {
+        spec.agent_ids[key]: spec.agent(key) for spec in distinct for key in spec.pairwise_judges - spec.idle_agents
+    }
+    for agent in judges.values():
+        try:
+            api_key(agent.model, agent.names["model"], services.project.environ)
+        except UserError:
+            logging.getLogger(__name__).warning(
+                "The judge of `prefer` needs %s, so that score stays missing. To judge this sweep afterwards, set it "
+                "or name another model: dsh-runner rescore last agents.%s.model=NAME",
+                *(agent.model.api_key_env, agent.names["agent"]),
+            )
+        else:
+            await try_agent(services, agent)
 
 
 async def try_agent(services: Services, agent: Agent) -> list[str]:

@@ -12,7 +12,7 @@ from runner.errors import UserError
 from runner.graph.definition import run_definition
 from runner.harness.providers import endpoint
 from runner.spec.base import digest
-from runner.spec.run import RunSpec
+from runner.spec.run import ORIGINS, RunSpec
 from runner.store.snapshots import SINGLE_FILE, git
 
 PACKAGES = ("dsh-runner", "deepseek-harness-sdk", "deepseek-harness-runtime-bin", "hydra-core", "mlflow")
@@ -47,5 +47,5 @@ def manifest(spec: RunSpec, commit: str | None, environ: Mapping[str, str]) -> d
         "skills": {skill.name: digest(skill.files) for agent in agents for skill in agent.skills.values()},
         "files": {path: files.get(SINGLE_FILE) or digest(files) for path, files in definition["files"].items()},
         "code": spec.code,
-        **{key: value for key in ("rerun_of", "replay_of") if (value := getattr(spec, key))},
+        **{key: value for key in ORIGINS if (value := getattr(spec, key))},
     }

@@ -1,7 +1,7 @@
 """All that a run takes from outside its spec. `Live` gets it from the world, and `Replay` from a recorded run."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,9 @@ from runner.errors import TaskError
 from runner.mock_model.messages import Reply, Request
 from runner.mock_model.server import Responder
 from runner.store.folder import RunFolder
-from runner.store.journal import Event
-from runner.store.records import MAIN_ROLE
+from runner.store.journal import Event, State
+from runner.store.migration import format_1_role
+from runner.store.records import MAIN_ROLE, Result, Spending
 from runner.store.sessionlog import Conversation
 
 LoadContext = Callable[[], Awaitable[list[str]]]
@@ -38,6 +39,14 @@ class Live:
         """Return hashes of those documents and conversations."""
         return look()
 
+    def earlier_results(self, own: State) -> Iterable[Result]:
+        """Return the results whose keys the items of a fan-out keep."""
+        return own.results.values()
+
+    def spending(self, unit: str, own: Spending) -> Spending:
+        """Return what a unit's work took, for the scores that read it."""
+        return own
+
     def messages_in_turn(self, unit: str, member: str, turn: int) -> int | None:
         """Return how many messages a team member's turn must wait for, or None to take those that have come."""
         return None
@@ -50,9 +59,9 @@ class Replay(Live):
         self._project, self._state = recorded.project, recorded.state
 
     def _conversation(self, unit: str, role: str = MAIN_ROLE) -> Conversation:
-        result = self._state.results.get(unit)
-        log = self._project.root / result.sessions.get(role, "") if result else None
-        return Conversation.read(log, self._project.redact) if log and log.is_file() else Conversation("", "", [])
+        logs = self._state.results[unit].sessions if unit in self._state.results else {}
+        log = self._project.root / logs.get(role, logs.get(format_1_role(role), ""))
+        return Conversation.read(log, self._project.redact) if log.is_file() else Conversation("", "", [])
 
     def _add_sources(self, unit: str, sources: list[str]) -> None:
         sources[:] = self._state.results[unit].sources if unit in self._state.results else []
@@ -90,6 +99,12 @@ class Replay(Live):
 
     def versions(self, look: Callable[[], list[str]]) -> list[str]:
         return []
+
+    def earlier_results(self, own: State) -> Iterable[Result]:
+        return self._state.record.results
+
+    def spending(self, unit: str, own: Spending) -> Spending:
+        return self._state.results[unit].spending if unit in self._state.results else own
 
     def messages_in_turn(self, unit: str, member: str, turn: int) -> int | None:
         board = self._state.boards.get(unit)

@@ -1,6 +1,7 @@
 """Decides which of a run's earlier results a resume may keep."""
 
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from itertools import pairwise, takewhile
 
@@ -13,6 +14,7 @@ from runner.graph.order import Graph
 from runner.spec.run import FORMAT, RunSpec
 from runner.store.cache import Cache
 from runner.store.folder import RunFolder
+from runner.store.journal import Event
 from runner.store.records import Result
 
 
@@ -25,8 +27,11 @@ def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec) -> list[Res
         task = spec.pipeline.tasks.get(result.task)
         return bool(task and not task.has_new_input(folder, result.unit) and cache.is_whole(result))
 
+    def stays_failed(result: Result) -> bool:
+        return bool(result.key and result.is_agents_failure and not folder.state.retries_items)
+
     if not finished or spec.workspace is None:
-        return list(filter(is_done, finished))
+        return [*filter(is_done, finished), *filter(stays_failed, results)]
     # In a shared workspace every task builds on all before it, so nothing after a changed one can stay.
     past, graph, unchanged = folder.spec(to_run=True), Graph.of(spec.pipeline), set[str]()
     for name, needs in graph.needs.items() if workspace_definition(past) == workspace_definition(spec) else ():
@@ -39,30 +44,58 @@ def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec) -> list[Res
     tasks = {result.task for result in kept}
     failed = [each for each in results if each.status == "failed" and each.task in unchanged]
     built_on = {name for name in {each.task for each in failed} if any(graph.precedes(name, task) for task in tasks)}
-    return [*kept, *(each for each in failed if each.task in built_on)]
+    return [*kept, *(each for each in failed if each.task in built_on or stays_failed(each))]
 
 
-async def rehash(run: RunContext) -> None:
+async def _rehashed(run: RunContext) -> AsyncIterator[tuple[Result, Unit]]:
+    """Yield each result whose task's needs have finished, with its unit as `run.spec` hashes it."""
+    state, by_task = run.folder.state, defaultdict(list)
+    for result in state.results.values():
+        by_task[result.task].append(result)
+    for name, needs in run.graph.needs.items():
+        if name in state.record.tasks and all(need in run.finished for need in needs):
+            for result in by_task[name]:
+                with suppress(TaskError, UserError):  # the resume will say what is wrong
+                    item = result.unmasked(run.folder.project.redact).item
+                    yield result, await with_fingerprints(Unit(run, name, result.key, item))
+            run.finish(name)
+
+
+async def is_up_to_date(run: RunContext, past: RunSpec) -> bool:
+    """Whether a resume with `run.spec` would leave this succeeded run's results and scores as they are."""
+
+    def order(spec: RunSpec) -> object:
+        tasks = {
+            name: (task_definition(spec, name)["order"], {*task.scores}) for name, task in spec.pipeline.tasks.items()
+        }
+        return tasks, workspace_definition(spec), spec.settings.lower_is_better, spec.settings.objective
+
+    if order(past) != order(run.spec):
+        return False
+    kept = {result.unit for result in reusable_results(run.services.cache, run.folder, run.spec)}
+    left = {result.unit for result in run.folder.state.record.results}
+    async for result, unit in _rehashed(run):
+        scorers = {name: verdict.scorer for name, verdict in result.scores.items() if verdict.score is not None}
+        is_scored = result.status != "succeeded" or unit.scorers.items() <= scorers.items()
+        if unit.id in kept and unit.fingerprint == result.fingerprint and is_scored:
+            left.discard(unit.id)
+    return not left
+
+
+async def upgrade_event(run: RunContext) -> Event:
     """Give the results of an older format the hashes that the same work has today. `run` has the stored spec."""
     state, fingerprints, scorers = run.folder.state, {}, {}
     starts = [event for event in run.folder.events() if event["type"] == "started" and "manifest" in event]
     configs = [{**event["manifest"], "config": event["manifest"]["config"]["inputs"]} for event in starts]
     edits = [start["time"] for start, (old, new) in zip(starts[1:], pairwise(configs), strict=True) if old != new]
-    by_task = defaultdict(list)
+    latest: dict[str, float] = defaultdict(float)
     for result in state.results.values():
-        by_task[result.task].append(result)
-    for name, needs in run.graph.needs.items():
-        if name not in state.record.tasks or not all(need in run.finished for need in needs):
-            continue
-        task = state.record.tasks[name]
+        latest[result.task] = max(latest[result.task], result.started)
+    confirmed = {result.unit for result in state.record.results}
+    async for result, unit in _rehashed(run):
         # After a kill, a result may be left from before an edit, or before its needs were done again.
-        since = max([0, *edits, *(result.started for need in needs for result in by_task[need])])
-        confirmed = {result.unit for result in task.results}
-        for result in (each for each in by_task[name] if each.unit in confirmed or each.started >= since):
-            with suppress(TaskError, UserError):  # the resume will say what is wrong
-                item = result.unmasked(run.folder.project.redact).item
-                unit = await with_fingerprints(Unit(run, name, result.key, item))
-                fingerprints[result.fingerprint], scorers[name] = unit.fingerprint, unit.scorers
-        run.finish(name)
-    run.folder.append("upgraded", format=FORMAT, fingerprints=fingerprints, scorers=scorers)
-    run.folder.unload()
+        if result.unit in confirmed or result.started >= max(
+            [0, *edits, *(latest[need] for need in run.graph.needs[unit.name])]
+        ):
+            fingerprints[result.fingerprint], scorers[result.fingerprint] = unit.fingerprint, unit.scorers
+    return {"format": FORMAT, "fingerprints": fingerprints, "scorers": scorers}

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -38,28 +37,47 @@ async def get_or_run(unit: Unit, run_attempt: RunAttempt) -> Result | None:
     try:
         unit = await with_fingerprints(unit)
         is_kept = unit.id in run.kept and run.kept[unit.id].fingerprint == unit.fingerprint
-        if is_kept and unit.result.status == "succeeded":
-            _reset_changed_scores(unit)
-        if not is_kept or unit.result.unscored:
-            has_ended = await _until_stopped(unit, _obtain(unit, run_attempt, is_kept))
-            if not has_ended and not has_work():
-                return None
+        if is_kept:
+            unit.record_item()
+            await update_scores(unit, run_attempt)
+        elif not await _until_stopped(unit, _obtain(unit, run_attempt, has_work=False)) and not has_work():
+            return None
     except Exception as error:
-        failure, message = classify_error(error)
         if not has_work():
+            failure, message = classify_error(error)
             unit.record(unit.new_result(status="failed", failure=failure, error=message))
-        for name in unit.result.unscored:
-            unit.record_score(name, Verdict(score=None, passed=False, reason=message, failure="check"))
-    await _export(unit, is_kept=is_kept)
+        _give_up_scores(unit, error)
+    await export_outputs(unit, is_kept=is_kept)
     return unit.result
 
 
-def _reset_changed_scores(unit: Unit) -> None:
+def reset_changed_scores(unit: Unit) -> None:
     """Make the scores whose definition has changed pending, and remove those that are gone."""
-    stored = {name: verdict.scorer for name, verdict in unit.result.scores.items()}
-    for name in {**stored, **unit.scorers}:
-        if stored.get(name) != unit.scorers.get(name):
-            unit.record_score(name, PENDING if name in unit.scorers else None)
+    result = unit.result
+    for name in {**result.scores, **unit.scorers}:
+        verdict = result.scores.get(name)
+        if name in unit.scorers:
+            if result.status == "succeeded" and (verdict is None or verdict.scorer != unit.scorers[name]):
+                unit.record_score(name, PENDING)
+        # A pairwise score that is left over as pending must not hold up later tasks.
+        elif name not in unit.task.scores or (name in result.unscored and not unit.run.baseline):
+            unit.record_score(name, None)
+
+
+async def update_scores(unit: Unit, run_attempt: RunAttempt) -> None:
+    """Work out the scores of a kept result that are missing, new or edited."""
+    reset_changed_scores(unit)
+    try:
+        if unit.result.status == "succeeded" and unit.unscored:
+            await _until_stopped(unit, _obtain(unit, run_attempt, has_work=True))
+    except Exception as error:
+        _give_up_scores(unit, error)
+
+
+def _give_up_scores(unit: Unit, error: Exception) -> None:
+    reason = classify_error(error)[1]
+    for name in unit.unscored:
+        unit.record_score(name, Verdict(score=None, passed=False, reason=reason, failure="check"))
 
 
 async def _until_stopped(unit: Unit, work: Coroutine[Any, Any, None]) -> bool:
@@ -75,7 +93,7 @@ async def _until_stopped(unit: Unit, work: Coroutine[Any, Any, None]) -> bool:
     return not task.cancelled() and task.result() is None
 
 
-async def _obtain(unit: Unit, run_attempt: RunAttempt, has_work: bool) -> None:
+async def _obtain(unit: Unit, run_attempt: RunAttempt, *, has_work: bool) -> None:
     run = unit.run
     if not unit.task.needs_workspace:
         return unit.record(await unit.task.execute(unit))
@@ -84,7 +102,7 @@ async def _obtain(unit: Unit, run_attempt: RunAttempt, has_work: bool) -> None:
     async with run.clock.waiting_for(run.batch.lock(cache.work_key(unit))):
         if has_work := has_work or await cache.load_work(unit):
             await cache.load_scores(unit)
-        unscored = unit.result.unscored if has_work else list(unit.scorers)
+        unscored = unit.unscored if has_work else list(unit.scorers)
         if unscored or not has_work:
             await _attempts(unit, run_attempt, "score" if has_work else "work")
         if unit.result.status == "succeeded":
@@ -118,7 +136,7 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
     run, was_lost = unit.run, False
     if mode == "score":
         past = unit.result.unmasked(run.services.project.redact)
-        needs_files = any(unit.task.scores[name].needs_workspace for name in past.unscored)
+        needs_files = any(unit.task.scores[name].needs_workspace for name in unit.unscored)
         async with (run.workspaces.reopen(past) if needs_files else None) or nullcontext(NO_FOLDER) as workspace:
             attempt = Attempt(unit, past.attempt, workspace, asyncio.current_task(), prompt=past.prompt)
             await checks.score(replace(attempt, answer=Answer(past.text, past.data), skills_loaded=past.skills_loaded))
@@ -126,8 +144,7 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
     async with run.workspaces.open(unit.name, writes=unit.may_write) as workspace:
         attempt = Attempt(unit, unit.next_attempt, workspace, asyncio.current_task(), mode == "retry")
         run.folder.append("attempt", task=unit.name, unit=unit.id, number=attempt.number)
-        started = time.time()
-        fields: dict[str, Any] = {"status": "succeeded", "attempt": attempt.number, "started": started}
+        fields: dict[str, Any] = {"status": "succeeded", "attempt": attempt.number, "started": attempt.started}
         try:
             fields |= await _work_and_store(attempt)
         except (Exception, asyncio.CancelledError) as error:
@@ -141,8 +158,9 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
                     fields["outputs"] = workspace.outputs(attempt.outputs)
         for name in ("prompt", "usage", "sessions", "skills_loaded", "sources", "checks"):
             fields[name] = getattr(attempt, name)
-        seconds = round(time.time() - started - attempt.timeouts.waited, 3)
-        unit.record(unit.new_result(text=attempt.answer.text, data=attempt.answer.data, seconds=seconds, **fields))
+        unit.record(
+            unit.new_result(text=attempt.answer.text, data=attempt.answer.data, seconds=attempt.seconds, **fields)
+        )
         if not (attempt.worker and attempt.worker.cancelling()):
             await checks.score(attempt)
     return was_lost
@@ -188,7 +206,7 @@ async def _work(attempt: Attempt) -> None:
         raise TaskError(f"timed out after {timeout:g} s. Raise the task's timeout if it needs longer.") from None
 
 
-async def _export(unit: Unit, *, is_kept: bool) -> None:
+async def export_outputs(unit: Unit, *, is_kept: bool) -> None:
     """Copy the result's outputs into the run's folder."""
     result, target, blobs = unit.result, unit.run.folder.artifacts / unit.id, unit.run.services.blobs
     # The user may have edited what is kept, and an interrupted attempt has nothing to put in its place.

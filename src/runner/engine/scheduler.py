@@ -2,60 +2,87 @@
 
 import asyncio
 
+from runner.engine.baseline import Baseline
 from runner.engine.budget_scope import Batch, Stop
 from runner.engine.context import RunContext, Services
 from runner.engine.fanout import TaskOutcome, fan_out
 from runner.engine.provenance import manifest
+from runner.engine.rescore import NEVER_RAN, rescore_task
 from runner.engine.resume import reusable_results
 from runner.engine.run_unit import RunAttempt, get_or_run
 from runner.engine.unit import Unit
 from runner.errors import TaskError, UserError, classify_error, is_disk_full
 from runner.graph.diagram import svg
+from runner.graph.order import outline
 from runner.graph.templates import evaluate
 from runner.spec.run import Job
 from runner.store.folder import RunFolder
+from runner.store.journal import Event, ending
 from runner.store.records import Status
 
 
 async def run_pipeline(
-    services: Services, batch: Batch, folder: RunFolder, job: Job, run_attempt: RunAttempt, *, resuming: bool
+    services: Services,
+    batch: Batch,
+    folder: RunFolder,
+    job: Job,
+    run_attempt: RunAttempt,
+    *,
+    resuming: bool = False,
+    baseline: Baseline | None = None,
 ) -> None:
-    """Take a run from wherever its journal has got to as far as it can go. The caller has locked the folder."""
+    """Take a run from wherever its journal has got to as far as it can go. The caller has locked the folder.
+
+    A rescore only scores. So does a run with a `baseline`, which has ended and now gets its pairwise scores.
+    """
     spec, state = job.spec, folder.state
+    ended = ending(state.record) if baseline else state.source_ending if spec.rescore_of else None
     try:
-        kept = await asyncio.to_thread(reusable_results, services.cache, folder, spec) if state.results else []
-        if resuming:
+        if ended:
+            units = {unit for task in ended["tasks"].values() for unit in task["units"]}
+            kept = [result for unit, result in state.results.items() if unit in units and result.status == "succeeded"]
+        else:
+            kept = await asyncio.to_thread(reusable_results, services.cache, folder, spec) if state.results else []
             if spec.workspace and (dropped := state.results.keys() - {result.unit for result in kept}):
                 folder.append("dropped", units=sorted(dropped))
+        if resuming:
             folder.save_spec(job)
         run = RunContext(services, batch, folder, spec, kept)
-        about = manifest(spec, services.commit, folder.project.environ)
-        folder.append("started", tasks=list(run.graph.needs), manifest=about)
+        run.baseline = baseline
+        folder.append(
+            "started",
+            tasks=outline(spec.pipeline, run.graph, pairwise=bool(baseline)),
+            lower_is_better=spec.settings.lower_is_better,
+            manifest=manifest(spec, services.commit, folder.project.environ),
+        )
         with run.clock.running(run.scope.meter.seconds_left, run.scope.run_out_of_time):
-            await _Scheduler(run, run_attempt).finish()
+            await _Scheduler(run, run_attempt, ended).finish()
         await run.workspaces.close(folder)
         folder.write("graph.svg", svg(run.graph, {name: task.status for name, task in state.record.tasks.items()}))
-        status, error = _outcome(run)
-        folder.append("finished", status=status, error=error, last=run.graph.last_tasks)
+        status, error = _outcome(run, ended)
+        folder.append("finished", status=status, error=error)
     except Exception as fault:  # other runs go on, and this one is not left running
         folder.append("finished", status="failed", error=classify_error(fault)[1])
 
 
-def _outcome(run: RunContext) -> tuple[Status, str | None]:
+def _outcome(run: RunContext, ended: Event | None) -> tuple[Status, str | None]:
     tasks = run.folder.state.record.tasks
-    if len(run.finished) == len(tasks):
+    if all(task.is_done for task in tasks.values()):
         return "succeeded", None
     if run.stopped:
         return run.stopped.status, run.stopped.reason
     failed = [f"{name}: {task.error}" for name, task in tasks.items() if task.status == "failed"]
     refusals = (run.batch.accounts[agent.model.account].stopped for agent in run.spec.agents.values())
-    causes = [*failed, *(refusal.reason for refusal in refusals if refusal)]
-    return ("failed", causes[0]) if causes else ("waiting", None)
+    if causes := [*failed, *(refusal.reason for refusal in refusals if refusal)]:
+        return "failed", causes[0]
+    if ended and ended["status"] != "waiting":
+        return "failed" if ended["status"] == "failed" else "interrupted", ended["error"] or "its work is not finished"
+    return "waiting", None
 
 
 class _Scheduler:
-    def __init__(self, run: RunContext, run_attempt: RunAttempt) -> None:
-        self._run, self._run_attempt = run, run_attempt
+    def __init__(self, run: RunContext, run_attempt: RunAttempt, ended_before: Event | None) -> None:
+        self._run, self._run_attempt, self._ended_before = run, run_attempt, ended_before
         self._ended = {name: asyncio.Event() for name in run.graph.needs}
 
     async def finish(self) -> None:
@@ -69,7 +96,11 @@ class _Scheduler:
         try:
             for need in run.graph.needs[name]:
                 await self._ended[need].wait()
-            self._record(name, await self._decide(name))
+            if self._ended_before:
+                before = self._ended_before["tasks"].get(name, NEVER_RAN)
+                self._record(name, *await rescore_task(run, name, before, self._run_attempt))
+            else:
+                self._record(name, await self._decide(name))
         except Exception as error:
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             if is_disk_full(cause):
@@ -103,8 +134,8 @@ class _Scheduler:
             return TaskOutcome.of([result])
         return TaskOutcome(result.status, [result], result.error, result.failure)
 
-    def _record(self, name: str, outcome: TaskOutcome) -> None:
-        facts = {key: value for key in ("failure", "not_started") if (value := getattr(outcome, key))}
+    def _record(self, name: str, outcome: TaskOutcome, is_work_complete: bool = False) -> None:
+        facts = {key: value for key in ("failure", "not_started", "default_scores") if (value := getattr(outcome, key))}
         facts |= {} if outcome.results is None else {"units": [result.unit for result in outcome.results]}
         self._run.folder.append("task", task=name, status=outcome.status, error=outcome.error, **facts)
-        self._run.finish(name)
+        self._run.finish(name, anyway=is_work_complete)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
@@ -75,6 +76,11 @@ class Unit:
         """Its latest result in the journal, without secrets."""
         return self.run.folder.state.results[self.id]
 
+    @property
+    def unscored(self) -> list[str]:
+        """The scores that are due, and that its result lacks."""
+        return [name for name in self.result.unscored if name in self.scorers]
+
     def new_result(self, **fields: Any) -> Result:
         own = {"unit": self.id, "task": self.name, "key": self.key, "item": self.item}
         return Result(**own, fingerprint=self.fingerprint, **fields)
@@ -88,6 +94,13 @@ class Unit:
         self.run.folder.append("result", result=masked.model_dump(mode="json", exclude_defaults=True))
         if result.status == "succeeded":
             self.run.workspaces.accept(result)
+
+    def record_item(self) -> None:
+        """Bring the item of a kept result up to date. It may differ in fields that the work does not read."""
+        redact = self.run.services.project.redact
+        if self.key is not None and self.result.unmasked(redact).item != self.item:
+            result = self.result.with_item(self.item, redact)
+            self.run.folder.append("item", result=result.model_dump(mode="json", exclude_defaults=True))
 
     def record_score(self, name: str, verdict: Verdict | None) -> None:
         """Journal one score of its result, or with None remove one."""
@@ -132,6 +145,7 @@ class Attempt:
     own_check: str | None = None
     has_passed: bool = False
     log_suffix: str = ""
+    started: float = field(default_factory=time.time)
     prompt: str = ""
     answer: Answer = Answer("")
     usage: Usage = field(default_factory=Usage)
@@ -143,6 +157,10 @@ class Attempt:
     @property
     def run(self) -> RunContext:
         return self.unit.run
+
+    @property
+    def seconds(self) -> float:
+        return round(time.time() - self.started - self.timeouts.waited, 3)
 
     def charge(self, usage: Usage, *, role: str, **facts: Any) -> None:
         """Count a call against the budgets, and journal it."""

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runner.graph.references import task_templates, templates_in
-from runner.graph.templates import Variables, references
+from runner.graph.templates import Variables, is_template, references
 from runner.spec.agent import AgentRef
-from runner.spec.base import digest
+from runner.spec.base import Manifest, digest
 from runner.spec.run import RunSpec
 from runner.spec.task import Check, Task, Uses
 
 Definition = dict[str, Any]
 ORDER_KEYS = ("needs", "when", "for_each")
+SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".R")
 
 
 def run_definition(spec: RunSpec, *, settings: bool = True) -> Definition:
@@ -48,7 +49,9 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
 
     def checks(group: str, found: Mapping[str, Check]) -> Definition:
         return {
-            key: check.plain(exclude={"agent"}) | _part(spec, name, check.uses, templates[group, key], variables)
+            key: check.plain(exclude={"agent"})
+            | _part(spec, name, check.uses, templates[group, key], variables)
+            | ({"files": files} if group == "scores" and (files := score_files(spec, name, check)) else {})
             for key, check in found.items()
         }
 
@@ -65,13 +68,7 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
 
 def _part(spec: RunSpec, name: str, uses: Uses, templates: list[str], variables: Variables) -> Definition:
     """Describe what the work or one check uses and reads."""
-    agents = spec.agents_for(name, [uses])
-    script = {
-        key: [step.plain() for step in steps]
-        for key, steps in spec.script.items()
-        if agents and key.partition(".")[0] in (name, "*") and (uses.team or key.endswith(".judge") == bool(uses.judge))
-    }
-    scripted = [f"{{{{ {text} }}}}" if key.endswith(".when") else text for key, text in templates_in(script, "")]
+    agents, (script, scripted) = spec.agents_for(name, [uses]), script_for(spec, name, uses)
     found: Definition = {"script": script, **_reads([*templates, *scripted], variables)}
     if uses.team:
         found["team"] = spec.teams[name].plain(exclude={"description", "limits"})
@@ -83,6 +80,63 @@ def _part(spec: RunSpec, name: str, uses: Uses, templates: list[str], variables:
     if uses.function:
         found["code"] = spec.code[uses.function]
     return found
+
+
+def script_for(spec: RunSpec, name: str, uses: Uses) -> tuple[Definition, list[str]]:
+    """Return what `model=demo` says in this part of a task, and the templates in that."""
+    script = {
+        key: [step.plain() for step in steps]
+        for key, steps in (spec.script.items() if spec.agents_for(name, [uses]) else ())
+        if key.partition(".")[0] in (name, "*") and (uses.team or key.endswith(".judge") == bool(uses.judge))
+    }
+    return script, [f"{{{{ {text} }}}}" if key.endswith(".when") else text for key, text in templates_in(script, "")]
+
+
+def score_files(spec: RunSpec, name: str, check: Check) -> Manifest:
+    """Select the starting files that belong to a score: those that it names, but for the task's outputs and data."""
+    if not (named := check.named_paths):
+        return {}
+    task = spec.pipeline.tasks[name]
+    inputs = [mount for mount, path in spec.pipeline.files.items() if is_template(path)]
+    words = " ".join(template for key, template in task_templates(task) if not key.startswith("scores."))
+    return {
+        path: entry
+        for path, entry in spec.starting_files.items()
+        if _lies_in(path, named)
+        and path not in task.outputs
+        and (path.endswith(SCRIPT_SUFFIXES) or not (_lies_in(path, inputs) or path in words))
+    }
+
+
+def _lies_in(path: str, places: list[str]) -> bool:
+    return any(f"{path}/".startswith(f"{place}/") or place == "." for place in places)
+
+
+def scorer_definitions(spec: RunSpec) -> dict[str, list[Definition]]:
+    """Describe each score as two runs must share it to be compared. What the work also depends on may differ."""
+    found = defaultdict(list)
+    shared = work_inputs(spec)
+    for name in (name for name, task in spec.pipeline.tasks.items() if task.scores):
+        for score, parts in task_definition(spec, name)["scores"].items():
+            own = {key: value for key, value in parts.items() if key != "sandbox" and _input_of(key) not in shared}
+            if spec.scripted and "agent" in own:  # a scripted judge has the run's model
+                own["agent"] = {**own["agent"], "model": None}
+            found[score].append(own)
+    return found
+
+
+def work_inputs(spec: RunSpec) -> set[str]:
+    """Name the inputs that anything but a score reads."""
+    shared = spec.pipeline.workspace
+    templates = [*spec.pipeline.files.values(), *([shared.git or shared.path or ""] if shared else [])]
+    for task in spec.pipeline.tasks.values():
+        templates += [template for key, template in task_templates(task) if not key.startswith("scores.")]
+    paths = [reference[1:] for each in templates for reference in references(each) if reference[0] == "inputs"]
+    return {path[0] for path in paths} if all(paths) else {*spec.inputs}
+
+
+def _input_of(key: str) -> str | None:
+    return key.split(".")[1] if key.startswith("inputs.") else None
 
 
 def _reads(templates: list[str], variables: Variables) -> Definition:
@@ -109,19 +163,19 @@ def _data(spec: RunSpec, task: Task) -> Definition:
 
 def flatten_definition(definition: Definition) -> dict[tuple[str, str], Any]:
     """List a run's definition by task and dotted key. The task is '' for what belongs to the whole run."""
-    found = {("", key): value for key, value in _leaves({key: definition[key] for key in ("knowledge", "budget")}, "")}
+    found = {("", key): value for key, value in leaves({key: definition[key] for key in ("knowledge", "budget")}, "")}
     found["", "workspace"] = sorted(definition["workspace"])
     for path, files in definition["files"].items():
         found |= {("", f"file {path}/{name}".rstrip("/")): entry for name, entry in files.items()}
     for name, task in definition["tasks"].items():
         merged = {**task["work"], "scores": task["scores"], **task["order"], **task["settings"], "data": None}
-        found |= {(name, key): value for key, value in _leaves(merged, "")}
+        found |= {(name, key): value for key, value in leaves(merged, "")}
     return found
 
 
-def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+def leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for name, each in value.items():
-            yield from _leaves(each, f"{key}.{name}" if key else name)
+            yield from leaves(each, f"{key}.{name}" if key else name)
     elif value is not None:
         yield key, value

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 from runner.errors import unknown
 from runner.graph.references import check_task_references
@@ -58,3 +59,13 @@ def _needs(pipeline: Pipeline, task: Task) -> tuple[str, ...]:
         if not pipeline.tasks[name].uses.agent or pipeline.tasks[name].for_each is not None:
             raise ValueError(f"session: '{name}' is not one conversation. Name a prompt task without for_each.")
     return tuple(dict.fromkeys([*task.needs, *forked, *sorted(check_task_references(pipeline, task))]))
+
+
+def outline(pipeline: Pipeline, graph: Graph, *, pairwise: bool = False) -> dict[str, dict[str, Any]]:
+    """Describe each task as far as its run's record needs to know it. Pairwise scores are listed only on request."""
+    found = {}
+    for name, needs in graph.needs.items():
+        task = pipeline.tasks[name]
+        scores = [key for key in task.scores if pairwise or key not in task.pairwise_scores]
+        found[name] = {"needs": list(needs), "score_names": scores, "has_items": task.for_each is not None}
+    return found

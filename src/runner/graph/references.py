@@ -6,11 +6,12 @@ from typing import Any
 from runner.errors import unknown
 from runner.graph.templates import Reference, references
 from runner.spec.pipeline import Pipeline
-from runner.spec.task import Task
+from runner.spec.task import Check, Task
 
 RESULT_KEYS = ("status", "text", "data", "error", "results", "scores")
 # What a check sees of the work that it is checking.
-CHECK_VARIABLES = ("text", "data")
+ACTIVITY = ("tools", "tool_calls", "steps", "tokens", "cost", "seconds")
+CHECK_VARIABLES = ("text", "data", *ACTIVITY)
 
 
 def templates_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
@@ -33,8 +34,12 @@ def task_templates(task: Task) -> Iterator[tuple[str, str]]:
         yield from templates_in(written.get(key), key)
     for group, checks in (("checks", task.checks), ("scores", task.scores)):
         for name, check in checks.items():
-            yield from _pop_expressions(written[group][name], check.expression_keys, f"{group}.{name}.")
-            yield from templates_in(written[group][name], f"{group}.{name}")
+            yield from check_templates(check, f"{group}.{name}")
+
+
+def check_templates(check: Check, key: str = "") -> list[tuple[str, str]]:
+    written = check.plain()
+    return [*_pop_expressions(written, check.expression_keys, f"{key}."), *templates_in(written, key)]
 
 
 def _pop_expressions(written: dict[str, Any], keys: Iterable[str], prefix: str) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ from typing import Any
 from runner.graph.references import templates_in
 
 Schema = dict[str, Any]
+SUBMIT_TOOL = "submit_result"
 
 
 def check_schema(schema: Schema) -> None:

@@ -13,7 +13,7 @@ from runner.graph.definition import flatten_definition, run_definition
 from runner.redaction import MASK
 from runner.spec.agent import Model, Price
 from runner.spec.base import validate
-from runner.spec.run import Job, RunSpec
+from runner.spec.run import ORIGINS, Job, RunSpec
 from runner.spec.settings import Settings
 from runner.store.blobs import hashes
 
@@ -24,19 +24,45 @@ def resumed(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> Job:
     """Build the run as the project now defines it. Work that this changes is done again."""
     if past.rerun_of or past.replay_of or past.inline:
         return Job(_frozen(builder, past, overrides), None)
+    job = built_again(builder, past, overrides)
+    place = {key: getattr(past, key) for key in ("arm", "repeat", "sample", "history", "resume_of")}
+    return Job(job.spec.model_copy(update=place), job.config)
+
+
+def built_again(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> Job:
+    """Build the command of a past run anew, with more overrides."""
     lost = [each for each in past.overrides if past.lost_secrets and MASK in each]
     if {Override.parse(each).key for each in lost} - {Override.parse(each).key for each in overrides}:
         past.require_secrets()
+    for override in map(Override.parse, overrides):
+        if key := next((key for key, value in past.arm.items() if _sets(override, key, value)), None):
+            raise UserError(
+                f"{override}: this sweep varies {key}, so its results would stand under the wrong arm's name. "
+                "Leave that out, or start a new run."
+            )
     job = builder.job([*(each for each in past.overrides if each not in lost), *overrides])
     if job.spec.agents and past.agents and job.spec.scripted != past.scripted:
-        raise UserError("scripted and live results never mix, so a resume cannot switch between them. Start a new run.")
-    place = {"arm": past.arm, "repeat": past.repeat, "sample": past.sample, "history": past.history}
-    return Job(job.spec.model_copy(update=place), job.config)
+        raise UserError("scripted and live results never mix, so a run cannot switch between them. Start a new run.")
+    return job
+
+
+def _sets(override: Override, key: str, value: str) -> bool:
+    """Whether the override gives a swept key another value, by itself or inside a mapping."""
+    if override.key == key:
+        return override.prefix == "~" or override.as_text != value
+    if not key.startswith(f"{override.key}."):
+        return False
+    given: Any = override.value if override.prefix != "~" else None
+    for step in key.removeprefix(f"{override.key}.").split("."):
+        if given is not None and not (isinstance(given, dict) and step in given):
+            return False
+        given = given and given[step]
+    return True
 
 
 def rerun(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]) -> RunSpec:
     spec = _frozen(builder, past, ["cache=never" if past.settings.cache == "never" else "cache=sweep", *overrides])
-    return spec.model_copy(update={"rerun_of": run_id, "session": None})
+    return spec.model_copy(update={"rerun_of": run_id, "session": None, "rescore_of": None, "resume_of": None})
 
 
 def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]) -> RunSpec:
@@ -51,7 +77,7 @@ def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[s
     # The logs have the replies of the last attempt only.
     tasks = {name: task.model_copy(update={"retries": 0}) for name, task in spec.pipeline.tasks.items()}
     pipeline = spec.pipeline.model_copy(update={"tasks": tasks})
-    origin = {"replay_of": run_id, "rerun_of": None, "session": None}
+    origin = dict.fromkeys([*ORIGINS, "session"]) | {"replay_of": run_id}
     return spec.model_copy(update={"agents": agents, "pipeline": pipeline, **origin})
 
 

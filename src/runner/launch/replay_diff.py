@@ -39,8 +39,9 @@ def _difference(old: Result, new: Result) -> str | None:
         return "its data differs"
     if _anywhere(old.text) != _anywhere(new.text):
         return "its text differs"
-    scores = [{name: verdict.score for name, verdict in result.scores.items()} for result in (old, new)]
-    return "its scores differ" if scores[0] != scores[1] else None
+    # A job that is replayed without its sweep gets no pairwise scores.
+    differs = any(name not in old.scores or old.scores[name].score != each.score for name, each in new.scores.items())
+    return "its scores differ" if differs else None
 
 
 def _first_different_step(folder: RunFolder, old: Result, new: Result) -> str | None:

@@ -13,6 +13,7 @@ from runner.launch.folders import add_jobs
 from runner.launch.study import Study
 from runner.spec.run import Job
 from runner.store.folder import RunFolder
+from runner.store.measures import run_scores, score_range
 from runner.store.records import Status
 from runner.tracking.summary import DESCRIPTION_FILE
 
@@ -20,10 +21,12 @@ from runner.tracking.summary import DESCRIPTION_FILE
 WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
 PRELOAD_SECONDS = 0.4
 RunJobs = Callable[[JobSet], Awaitable[None]]
+# Has a run's events shown and uploaded.
+Watch = Callable[[RunFolder], None]
 FIGURES, PAGE = "comparison.json", "comparison.html"
 
 
-async def run_sweep(job_set: JobSet, batch: Batch, study: Study | None, run_jobs: RunJobs) -> None:
+async def run_sweep(job_set: JobSet, batch: Batch, study: Study | None, run_jobs: RunJobs, watch: Watch) -> None:
     top, loop = job_set.top, asyncio.get_running_loop()
     # The comparison needs SciPy, and once the runs are under way they mostly wait.
     preload = loop.call_later(PRELOAD_SECONDS, lambda: loop.run_in_executor(None, import_module, "scipy.special"))
@@ -34,6 +37,7 @@ async def run_sweep(job_set: JobSet, batch: Batch, study: Study | None, run_jobs
         job_set = add_jobs(top, jobs, len(top.state.record.runs or ()))
         top.append("grown", runs=[folder.id for folder, _ in job_set.jobs])
         await run_jobs(job_set)
+    _share_worst_scores(top, watch)
     await asyncio.to_thread(write_comparison, top)
     runs = top.records()
     counts = Counter(run.status for run in runs)
@@ -60,6 +64,22 @@ async def _next_round(study: Study, ended: JobSet, batch: Batch) -> Sequence[Job
     except UserError as error:
         batch.stop(Stop("failed", str(error)))
         return []
+
+
+def _share_worst_scores(sweep: RunFolder, watch: Watch) -> None:
+    """Count a failure as the same value in every run. For a score without fixed ends, that is the sweep's worst."""
+    runs = {folder: folder.read() for folder in sweep.runs()}
+    scores = {folder: {name: run_scores(run, name) for name in run.scores} for folder, run in runs.items()}
+    lower = {name for run in runs.values() for name in run.lower_is_better}
+    worst = {}
+    for name in {name for own in scores.values() for name in own}:
+        values = [value for own in scores.values() if name in own for value in own[name].values]
+        worst[name] = score_range(values)[name in lower]
+    for folder, run in runs.items():
+        if run.ended and any(each.mean(worst[name]) != run.scores[name] for name, each in scores[folder].items()):
+            folder.reopen()
+            watch(folder)
+            folder.append("finished", status=run.status, error=run.error, worst_scores=worst)
 
 
 def write_comparison(sweep: RunFolder) -> None:

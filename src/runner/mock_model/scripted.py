@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runner.graph.schemas import SUBMIT_TOOL
 from runner.graph.templates import Variables, evaluate, render, render_data
 from runner.mock_model.messages import Reply, Request
 from runner.spec.script import Script, Step
 from runner.workers import run_blocking
 
-SUBMIT = "submit_result"
 NOTICE = "(Scripted reply from model=demo. No model was called.)"
 
 
@@ -41,10 +41,10 @@ class Scripted:
         if self._unwritten and "write" in request.tools:
             paths, self._unwritten = self._unwritten, []
             return Reply(tools=[("write", {"file_path": path, "content": f"{NOTICE}\n"}) for path in paths])
-        if SUBMIT in request.tools and not self._submitted:
+        if SUBMIT_TOOL in request.tools and not self._submitted:
             self._submitted = True
-            schema = request.tools[SUBMIT]
-            return Reply(tools=[(SUBMIT, _example(schema, schema))])
+            schema = request.tools[SUBMIT_TOOL]
+            return Reply(tools=[(SUBMIT_TOOL, _example(schema, schema))])
         return Reply(NOTICE)
 
 

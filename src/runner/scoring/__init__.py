@@ -10,4 +10,5 @@ FORMS: dict[str, tuple[str, ...]] = {
     "call": ("call:CallCheck",),
     "skill_loaded": ("skill_loaded:SkillLoadedCheck",),
     "judge": ("judge:JudgeCheck", "judge"),
+    "prefer": ("prefer:PreferCheck", "prefer"),
 }

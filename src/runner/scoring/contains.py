@@ -9,5 +9,5 @@ class ContainsCheck(Check):
     contains: str
 
     async def evaluate(self, work: Work) -> Verdict:
-        wanted = await work.render(self.contains)
+        wanted = await work.render_wanted(self.contains)
         return Verdict.of(wanted in work.text(), f"{work.name} must contain '{wanted}'")

@@ -2,8 +2,11 @@
 
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from typing import Any
 
-from runner.engine.checks import Work
+from runner.engine.checks import CannotFail, Work
+from runner.engine.unit import Attempt
+from runner.graph.schemas import Schema
 from runner.graph.templates import as_text
 from runner.harness.runtime import RuntimeDied
 from runner.limits import CONTEXT_BYTES
@@ -36,20 +39,37 @@ class JudgeCheck(Check):
         return Uses(judge=self.agent)
 
     async def evaluate(self, work: Work) -> Verdict:
-        attempt, text = work.attempt, work.text(CONTEXT_BYTES)
-        if attempt.answer.data is not None and not work.path and text != (data := as_text(attempt.answer.data)):
-            text += f"\n\n{data}"
+        attempt = work.attempt
+        text = work.text(CONTEXT_BYTES) if work.path else reply_text(attempt.answer.text, attempt.answer.data)
         material = [in_tags("task", attempt.unit.name, attempt.prompt), in_tags("work", work.name, text)]
-        prompt = "\n\n".join([PREFACE, *material, f"Criterion: {await work.render(self.judge)}"])
-        try:
-            return await self._ask(work, prompt)
-        except RuntimeDied:  # the work is paid for, so only the judging is done again
-            return await self._ask(work, prompt)
-
-    async def _ask(self, work: Work, prompt: str) -> Verdict:
-        submission, agent = Submission(VERDICT, is_trusted=True), work.attempt.run.spec.agent(judge_id(self.agent))
-        async with AsyncExitStack() as resources:
-            attempt = replace(work.attempt, resources=resources)
-            session = await open_session(attempt, agent, role=work.judge_role, tools=[submission.tool])
-            _, verdict = await submission.ask(session, prompt, MAX_STEPS)
+        prompt = "\n\n".join([PREFACE, *material, f"Criterion: {await criterion(work, self.judge)}"])
+        verdict = await ask_judge(attempt, self.agent, work.judge_role, prompt, VERDICT)
         return Verdict(score=verdict["score"], passed=verdict["passed"], reason=verdict["reason"])
+
+
+def reply_text(text: str, data: Any) -> str:
+    """Join a reply and the data that was handed in with it."""
+    return text if data is None or text == as_text(data) else f"{text}\n\n{as_text(data)}"
+
+
+async def criterion(work: Work, template: str) -> str:
+    if not (text := await work.render(template)).strip():
+        raise CannotFail(f"{template!r} gives the judge nothing to judge by")
+    return text
+
+
+async def ask_judge(attempt: Attempt, agent: str, role: str, prompt: str, schema: Schema) -> Any:
+    """Return what the judge hands in."""
+
+    async def ask() -> Any:
+        submission, judge = Submission(schema, is_trusted=True), attempt.run.spec.agent(judge_id(agent))
+        async with AsyncExitStack() as resources:
+            session = await open_session(
+                replace(attempt, resources=resources), judge, role=role, tools=[submission.tool]
+            )
+            return (await submission.ask(session, prompt, MAX_STEPS))[1]
+
+    try:
+        return await ask()
+    except RuntimeDied:  # the work is paid for, so only the judging is done again
+        return await ask()

@@ -24,5 +24,5 @@ class RegexCheck(Check):
         return self
 
     async def evaluate(self, work: Work) -> Verdict:
-        pattern = await work.render(self.regex)
+        pattern = await work.render_wanted(self.regex)
         return Verdict.of(await workers.call(is_found, pattern, work.text()), f"{work.name} must match /{pattern}/")

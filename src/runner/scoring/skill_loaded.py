@@ -16,5 +16,5 @@ class SkillLoadedCheck(Check):
         return Uses(skill=self.skill_loaded)
 
     async def evaluate(self, work: Work) -> Verdict:
-        name, loaded = harness_name(await work.render(self.skill_loaded)), work.attempt.skills_loaded
+        name, loaded = harness_name(await work.render_wanted(self.skill_loaded)), work.attempt.skills_loaded
         return Verdict.of(name in map(harness_name, loaded), f"load the skill '{name}' and follow it")

@@ -1,6 +1,7 @@
 """Everything that decides one run, frozen, with files named by their content."""
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,8 @@ from runner.spec.task import Uses
 from runner.spec.team import Team, member_id
 
 FORMAT = 2
+# The keys by which a run names the one that it was made from.
+ORIGINS = ("rerun_of", "replay_of", "rescore_of", "resume_of")
 
 
 class Source(Spec):
@@ -26,6 +29,10 @@ class Source(Spec):
 
     path: str
     files: Manifest
+
+    def mounted_at(self, name: str) -> Manifest:
+        """Return its files as they lie under `name` in a workspace."""
+        return {os.path.normpath(os.path.join(name, inner)): entry for inner, entry in self.files.items()}
 
 
 class RunSpec(Spec):
@@ -68,6 +75,11 @@ class RunSpec(Spec):
     # The run that this one repeats or replays. Such a run is not composed again on resume.
     rerun_of: str | None = None
     replay_of: str | None = None
+    # The run whose work this one scores again, or goes on from.
+    rescore_of: str | None = None
+    resume_of: str | None = None
+    # The ids of agents that this command will not call, so that they need no key.
+    idle_agents: frozenset[str] = Field(frozenset(), exclude=True)
     # For a spec that was read back: the secrets in it that are still masked, because they are not known here.
     lost_secrets: tuple[str, ...] = Field((), exclude=True)
 
@@ -107,6 +119,24 @@ class RunSpec(Spec):
     @property
     def scripted(self) -> bool:
         return any(agent.model.provider == "demo" for agent in self.agents.values())
+
+    @property
+    def starting_files(self) -> Manifest:
+        """The files that every task's workspace starts with."""
+        found = dict(self.workspace.files) if self.workspace else {}
+        for name, source in self.files.items():
+            found |= source.mounted_at(name)
+        found.pop(".", None)
+        return found
+
+    @property
+    def pairwise_judges(self) -> set[str]:
+        """The ids of the judges that only pairwise scores call. A run by itself never does."""
+        checks = [
+            each for task in self.pipeline.tasks.values() for each in (*task.checks.values(), *task.scores.values())
+        ]
+        judges = [(judge_id(name), check.is_pairwise) for check in checks if (name := check.uses.judge)]
+        return {name for name, _ in judges} - {name for name, is_pairwise in judges if not is_pairwise}
 
     @property
     def sources(self) -> list[Source]:

@@ -74,6 +74,8 @@ class Check(TaskOrCheck):
 
     # Keys that hold a bare expression instead.
     expression_keys: ClassVar[tuple[str, ...]] = ()
+    # Whether it holds the work against the baseline arm's, which it can do only once a sweep's runs have ended.
+    is_pairwise: ClassVar[bool] = False
 
     file: WorkspacePath | None = None
 
@@ -81,6 +83,11 @@ class Check(TaskOrCheck):
     def needs_workspace(self) -> bool:
         uses = self.uses
         return bool(self.file or uses.commands or uses.function or uses.judge)
+
+    @property
+    def named_paths(self) -> list[str]:
+        """The workspace's files and folders that may be part of the check itself, as a grader's script is."""
+        return []
 
     async def evaluate(self, work: Any) -> Any:
         """Take an `engine.checks.Work`, and return a `Verdict`. Raise TaskError if the check cannot be carried out."""
@@ -115,6 +122,15 @@ def _parse(package: str, table: Mapping[str, tuple[str, ...]], noun: str, writte
 AnyCheck = Annotated[Check, BeforeValidator(partial(_parse, "scoring", FORMS, "check")), PlainSerializer(Spec.plain)]
 
 
+def _named(checks: Any) -> Any:
+    if isinstance(checks, list):
+        raise ValueError("give each a name, as in {short: {expr: text | wordcount < 100}}. This is a list.")
+    return checks
+
+
+NamedChecks = Annotated[dict[Name, AnyCheck], BeforeValidator(_named)]
+
+
 class ItemFile(Spec):
     file: str
 
@@ -143,8 +159,8 @@ class Task(TaskOrCheck):
     timeout: Duration = 1800
     retries: NonNegativeInt = 0
     outputs: Annotated[tuple[WorkspacePath, ...], BeforeValidator(as_list)] = ()
-    checks: dict[Name, AnyCheck] = {}
-    scores: dict[Name, AnyCheck] = {}
+    checks: NamedChecks = {}
+    scores: NamedChecks = {}
     cache: bool | None = None
 
     @model_validator(mode="after")
@@ -153,7 +169,13 @@ class Task(TaskOrCheck):
             raise ValueError("for_each takes a list, an expression that gives one, or {file: PATH}.")
         if self.max_failures != "0" and self.for_each is None:
             raise ValueError("`max_failures` goes with `for_each`.")
+        for name in (name for name, check in self.checks.items() if check.is_pairwise):
+            raise ValueError(f"checks.{name} compares two arms, so it cannot gate a task. Move it to `scores`.")
         return self
+
+    @property
+    def pairwise_scores(self) -> list[str]:
+        return [name for name, check in self.scores.items() if check.is_pairwise]
 
     @property
     def kind(self) -> str:

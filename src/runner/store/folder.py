@@ -17,7 +17,7 @@ from runner.spec.run import FORMAT, Job, RunSpec
 from runner.store.files import is_locked, json_line, locked, read_lines, write_atomically
 from runner.store.journal import Event, State, check_format
 from runner.store.migration import migrate_events, migrate_record, migrate_spec
-from runner.store.records import RunRecord, Usage
+from runner.store.records import RunRecord, Spending, Usage
 from runner.yamlfile import dump_yaml
 
 Listener = Callable[["RunFolder", Event], None]
@@ -25,7 +25,17 @@ SAVE_EVERY_SECONDS = 2.0
 # Fields of events that name tasks, items and files. Masked, they would name nothing.
 IDENTIFIERS = {
     *("type", "status", "task", "tasks", "last", "key", "unit", "units", "member", "role", "check", "fingerprint"),
-    *("scorers", "files", "outputs", "restored", "sessions", MASKED),
+    *(
+        "scorers",
+        "default_scores",
+        "worst_scores",
+        "lower_is_better",
+        "files",
+        "outputs",
+        "restored",
+        "sessions",
+        MASKED,
+    ),
 }
 
 
@@ -61,9 +71,10 @@ class RunFolder:
         """Read the spec. With `to_run`, its masked secrets are put back, so it must not be shown."""
         return read_spec(self.path / "spec.json", self.project if to_run else None)
 
-    def events(self) -> list[Event]:
+    def events(self, *more: Event) -> list[Event]:
+        """Read the journal, as it would be with `more` at its end."""
         try:
-            return migrate_events(read_lines(self.journal), self.path / "spec.json")
+            return migrate_events([*read_lines(self.journal), *more], self.path / "spec.json")
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"cannot read the journal of run {self.id}: {error}") from error
 
@@ -99,7 +110,7 @@ class RunFolder:
         state.apply(event)
         # `read` folds an open run's journal, so a sweep's many jobs need not keep run.json fresh.
         is_stale = state.record.sweep is None and time.monotonic() > self._next_save
-        if kind in ("started", "grown", "finished", "abandoned") or is_stale:
+        if kind in ("started", "grown", "continued", "finished", "abandoned") or is_stale:
             self.save()
         self.announce(event)
 
@@ -132,7 +143,8 @@ class RunFolder:
         with suppress(OSError, ValueError, LookupError, TypeError):
             stored = json.loads((self.path / "run.json").read_bytes())
             check_format(stored["format"], self.path)
-            saved = RunRecord.model_validate(stored if stored["format"] == FORMAT else migrate_record(stored))
+            is_current = stored["format"] == FORMAT
+            saved = RunRecord.model_validate(stored) if is_current else migrate_record(stored, self.path / "spec.json")
             saved.dir = str(self.path)
         if saved is None or saved.is_open:
             return self.add_tracking(self._from_journal())
@@ -155,6 +167,8 @@ class RunFolder:
             return {}
         runs = runs or [self.child(run_id).read() for run_id in record.runs]
         apart = {key: Usage.sum(getattr(run, key) for run in runs).model_dump() for key in ("judge", "reused")}
+        if len(compared := [run.compared for run in runs if run.compared]) == len(runs):
+            apart["compared"] = Spending.of(Usage.sum(compared), sum(each.seconds for each in compared)).model_dump()
         return {"totals": Usage.sum([*runs, record.indexing]).model_dump() | apart}
 
     def add_tracking(self, record: RunRecord) -> RunRecord:

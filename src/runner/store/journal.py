@@ -1,15 +1,17 @@
 """Folds a run's events into its record."""
 
 from collections import Counter, defaultdict
-from statistics import fmean
 from typing import Any
 
 from runner.errors import UserError
 from runner.spec.run import FORMAT
-from runner.store.records import MemberRecord, Result, RunRecord, TaskRecord, Usage, Verdict, task_of
+from runner.store.measures import measure, measure_task
+from runner.store.records import MemberRecord, Result, RunRecord, Spending, TaskRecord, Usage, Verdict, task_of
 from runner.store.team_board import Board, Change
 
 Event = dict[str, Any]
+# Events that may come long after the last one, when no work was going on.
+UNTIMED = ("started", "decided", "upgraded", "abandoned", "resumed", "continued")
 
 
 def check_format(found: int, source: object) -> None:
@@ -27,11 +29,21 @@ class State:
         self.attempts: Counter[str] = Counter()
         self.decisions: dict[str, Event] = {}
         self.boards: dict[str, Board] = {}
+        # How the run that this one took its results from had ended, as `ending` describes it.
+        self.source_ending: Event = {}
+        # Whether the latest resume gives the items that the agent failed another try.
+        self.retries_items = False
         self._last_time = 0.0
+        self._failed_tries: dict[str, Spending | None] = {}
+        # By unit id. A team goes on from where it was, so all of its calls count until it starts afresh.
+        self._team_usage: dict[str, Usage] = defaultdict(Usage)
+        # By task, until it ends: the units that have had news since the start, and how many items it has.
+        self._under_way: dict[str, dict[str, None]] = defaultdict(dict)
+        self._item_counts: dict[str, int] = {}
 
     def apply(self, event: Event) -> None:
         record = self.record
-        if record.status == "running" and event["type"] not in ("started", "decided", "upgraded", "abandoned"):
+        if record.status == "running" and event["type"] not in UNTIMED:
             record.seconds = round(record.seconds + max(0, event["time"] - self._last_time), 3)
         self._last_time = event["time"]
         if handler := getattr(self, f"_on_{event['type']}", None):
@@ -46,7 +58,28 @@ class State:
         record = self.record
         record.status, record.error, record.ended, record.result = "running", None, None, ""
         record.manifest = event.get("manifest", record.manifest)
-        record.tasks = {name: _pending_again(record.tasks.get(name)) for name in event.get("tasks", [])}
+        record.tasks = {name: _pending(each, record.tasks.get(name)) for name, each in event.get("tasks", {}).items()}
+        record.lower_is_better, record.worst_scores = event.get("lower_is_better", []), {}
+        record.scores, record.compared = {}, None
+        self._under_way.clear()
+        self._item_counts.clear()
+
+    def _on_inherited(self, event: Event) -> None:
+        """Take over another run's results."""
+        self.results = {result.unit: result for result in map(Result.model_validate, event["results"])}
+        self.attempts.update({result.unit: result.attempt for result in self.results.values()})
+        self.source_ending, self.record.spent_before = event["ending"], Usage.model_validate(event["spent"])
+        for unit in self.boards.keys() & self.results.keys():
+            self._team_usage[unit].add(self.results[unit].spending)
+
+    def _on_resumed(self, event: Event) -> None:
+        self.retries_items = event["retries_items"]
+
+    def _on_continued(self, event: Event) -> None:
+        self.record.continued_in = event["run"]
+
+    def _on_items(self, event: Event) -> None:
+        self._item_counts[event["task"]] = event["count"]
 
     def _on_grown(self, event: Event) -> None:
         """Add the runs of a study's next round."""
@@ -69,6 +102,8 @@ class State:
             self.record.add(usage)
             task = self.record.tasks[task_of(event["unit"])]
             task.add(usage)
+            if event["unit"] in self.boards:
+                self._team_usage[event["unit"]].add(usage)
             if "member" in event:
                 task.members.setdefault(event["member"], MemberRecord()).add_call(usage)
 
@@ -93,14 +128,36 @@ class State:
             scores[name] = Verdict.model_validate(event["verdict"])
             sessions |= scores[name].sessions
         self.results[result.unit] = result.model_copy(update={"scores": scores, "sessions": sessions})
+        self._under_way[task_of(result.unit)][result.unit] = None
 
     def _on_team(self, event: Event) -> None:
-        self.boards.setdefault(event["unit"], Board()).apply(event["time"], Change.model_validate(event["change"]))
+        board, change = self.boards.setdefault(event["unit"], Board()), Change.model_validate(event["change"])
+        if change.roster and board.roster and change.roster.basis != board.roster.basis:
+            self._team_usage.pop(event["unit"], None)
+        board.apply(event["time"], change)
 
     def _on_result(self, event: Event) -> None:
         result = Result.model_validate(event["result"])
-        self.results.pop(result.unit, None)
-        self.results[result.unit] = result
+        total = self._with_earlier_tries(result, self.results.pop(result.unit, None))
+        self.results[result.unit] = result.model_copy(update={"with_earlier_tries": total})
+        self._under_way[task_of(result.unit)][result.unit] = None
+
+    def _with_earlier_tries(self, result: Result, before: Result | None) -> Spending | None:
+        """Add the agent's own failed tries at the same work, but not what a stop, an outage or an edit undid."""
+        is_team, earlier = result.unit in self.boards, self._failed_tries.get(result.unit)
+        if result.cached or not before or before.fingerprint != result.fingerprint:
+            earlier = None
+        elif before.is_agents_failure or is_team:
+            earlier = before.spending
+        self._failed_tries[result.unit] = earlier
+        if not earlier and not is_team:
+            return None
+        usage = self._team_usage[result.unit] if is_team else Usage.sum([result.usage, earlier or Usage()])
+        return Spending.of(usage, result.seconds + (earlier.seconds if earlier else 0))
+
+    def _on_item(self, event: Event) -> None:
+        """Replace a result whose item has changed only in fields that the work does not read."""
+        self.results[event["result"]["unit"]] = Result.model_validate(event["result"])
 
     def _on_dropped(self, event: Event) -> None:
         for unit in event["units"]:
@@ -109,10 +166,11 @@ class State:
     def _on_task(self, event: Event) -> None:
         task = self.record.tasks[event["task"]]
         task.status, task.error, task.failure = event["status"], event.get("error"), event.get("failure")
-        task.not_started = event.get("not_started", 0)
+        task.not_started, task.default_scores = event.get("not_started", 0), event.get("default_scores", {})
         task.results = [self.results[unit] for unit in event.get("units", [])]
-        task.scores = mean_scores(task.results)
-        if ran := [result for result in task.results if result.started]:
+        self._under_way.pop(event["task"], None)
+        measure_task(self.record, task, {})
+        if ran := [result for result in task.results if result.started and not result.cached]:
             task.seconds = round(max(r.started + r.seconds for r in ran) - min(r.started for r in ran), 3)
         if "units" in event:
             task.gather()
@@ -123,13 +181,15 @@ class State:
     def _on_finished(self, event: Event) -> None:
         record = self.record
         record.status, record.error, record.ended = event["status"], event.get("error"), event["time"]
+        for name, units in list(self._under_way.items()):  # a kill has left these tasks without an end
+            left = max(0, self._item_counts.get(name, 0) - len(units))
+            self._on_task({"task": name, "status": "interrupted", "units": list(units), "not_started": left})
         for task in record.tasks.values():
             if task.status == "running":
                 task.status = "interrupted"
-        results = [result for task in record.tasks.values() for result in task.results]
-        record.scores = mean_scores(results)
-        record.reused = Usage.sum(result.cached.usage for result in results if result.cached)
-        last = [record.tasks[name] for name in event.get("last", [])]
+        record.worst_scores = event.get("worst_scores", {})
+        measure(record)
+        last = [record.tasks[name] for name in record.last_tasks]
         record.result = "\n\n".join(task.text for task in last if task.status == "succeeded" and task.text)
         if "totals" in event:  # a sweep's are those of its runs
             self.record = RunRecord.model_validate({**record.model_dump(), **event["totals"]})
@@ -138,16 +198,18 @@ class State:
         self._on_finished({**event, "status": "interrupted", "error": "its process was killed"})
 
 
-def _pending_again(task: TaskRecord | None) -> TaskRecord:
-    """Reset a task for a resume, but keep what it has spent."""
-    again = TaskRecord(members=task.members if task else {})
-    again.add(task or Usage())
-    return again
+def _pending(outline: dict[str, Any], before: TaskRecord | None) -> TaskRecord:
+    """Set a task up for a start or a resume. What it has spent stays."""
+    task = TaskRecord(**outline, members=before.members if before else {})
+    task.add(before or Usage())
+    return task
 
 
-def mean_scores(results: list[Result]) -> dict[str, float | None]:
-    found: dict[str, list[float]] = defaultdict(list)
-    for result in results:
-        for name, verdict in result.scores.items():
-            found[name] += [] if verdict.score is None else [verdict.score]
-    return {name: fmean(scores) if scores else None for name, scores in found.items()}
+def ending(record: RunRecord) -> Event:
+    """Describe how a run and its tasks ended, so that scoring it again can end the same way."""
+    keys = {"status", "error", "failure", "not_started"}
+    tasks = {
+        name: task.model_dump(include=keys) | {"units": [result.unit for result in task.results]}
+        for name, task in record.tasks.items()
+    }
+    return {"status": record.status, "error": record.error, "tasks": tasks}

@@ -7,7 +7,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from runner.store.records import is_judge, score_role, unit_id
+from runner.spec.pipeline import Pipeline
+from runner.store.measures import measure
+from runner.store.records import RunRecord, is_judge, judge_role, unit_id
 
 Stored = dict[str, Any]
 # Format 1 did not say whose failure it was, so the message must.
@@ -25,38 +27,49 @@ def migrate_spec(stored: Stored) -> Stored:
     return {"agent_ids" if key == "seats" else key: value for key, value in stored.items()}
 
 
-def migrate_record(stored: Stored) -> Stored:
+def migrate_record(stored: Stored, spec_file: Path) -> RunRecord:
     """Migrate a run.json."""
-    for task in stored["tasks"].values():
-        task["failure"] = _failure(task)
+    outline, lower_is_better, _ = _from_spec(spec_file)
+    for name, task in stored["tasks"].items():
+        task |= {"failure": _failure(task), **outline.get(name, {"score_names": list(task["scores"])})}
         for result in task["results"]:
             _migrate_result(result, [])
-    return stored
+    if (record := RunRecord.model_validate({**stored, "lower_is_better": lower_is_better})).tasks:
+        measure(record)
+    return record
 
 
 def migrate_events(events: list[Stored], spec_file: Path) -> list[Stored]:
     """Migrate a journal in place, up to the event that says that today's format goes on from there."""
     old = list(takewhile(lambda event: event.get("format", 1) == 1, events))
     upgrade = events[len(old)] if len(old) < len(events) else {}
-    rehashed, judged = upgrade.get("fingerprints", {}), _judged_scores(spec_file) if old else {}
+    outline, lower_is_better, judged = _from_spec(spec_file) if old else ({}, [], {})
     failures: dict[str, str | None] = {}
     for event in old:
         owner = event.get("result", event)
         if event["type"] in ("attempt", "spent", "decided"):
             event["unit"] = unit_id(event["task"], event.get("key"))
+        elif event["type"] == "started":
+            event["tasks"] = {name: outline.get(name, {}) for name in event.get("tasks", [])}
+            event["lower_is_better"] = lower_is_better
         elif event["type"] == "result":
             _migrate_result(owner, judged.get(owner["task"], []))
             failures[owner["unit"]] = owner["failure"]
             for name, verdict in owner.get("scores", {}).items():
-                verdict["scorer"] = upgrade.get("scorers", {}).get(owner["task"], {}).get(name, "")
+                verdict["scorer"] = upgrade.get("scorers", {}).get(owner.get("fingerprint"), {}).get(name, "")
         elif event["type"] == "task":
             _migrate_task(event, failures)
         elif event["type"] == "team":
             names = {"cards": "board_tasks", "mail": "messages"}
             event["change"] = {names.get(key, key): value for key, value in event["change"].items()}
         if "fingerprint" in owner:
-            owner["fingerprint"] = rehashed.get(owner["fingerprint"], owner["fingerprint"])
+            owner["fingerprint"] = upgrade.get("fingerprints", {}).get(owner["fingerprint"], owner["fingerprint"])
     return events
+
+
+def format_1_role(role: str) -> str:
+    """Return the role that a check's judge had. Format 1 only numbered them."""
+    return re.sub(r"^judge\.[^.]+\.(?=\d)", "judge", role)
 
 
 def _failure(stored: Stored) -> str | None:
@@ -70,8 +83,8 @@ def _migrate_result(result: Stored, judged: list[str]) -> None:
     sessions, scores = result.get("sessions", {}), result.get("scores", {})
     called = [key for key in judged if key in scores and not scores[key].get("reason", "").endswith("does not exist")]
     for name, role in zip(reversed(called), reversed([role for role in sessions if is_judge(role)]), strict=False):
-        sessions[score_role(name)] = sessions.pop(role)
-        scores[name]["sessions"] = {score_role(name): sessions[score_role(name)]}
+        sessions[judge_role(name)] = sessions.pop(role)
+        scores[name]["sessions"] = {judge_role(name): sessions[judge_role(name)]}
 
 
 def _migrate_task(event: Stored, failures: dict[str, str | None]) -> None:
@@ -84,10 +97,13 @@ def _migrate_task(event: Stored, failures: dict[str, str | None]) -> None:
             event["not_started"] = int(counts[1]) - len(event["units"])
 
 
-def _judged_scores(spec_file: Path) -> dict[str, list[str]]:
-    """Name each task's scores that a judge gives."""
-    with suppress(OSError, ValueError):  # a sweep has no spec
-        tasks = json.loads(spec_file.read_bytes())["pipeline"]["tasks"]
-        scores = {name: task.get("scores", {}) for name, task in tasks.items()}
-        return {name: [key for key in each if "judge" in each[key]] for name, each in scores.items()}
-    return {}
+def _from_spec(spec_file: Path) -> tuple[dict[str, Stored], list[str], dict[str, list[str]]]:
+    """Return the outline of the tasks, `lower_is_better`, and each task's scores that a judge gives."""
+    from runner.graph.order import Graph, outline
+
+    with suppress(OSError, ValueError, LookupError):  # a sweep has no spec
+        stored = json.loads(spec_file.read_bytes())
+        pipeline = Pipeline.model_validate(stored["pipeline"])
+        judged = {name: [k for k, v in task.scores.items() if v.uses.judge] for name, task in pipeline.tasks.items()}
+        return outline(pipeline, Graph.of(pipeline)), stored["settings"].get("lower_is_better", []), judged
+    return {}, [], {}

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from runner.errors import Failure
 from runner.redaction import MASKED, Redactor
-from runner.spec.base import Manifest
+from runner.spec.base import Manifest, digest
 from runner.spec.run import FORMAT
 
 Status = Literal["pending", "running", "succeeded", "failed", "skipped", "waiting", "interrupted"]
@@ -73,6 +73,16 @@ def _plus(left: float | None, right: float | None) -> float | None:
     return None if left is None or right is None else round(left + right, 12)
 
 
+class Spending(Usage):
+    """What a comparison counts: the work behind a result wherever it was done, and not what was undone."""
+
+    seconds: float = 0
+
+    @classmethod
+    def of(cls, usage: Usage, seconds: float) -> "Spending":
+        return cls(**{name: getattr(usage, name) for name in Usage.model_fields}, seconds=round(seconds, 3))
+
+
 class Verdict(Record):
     """What a check or score found. With no `score` it could not be carried out."""
 
@@ -92,7 +102,7 @@ class Verdict(Record):
 
 
 class Origin(Record):
-    """The run that did the work which a cache hit reuses."""
+    """The run that did the work which this one reuses."""
 
     run: str
     usage: Usage
@@ -135,6 +145,34 @@ class Result(Record):
     started: float = 0
     seconds: float = 0
     cached: Origin | None = None
+    # With the agent's own failed tries before it, or with all that its team has done.
+    with_earlier_tries: Spending | None = None
+
+    @property
+    def spending(self) -> Spending:
+        return self.with_earlier_tries or Spending.of((self.cached or self).usage, (self.cached or self).seconds)
+
+    @property
+    def work_logs(self) -> dict[str, str]:
+        return {role: log for role, log in self.sessions.items() if not is_judge(role)}
+
+    @property
+    def work_hash(self) -> str:
+        """A hash of this very answer, which its scores are keyed by."""
+        return digest([self.fingerprint, self.status, self.text, self.data, self.files, self.sessions.get(MAIN_ROLE)])
+
+    def reused_from(self, run_id: str) -> "Result":
+        """Return the result as another run holds it, which has paid nothing for it."""
+        spent = self.spending
+        origin = Origin(run=self.cached.run if self.cached else run_id, usage=Usage.sum([spent]), seconds=spent.seconds)
+        return self.model_copy(update={"cached": origin, "usage": Usage(), "seconds": 0, "with_earlier_tries": None})
+
+    def without_scores(self, names: Iterable[str]) -> "Result":
+        gone = {name: self.scores[name] for name in names if name in self.scores}
+        judges = {role for verdict in gone.values() for role in verdict.sessions}
+        scores = {name: verdict for name, verdict in self.scores.items() if name not in gone}
+        sessions = {role: log for role, log in self.sessions.items() if role not in judges}
+        return self.model_copy(update={"scores": scores, "sessions": sessions})
 
     @property
     def is_agents_failure(self) -> bool:
@@ -154,6 +192,9 @@ class Result(Record):
             return self
         own = redact.restore_data({**self.model_dump(include=PASSED_ON), MASKED: self.redacted})[0]
         return self.model_copy(update={**own, MASKED: []})
+
+    def with_item(self, item: Any, redact: Redactor) -> "Result":
+        return self.unmasked(redact).model_copy(update={"item": item}).masked(redact)
 
     def masked(self, redact: Redactor) -> "Result":
         own = self.unmasked(redact)
@@ -175,8 +216,9 @@ def task_of(unit: str) -> str:
     return unit.partition("/")[0]
 
 
-def score_role(name: str) -> str:
-    return f"judge.{name}"
+def judge_role(name: str, *more: object) -> str:
+    """Name a judge's session after its score or check. `more` tells several sessions of one apart."""
+    return ".".join(["judge", name, *map(str, more)])
 
 
 def owner_of(role: str) -> str:
@@ -210,8 +252,15 @@ class TaskRecord(Usage):
     # Items that were never begun.
     not_started: int = 0
     seconds: float = 0
-    # The mean over items.
+    # As in the run's record.
     scores: dict[str, float | None] = {}
+    compared: Spending | None = None
+    # From the pipeline.
+    needs: list[str] = []
+    score_names: list[str] = []
+    has_items: bool = False
+    # The pairwise scores of a task that has no result.
+    default_scores: dict[str, float | None] = {}
     # One result, or for a fan-out one per item in input order.
     results: list[Result] = []
     members: dict[str, MemberRecord] = {}
@@ -219,6 +268,11 @@ class TaskRecord(Usage):
     @property
     def is_agents_failure(self) -> bool:
         return self.failure == "agent"
+
+    @property
+    def is_done(self) -> bool:
+        """Whether it has succeeded, or was skipped by a condition."""
+        return self.status in ("succeeded", "skipped") and not self.error
 
     def gather(self) -> None:
         """Take its text and data from its results."""
@@ -260,7 +314,16 @@ class RunRecord(Usage):
     # Judges' spending is not in the totals above. Neither is what cache hits first cost.
     judge: Usage = Field(default_factory=Usage)
     reused: Usage = Field(default_factory=Usage)
+    # What the run that this one resumes had spent, which its budget still counts.
+    spent_before: Usage = Field(default_factory=Usage)
+    # The values that a comparison shows. `compared` is null if work was left undone, which would look cheap.
     scores: dict[str, float | None] = {}
+    compared: Spending | None = None
+    lower_is_better: list[str] = []
+    # By score: what a failure counts as, where the sweep's other runs decide that.
+    worst_scores: dict[str, float] = {}
+    # The sweep that a resume of this unfinished one has made.
+    continued_in: str | None = None
     # The text of the tasks that nothing else needs.
     result: str = ""
     tasks: dict[str, TaskRecord] = {}
@@ -272,6 +335,22 @@ class RunRecord(Usage):
     @property
     def spent(self) -> Usage:
         return Usage.sum([self, self.judge])
+
+    @property
+    def budget_used(self) -> Usage:
+        return Usage.sum([self.spent, self.spent_before])
+
+    @property
+    def outcome(self) -> Literal["succeeded", "failed", "unfinished"]:
+        """A run has failed only if its agent did. An outage, a refused account or a budget leaves it unfinished."""
+        if self.status == "failed" and any(task.is_agents_failure for task in self.tasks.values()):
+            return "failed"
+        return "succeeded" if self.status == "succeeded" else "unfinished"
+
+    @property
+    def last_tasks(self) -> list[str]:
+        needed = {need for task in self.tasks.values() for need in task.needs}
+        return [name for name in self.tasks if name not in needed]
 
     @property
     def results(self) -> list[Result]:

@@ -124,11 +124,6 @@ def is_environment(folder: Path) -> bool:
     return os.path.isfile(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
 
 
-def mounted_at(name: str, source: Source) -> Manifest:
-    """Return the source's files as they lie under `name` in a workspace."""
-    return {os.path.normpath(os.path.join(name, inner)): entry for inner, entry in source.files.items()}
-
-
 def git(folder: Path, *arguments: str) -> bytes:
     """Run git with none of the user's settings that would change its output or start other programs."""
     environment = {name: value for name, value in os.environ.copy().items() if not name.startswith("GIT_")}

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import signal
-import sys
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +18,6 @@ from runner.harness.access import command_variables
 from runner.limits import MB, OUTPUT_BYTES
 from runner.redaction import Redactor
 
-CALL_WORKER = Path(__file__).with_name("call_worker.py")
 ERROR_TAIL = 4000
 WAIT_FOR_STDIN = ("/bin/sh", "-c", 'read -r _ && exec "$@"', "sh")
 
@@ -110,17 +108,16 @@ async def run_command(attempt: Attempt, argv: Sequence[str]) -> Exit:
 async def call_function(attempt: Attempt, target: str, arguments: Any, offered: dict[str, Any] | None = None) -> Any:
     """Call the project's own code, unconfined. Of `offered` it gets what its signature names."""
     roots = [str(root) for root in attempt.run.services.project.roots]
-    request = json.dumps({"target": target, "roots": roots, "arguments": arguments, "offered": offered or {}})
+    request = {"target": target, "roots": roots, "arguments": arguments, "offered": offered or {}}
     about_run = {
         "RUNNER_PROJECT_ROOT": roots[0],
         "RUNNER_PROJECT": attempt.run.spec.choices.get("project", ""),
         "RUNNER_RUN_ID": attempt.run.folder.id,
     }
-    argv = [sys.executable, "-B", "-P", str(CALL_WORKER)]
-    done = await _spawn(attempt, argv, {**attempt.run.services.project.environ, **about_run}, request.encode())
-    reply = done.data
-    if not isinstance(reply, dict):
-        raise TaskError(f"{target} ended its process with {done.failure_text}")
-    if "error" in reply:
-        raise TaskError(f"{target}: {reply['error']}")
-    return reply["value"]
+    services, redact = attempt.run.services, attempt.run.services.project.redact
+    ended = await services.functions.call(request, attempt.workspace.path, {**services.project.environ, **about_run})
+    if ended.reply is None:
+        raise TaskError(f"{target} ended its process with {Exit(ended.code, '', ended.printed, redact).failure_text}")
+    if "error" in ended.reply:
+        raise TaskError(f"{target}: {ended.reply['error']}")
+    return ended.reply["value"]

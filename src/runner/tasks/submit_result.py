@@ -4,14 +4,13 @@ from typing import Any
 
 from runner import workers
 from runner.errors import CheckError, TaskError
-from runner.graph.schemas import Schema, as_parameters, is_object, violations
+from runner.graph.schemas import SUBMIT_TOOL, Schema, as_parameters, is_object, violations
 from runner.graph.templates import as_text, check_depth
 from runner.harness.session import Session, Tool
 
-TOOL = "submit_result"
 MAX_REJECTIONS = 3
 REMINDERS = 1
-REQUEST = f"When the work is done, hand in the result by calling `{TOOL}`. That ends your turn."
+REQUEST = f"When the work is done, hand in the result by calling `{SUBMIT_TOOL}`. That ends your turn."
 
 
 class TooManyRejections(Exception):
@@ -25,7 +24,9 @@ class Submission:
         self._is_trusted = is_trusted
         self._accepted: list[Any] = []
         self._rejections = 0
-        self.tool = Tool(TOOL, "Hand in the final result. Call it last.", as_parameters(schema), self._take, True)
+        self.tool = Tool(
+            SUBMIT_TOOL, "Hand in the final result. Call it last.", as_parameters(schema), self._take, True
+        )
 
     async def _take(self, arguments: Any) -> str:
         wrapped = not is_object(self._schema)
@@ -55,7 +56,7 @@ class Submission:
     async def ask(self, session: Session, prompt: str, max_steps: int) -> tuple[str, Any]:
         """Return the agent's words and its data."""
         self._accepted, self._rejections = [], 0
-        reminders = [f"You have not called `{TOOL}`. Call it now."] * REMINDERS
+        reminders = [f"You have not called `{SUBMIT_TOOL}`. Call it now."] * REMINDERS
         for message in (f"{prompt.rstrip()}\n\n{REQUEST}", *reminders):
             try:
                 text = await session.turn(message, max_steps)
@@ -63,4 +64,4 @@ class Submission:
                 raise TaskError(str(error)) from None
             if self._accepted:
                 return text.strip() or as_text(self._accepted[-1]), self._accepted[-1]
-        raise TaskError(f"the agent never handed in a valid result through {TOOL}.")
+        raise TaskError(f"the agent never handed in a valid result through {SUBMIT_TOOL}.")

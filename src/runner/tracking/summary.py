@@ -6,6 +6,7 @@ from pathlib import Path
 
 from runner.graph.templates import as_text
 from runner.spec.run import RunSpec
+from runner.store.measures import counted_score, run_scores, worst_score
 from runner.store.records import RunRecord
 
 RUN_TAG = "runner.id"
@@ -69,11 +70,13 @@ def generated_part(description: str) -> str:
 def results_table(record: RunRecord) -> str:
     """Return the results in `log_table`'s layout, which the UI compares across runs, at first by its second column."""
     scores = sorted(record.scores)
-    rows = []
+    worst, rows = {score: worst_score(record, score, run_scores(record, score)) for score in scores}, []
     for name, task in record.tasks.items():
         for result in task.results:
-            values = [result.scores[score].score if score in result.scores else None for score in scores]
-            tokens = result.usage.tokens.total
+            values = [
+                counted_score(result, score, worst[score]) if score in task.score_names else None for score in scores
+            ]
+            tokens = result.spending.tokens.total
             rows.append([result.unit, result.text, result.status, result.error or "", tokens, *values])
         if not task.results:
             rows.append([name, "", task.status, task.error or "", 0, *[None] * len(scores)])

@@ -12,12 +12,10 @@ from typing import ClassVar
 from runner.graph.order import Graph
 from runner.harness.scratch import Scratch
 from runner.project_dir import ProjectDir
-from runner.spec.base import Manifest
 from runner.spec.run import RunSpec
 from runner.store.blobs import Blobs
 from runner.store.folder import RunFolder
 from runner.store.records import Result
-from runner.store.snapshots import mounted_at
 from runner.workspaces.folder import Changes, Folder
 
 
@@ -63,10 +61,7 @@ class Workspaces(ABC):
     last_task: str = ""
 
     def __post_init__(self) -> None:
-        self.base: Manifest = dict(self.spec.workspace.files) if self.spec.workspace else {}
-        for name, source in self.spec.files.items():
-            self.base |= mounted_at(name, source)
-        self.base.pop(".", None)
+        self.base = self.spec.starting_files
         # By task, where each has a folder of its own: what its ancestors left. `fingerprint` works it out.
         self.inherited: dict[str, Changes] = {}
 

@@ -55,6 +55,8 @@ def main(project: ProjectDir, options: Namespace) -> int:
         print(as_csv(comparison), end="")
     else:
         print_comparison(comparison)
+    for newer in filter(None, (top.read().continued_in for top in chosen)):
+        eprint(f"This sweep has gone on as {newer}. Compare that one for the finished results.")
     if comparison.scripted:
         eprint("Scripted: no model was called.")
     if is_gate:

@@ -15,7 +15,7 @@ from runner.harness.access import PASSED_VARIABLES, PROXY_VARIABLES
 from runner.spec.agent import Sandbox
 from runner.spec.base import Manifest, digest
 from runner.spec.run import RunSpec
-from runner.store.snapshots import Snapshots, is_environment, mounted_at
+from runner.store.snapshots import Snapshots, is_environment
 from runner.text import read_text
 from runner.workspaces.git import init_repository
 
@@ -61,7 +61,7 @@ class Bundler:
     def bundle(self, spec: RunSpec) -> RunBundle:
         files: Manifest = {}
         for path in self._paths(spec):
-            files |= mounted_at(path, self._snapshots.take(path))
+            files |= self._snapshots.take(path).mounted_at(path)
         files.pop(".", None)
         if spec.workspace:
             home = f"outputs/repositories/{digest(spec.workspace.path)}"
@@ -97,7 +97,7 @@ class Bundler:
             source, files = self._services.project.locate(written).resolve(), {}
             if (source / ".git").exists():
                 init_repository(copy := self._services.scratch.new_folder("history"), source)
-                files = mounted_at(f"{home}/.git", self._snapshots.take(str(copy / ".git")))
+                files = self._snapshots.take(str(copy / ".git")).mounted_at(f"{home}/.git")
             self._histories[written] = files
         return self._histories[written]
 

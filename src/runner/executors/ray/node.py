@@ -36,7 +36,7 @@ class AttemptRequest:
     unit: dict[str, Any]
     mode: Mode
     number: int
-    # The work, if it only needs scoring.
+    # The work if it only needs scoring, or else the try before this one.
     result: Result | None
     # What the task's ancestors left, where it has a workspace of its own.
     inherited: Changes

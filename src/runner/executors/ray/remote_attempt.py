@@ -28,7 +28,7 @@ class RemoteAttempt:
             unit={name: getattr(unit, name) for name in ("name", "key", "item", "fingerprint", "scorers")},
             mode=mode,
             number=unit.next_attempt,
-            result=unit.result if mode == "score" else None,
+            result=run.folder.state.results.get(unit.id),
             inherited=run.workspaces.inherited.get(unit.name, {}),
             forked=run.folder.state.record.tasks[source].results if source else [],
         )
@@ -41,8 +41,11 @@ class RemoteAttempt:
     async def run(self) -> bool:
         """Make the attempt, and return whether the node's runtime died. Raises RayError if the node is lost."""
         unit, request = self.unit, self._request
-        files = [apply_changes({}, request.inherited), request.result.contents if request.result else {}]
+        scored = request.result if request.mode == "score" else None
+        files = [apply_changes({}, request.inherited), scored.contents if scored else {}]
         logs = [result.sessions[MAIN_ROLE] for result in request.forked]
+        root = unit.run.folder.project.root
+        logs += [log for log in (scored.work_logs.values() if scored else ()) if (root / log).is_file()]
         await self._client.supply(unit.run.folder.id, unit.run.finished, files, logs)
         if unit.stopped:
             raise asyncio.CancelledError

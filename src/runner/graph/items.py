@@ -1,0 +1,87 @@
+"""The items of a fan-out: which of their fields a task reads, and the keys that name them."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from runner.graph.references import check_templates, task_templates
+from runner.graph.templates import references
+from runner.spec.base import digest
+from runner.spec.task import Check, Task
+
+# None stands for all of them.
+Fields = frozenset[str] | None
+_USABLE = re.compile(r"\w[\w-]{0,39}")
+
+
+def fields_in(templates: Iterable[str]) -> Fields:
+    found = [reference[1:] for template in templates for reference in references(template) if reference[0] == "item"]
+    return frozenset(path[0] for path in found) if all(found) else None
+
+
+def union(parts: Iterable[Fields]) -> Fields:
+    found: frozenset[str] = frozenset()
+    for part in parts:
+        if part is None:
+            return None
+        found |= part
+    return found
+
+
+def check_fields(check: Check) -> Fields:
+    """Name the fields that a check reads. A function is offered the whole item."""
+    return None if check.uses.function else fields_in(template for _, template in check_templates(check))
+
+
+def work_fields(task: Task) -> Fields:
+    """Name the fields that decide a task's work. If it reads none, only the whole item tells two apart."""
+    own = fields_in(template for key, template in task_templates(task) if not key.startswith(("checks.", "scores.")))
+    return union([own, *map(check_fields, task.checks.values())]) or None
+
+
+def item_sources(task: Task) -> set[str]:
+    """Name the tasks that a fan-out gets its items from."""
+    found = (references(template) for key, template in task_templates(task) if key.startswith("for_each"))
+    return {reference[1] for each in found for reference in each if reference[0] == "tasks"}
+
+
+def select(item: Any, fields: Fields) -> Any:
+    if fields is None or not isinstance(item, dict):
+        return item
+    return {name: value for name, value in item.items() if name in fields}
+
+
+def own_id(item: Any) -> Any:
+    return next((item[key] for key in ("id", "key", "name") if key in item), None) if isinstance(item, dict) else None
+
+
+def key_items(items: list[Any], fields: Fields, earlier: Iterable[tuple[str, Any]] = ()) -> dict[str, Any]:
+    """Give each item a key, in order. A key comes from the item's id or else its `fields`, and not from its place.
+
+    An item that is among the `earlier` keys and items keeps the key that it had.
+    """
+    known: dict[str, list[str]] = defaultdict(list)
+    for key, item in sorted(earlier, key=lambda pair: (len(pair[0]), pair[0]), reverse=True):
+        known[_stem(item, fields)].append(key)
+    stems = [_stem(item, fields) for item in items]
+    kept = [known[stem].pop() if known.get(stem) else None for stem in stems]
+    taken = {key.lower() for key in kept if key}  # in lower case, because keys become folder names
+    found: dict[str, Any] = {}
+    copies: Counter[str] = Counter()
+    for item, stem, old in zip(items, stems, kept, strict=True):
+        key = old or stem
+        while not old and key.lower() in taken:
+            copies[stem] += 1
+            key = f"{stem}-{copies[stem] + 1}"
+        taken.add(key.lower())
+        found[key] = item
+    return found
+
+
+def _stem(item: Any, fields: Fields) -> str:
+    label = own_id(item) if isinstance(item, dict) else item
+    if isinstance(label, str | int) and _USABLE.fullmatch(str(label)):
+        return str(label)
+    words = re.sub(r"\W+", "-", label).strip("-")[:24] if isinstance(label, str) else ""
+    return "-".join(filter(None, [words, digest(select(item, fields))[:8]]))

@@ -1,0 +1,109 @@
+"""The job of a rescore: a past run's frozen work, with the scores that the project has now."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from runner.config.build import Builder
+from runner.errors import UserError
+from runner.graph.definition import score_files, task_definition, work_inputs
+from runner.graph.order import Graph
+from runner.graph.references import check_templates
+from runner.graph.templates import references
+from runner.launch.past_runs import built_again
+from runner.spec.base import Manifest
+from runner.spec.run import Job, RunSpec, Source, judge_id
+from runner.spec.task import Task
+
+
+def rescored(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[str]) -> tuple[Job, RunSpec]:
+    """Return the job, and the run as the project would now build it."""
+    if past.inline or past.replay_of:
+        what = "is a replay" if past.replay_of else "has no pipeline file"
+        raise UserError(f"run {run_id} {what}, so there is nothing to score it by. Name a run of a pipeline.")
+    now = built_again(builder, past, overrides).spec
+    if overrides and _work(now) != _work(built_again(builder, past, []).spec):
+        raise UserError(f"{' '.join(overrides)} would change the work, and a rescore does none. Use `resume` for that.")
+    graph, read_by_work = Graph.of(past.pipeline), work_inputs(past)
+    tasks = {name: _with_scores(graph, name, task, now) for name, task in past.pipeline.tasks.items()}
+    judges = {key: agent for key, agent in now.agent_ids.items() if key.startswith(judge_id(""))}
+    agent_ids = past.agent_ids | judges
+    changes = {
+        "pipeline": past.pipeline.model_copy(
+            update={"tasks": tasks, "inputs": past.pipeline.inputs | now.pipeline.inputs}
+        ),
+        "inputs": past.inputs | {name: value for name, value in now.inputs.items() if name not in read_by_work},
+        "agent_ids": agent_ids,
+        "agents": {key: (past.agents | now.agents)[key] for key in agent_ids.values()},
+        "sandboxes": now.sandboxes | past.sandboxes,
+        "code": past.code | now.code,
+        "script": _steps(past, of_judges=False) | _steps(now, of_judges=True),
+        **_with_score_files(past, now),
+        **{key: getattr(now, key) for key in ("format", "settings", "overrides", "lost_secrets")},
+        "rescore_of": run_id,
+        "rerun_of": None,
+        "resume_of": None,
+    }
+    return Job(past.model_copy(update=changes), None), now
+
+
+def _work(spec: RunSpec) -> object:
+    own = _files_of_scores(spec)
+    files = {path: entry for path, entry in spec.starting_files.items() if path not in own}
+    return {name: _own_work(spec, name) for name in spec.pipeline.tasks}, files
+
+
+def _with_scores(graph: Graph, name: str, task: Task, now: RunSpec) -> Task:
+    scores = now.pipeline.tasks[name].scores if name in now.pipeline.tasks else {}
+    for score, check in scores.items():
+        for root, *keys in (each for _, template in check_templates(check) for each in references(template)):
+            if root == "tasks" and not (keys[0] in graph.needs and graph.precedes(keys[0], name)):
+                raise UserError(
+                    f"tasks.{name}.scores.{score} reads the task '{keys[0]}', which did not come before '{name}' in "
+                    "this run. Use `resume`, which does the work that this needs."
+                )
+    # A score that is gone may have been what made it wait for a task.
+    return task.model_copy(update={"scores": scores, "needs": graph.needs[name]})
+
+
+def _steps(spec: RunSpec, *, of_judges: bool) -> dict[str, Any]:
+    return {key: steps for key, steps in spec.script.items() if key.endswith(".judge") == of_judges}
+
+
+def _files_of_scores(spec: RunSpec) -> set[str]:
+    scores = [(name, check) for name, task in spec.pipeline.tasks.items() for check in task.scores.values()]
+    return {path for name, check in scores for path in score_files(spec, name, check)}
+
+
+def _with_score_files(past: RunSpec, now: RunSpec) -> dict[str, Any]:
+    """Return the run's `files` and `workspace`, with the graders and tests that scores name as they are now."""
+    own = _files_of_scores(past) | _files_of_scores(now)
+
+    def part(mount: str, source: Source | None, *, is_own: bool) -> Manifest:
+        pairs = zip(source.files.items(), source.mounted_at(mount), strict=True) if source else ()
+        return {name: entry for (name, entry), path in pairs if (path in own) == is_own}
+
+    def merged(mount: str, path: str, old: Source | None, new: Source | None) -> Source:
+        return Source(path=path, files=part(mount, old, is_own=False) | part(mount, new, is_own=True))
+
+    mounts = now.files | past.files
+    files = {name: merged(name, each.path, past.files.get(name), now.files.get(name)) for name, each in mounts.items()}
+    workspace = past.workspace and merged(".", past.workspace.path, past.workspace, now.workspace)
+    return {"files": {name: each for name, each in files.items() if each.files}, "workspace": workspace}
+
+
+def unused_edits(past: RunSpec, now: RunSpec) -> list[str]:
+    """List the edits that a rescore passes over."""
+    found = [f"the task '{name}' is new" for name in now.pipeline.tasks if name not in past.pipeline.tasks]
+    for name in past.pipeline.tasks:
+        if name not in now.pipeline.tasks:
+            found.append(f"the task '{name}' is gone, and so are its scores")
+        elif _own_work(past, name) != _own_work(now, name):
+            found.append(f"the work of '{name}' has changed")
+    old, new = past.starting_files, now.starting_files
+    return found + [f"the file {path} has changed" for path in sorted(old | new) if old.get(path) != new.get(path)]
+
+
+def _own_work(spec: RunSpec, name: str) -> dict[str, Any]:
+    """Describe a task's work, without the judge of its checks, which scores share."""
+    checks = {key: check.plain() for key, check in spec.pipeline.tasks[name].checks.items()}
+    return {**task_definition(spec, name)["work"], "checks": checks}
