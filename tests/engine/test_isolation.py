@@ -38,7 +38,7 @@ def test_odd_results_fail_only_their_own_item(project, model):
     project.pipeline({name: {**task, "max_failures": 1} for name, task in tasks.items()})
     for record in project.run("repeats=2", "mlflow.enabled=true"):
         results = {name: task["results"] for name, task in record["tasks"].items()}
-        assert [result["scores"]["n"]["score"] for result in results.pop("number")] == [None, 0, 1]
+        assert [result["scores"]["n"]["score"] for result in results.pop("number")] == [None, None, 1]
         for name, (bad, good) in results.items():
             assert "deeper than the limit of 100" in bad["error"] and good["status"] == "succeeded", name
     assert {run.info.status for run in project.mlflow_runs()} == {"FINISHED"}

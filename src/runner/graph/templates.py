@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from jinja2 import StrictUndefined, Template, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2 import StrictUndefined, Template, TemplateError, TemplateSyntaxError, Undefined, UndefinedError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from runner import workers
 from runner.errors import TaskError, unknown
+from runner.graph.number_filters import MissingValue, NotANumber, to_float, to_int
 from runner.limits import DATA_DEPTH, PROMPT_CHARS
 
 T = TypeVar("T")
@@ -37,7 +38,13 @@ _QUICK_NODES = (
     *(nodes.Add, nodes.Sub, nodes.Neg, nodes.Div, nodes.Concat),
 )
 _QUICK_FILTERS = {"abs", "count", "default", "first", "float", "int", "last", "length", "lower", "trim", "upper"}
+_QUICK_FILTERS |= {"string"}
 MAX_QUICK_NODES = 200
+# Filters that take the name of a filter or a test, and which argument that is.
+_NAMING_FILTERS = {"map": ("filter", 0), "select": ("test", 0), "reject": ("test", 0)}
+_NAMING_FILTERS |= {"selectattr": ("test", 1), "rejectattr": ("test", 1)}
+# A bare expression is parsed inside braces, so any of its own open before those close.
+_NESTED_BRACES = re.compile(r"\{\{ (?:(?!\}\}).)*?\{[{%]", re.DOTALL)
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -57,8 +64,8 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 def _data(value: Any) -> Any:
-    """Return the value as JSON data. A missing key or a method that was not called is an error."""
-    if isinstance(value, Undefined):
+    """Return the value as JSON data. A missing key, a NaN or a method that was not called is an error."""
+    if isinstance(value, Undefined | NotANumber):
         str(value)
     if callable(value):
         raise TemplateError(f"there is no key '{getattr(value, '__name__', value)}'.")
@@ -83,6 +90,7 @@ _ENVIRONMENT = _Environment(
     comment_end_string="#\0}",
 )
 _ENVIRONMENT.filters["tojson"] = lambda value, indent=None: json.dumps(_data(value), ensure_ascii=False, indent=indent)
+_ENVIRONMENT.filters |= {"int": to_int, "float": to_float}
 
 
 def _bracket_names(code: str) -> str:
@@ -142,7 +150,8 @@ def _as_task_error(verb: str, source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a template can raise whatever Python's operators and methods can
-        raise TaskError(f"cannot {verb} '{_shorten(source)}': {error}") from error
+        kind = MissingValue if isinstance(error, MissingValue) else TaskError
+        raise kind(f"cannot {verb} '{_shorten(source)}': {error}") from error
 
 
 def _render(source: str, variables: Variables) -> str:
@@ -156,7 +165,10 @@ def _render(source: str, variables: Variables) -> str:
 
 
 def _evaluate(source: str, variables: Variables) -> Any:
-    return check_depth(_data(_expression(source)(variables)))
+    try:
+        return check_depth(_data(_expression(source)(variables)))
+    except UndefinedError as error:
+        raise MissingValue(str(error)) from error
 
 
 def check_depth(data: T) -> T:
@@ -199,12 +211,28 @@ def references(source: str) -> frozenset[Reference]:
         return frozenset()
     try:
         tree = _ENVIRONMENT.parse(_prepare(source))
+        _check_filters(tree)
         # Jinja would work out what is constant, such as 'x' * 10**9.
         free = meta.find_undeclared_variables(_WithoutConstants().visit(_ENVIRONMENT.parse(_prepare(source))))
     except (TemplateSyntaxError, RecursionError) as error:
+        if _NESTED_BRACES.match(source):
+            raise ValueError("an expression is written without braces: text == 1, not {{ text }} == 1.") from error
         problem = str(getattr(error, "message", error)).rstrip(".")
         raise ValueError(f"{problem}. For literal braces, write {{% raw %}}...{{% endraw %}}.") from error
     return frozenset(reference for reference in _chains(tree) if reference[0] in free)
+
+
+def _check_filters(tree: nodes.Template) -> None:
+    """Refuse unknown filters and tests. Jinja lets those in a condition pass until they are reached."""
+    used = [("test", node.name) for node in tree.find_all(nodes.Test)]
+    for node in tree.find_all(nodes.Filter):
+        used.append(("filter", node.name))
+        if node.name in _NAMING_FILTERS:
+            kind, place = _NAMING_FILTERS[node.name]
+            used += [(kind, str(each.value)) for each in node.args[place : place + 1] if isinstance(each, nodes.Const)]
+    for kind, name in used:
+        if name not in (known := _ENVIRONMENT.filters if kind == "filter" else _ENVIRONMENT.tests):
+            raise ValueError(unknown(kind, name, known))
 
 
 class _WithoutConstants(NodeTransformer):
