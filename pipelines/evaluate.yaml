@@ -1,6 +1,7 @@
 description: A dataset evaluation. Ask each question, and score the answers
 inputs:
   dataset: pipelines/data/questions.jsonl # JSONL, JSON or CSV with id, question and answer
+  kind: text # how answers are compared: text, number or choice
 
 tasks:
   answer:
@@ -14,4 +15,8 @@ tasks:
       properties:
         answer: {type: string, description: "The answer alone, with no units or explanation"}
     scores:
-      correct: {expr: data.answer | trim | lower == item.answer | string | lower}
+      correct:
+        # As a string, so that an answer such as [1, 2] is one answer and not two accepted ones.
+        match: "{{ none if item.answer is none else item.answer | string }}"
+        value: data.answer
+        as: ${inputs.kind}

@@ -5,6 +5,7 @@ FORMS: dict[str, tuple[str, ...]] = {
     "file": ("file:FileCheck",),
     "contains": ("contains:ContainsCheck", "contains"),
     "regex": ("regex:RegexCheck", "regex"),
+    "match": ("match:MatchCheck", "match"),
     "expr": ("expression:ExpressionCheck", "expr"),
     "run": ("command:CommandCheck", "run"),
     "call": ("call:CallCheck",),
