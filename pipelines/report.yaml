@@ -67,3 +67,11 @@ tasks:
     checks:
       written: {file: report.md}
     revisions: 1
+    scores:
+      figures:
+        call: pipelines.reportcheck:figures
+        with:
+          file: report.md
+          tables: "{{ tasks.stats.data.tables }}"
+          measures: "{{ tasks.stats.data.measures }}"
+          topic: "{{ inputs.topic }}"

@@ -1,5 +1,6 @@
 """The shipped pipelines, with model=demo."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ def test_report_writes_a_report_from_computed_figures(project):
     record = example(project, "report", "inputs.topic=三月评测")
     report = artifact(record, "write/report.md")
     assert report.startswith("# 三月评测") and "| atlas-large | 24 | 0 |" in report
+    assert record["scores"]["figures"] == 1
     assert record["scripted"] and record["tasks"]["write"]["results"][0]["skills_loaded"] == ["report-style"]
     assert (project.root / "sessions" / record["id"] / "write/1.jsonl").is_file()
     assert (Path(record["dir"]) / ".hydra/config.yaml").is_file()
@@ -39,6 +41,26 @@ def test_explain_is_revised_until_the_judge_passes_it(project):
 
 def test_evaluate_scores_a_dataset(project):
     assert example(project, "evaluate")["scores"] == {"correct": 5 / 6}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "rows"),
+    [
+        ("text", [("ff", " FF", 1), (391, "391", 1), (4.0, "4", 1), ("ff", "0xff", 0), (None, "None", None)]),
+        ("text", [([1, 2], "[1, 2]", 1), ([1, 2], "1", 0), (True, "true", 1), ("007", "7", 0), (0, "", 0)]),
+        ("number", [("70000", "7万", 1), (0, "not sure", 0), ("ff", "255", None)]),
+        ("choice", [(["A", "C"], "C and A", 1), ("B", "(b)", 1), ("A", "A or B", 0)]),
+    ],
+)
+def test_evaluate_compares_answers_as_their_kind(project, kind, rows):
+    items = [{"id": n, "question": "?", "answer": answer, "said": said} for n, (answer, said, _) in enumerate(rows)]
+    project.write("set.json", json.dumps(items))
+    project.write("conf/demo/evaluate.yaml", {"answer": [submit(answer="{{ item.said }}")]})
+    results = example(project, "evaluate", "inputs.dataset=set.json", f"inputs.kind={kind}")["tasks"]["answer"][
+        "results"
+    ]
+    assert [result["scores"]["correct"]["score"] for result in results] == [score for *_, score in rows]
 
 
 @pytest.mark.parametrize(("name", "tests"), [("fix", 2), ("feature", 3)])

@@ -130,7 +130,7 @@ def test_the_user_can_name_what_is_compared(summary):
 def test_the_pipeline_reports_on_a_users_file(project):
     project.write("三月 结果.csv", "模型;得分\r\n甲;0,5\r\n甲;0,7\r\n乙;0,9\r\n".encode("gbk"))
     record = project.cli("pipeline=report", "model=demo", "inputs.data=三月 结果.csv", "--json").json
-    assert "| 甲 | 2 | 0 | 0.6 |" in artifact(record, "write/report.md")
+    assert "| 甲 | 2 | 0 | 0.6 |" in artifact(record, "write/report.md") and record["scores"]["figures"] == 1
 
 
 def test_a_bad_table_costs_no_model_call(project, model):
@@ -175,7 +175,8 @@ def test_a_leaderboard_is_ranked_with_its_stated_errors(summary):
 def test_the_pipeline_reports_on_a_leaderboard(project):
     project.write("board.csv", BOARD)
     args = ["pipeline=report", "model=demo", "inputs.data=board.csv", "inputs.lower_is_better=[avg_length]", "--json"]
-    report = artifact(project.cli(*args).json, "write/report.md")
+    report = artifact(record := project.cli(*args).json, "write/report.md")
+    assert record["scores"]["figures"] == 1
     assert "atlas ranks first on win_rate (70), and 1 more cannot be told from it" in report
     assert "dune ranks first on avg_length (900)." in report
 
