@@ -11,7 +11,8 @@ from runner.launch.sweep import FIGURES, PAGE
 from runner.store.folder import RunFolder
 from runner.store.measures import run_scores
 from runner.store.records import RunRecord
-from runner.tracking.target import run_link, sweep_links
+from runner.tracking.links import run_link, sweep_links
+from runner.tracking.ui_port import DEFAULT_PORT, find_port, ports_folder
 
 EXIT_CODES = {"succeeded": 0, "waiting": WAITING, "interrupted": INTERRUPTED}
 MAX_FILES_SHOWN = 8
@@ -94,9 +95,11 @@ def _print_tracking(runner: Runner, record: RunRecord, runs: list[RunRecord]) ->
     if problem := next(filter(None, (runner.tracker.failures.get(each.id) for each in (record, *runs))), None):
         eprint(f"MLflow:   not uploaded ({problem}). Nothing is lost. Upload later with: {program()} sync")
     elif record.mlflow_run_id:
-        hint = "" if (record.mlflow_uri or "").startswith("http") else f"  (after `{program()} ui`)"
-        eprint(f"MLflow:   {run_link(record)}{hint}")
-        for title, link in sweep_links(record, runs, PAGE).items() if record.runs else ():
+        port = find_port(ports_folder(runner.project, uri := record.mlflow_uri or ""))
+        command = f"{program()} ui" + ("" if port.number == DEFAULT_PORT else f" --port {port.number}")
+        hint = "" if port.is_running or uri.startswith("http") else f"  (after `{command}`)"
+        eprint(f"MLflow:   {run_link(record, port.number)}{hint}")
+        for title, link in sweep_links(record, runs, PAGE, port.number).items() if record.runs else ():
             eprint(f"{title + ':':<9} {link}")
     elif record.mlflow_uri:
         eprint(f"MLflow:   it was deleted there. To upload it again: {program()} sync {record.id}")

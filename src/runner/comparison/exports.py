@@ -37,7 +37,23 @@ def as_markdown(comparison: Comparison) -> str:
     cells = [[_escaped(cell) for cell in row] for row in (header, *rows[:MAX_ROWS_IN_MARKDOWN])]
     table = "\n".join(f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(header), *cells[1:]))
     method = f"{text_report.method(comparison)} The rest is in the artifact comparison.html."
-    return "\n\n".join([*lines, table, method])
+    return "\n\n".join([f"### {_escaped(_headline(comparison))}", *lines, table, method])
+
+
+def _headline(comparison: Comparison) -> str:
+    """State the verdict in a few words. MLflow also shows it in the sweep's name."""
+    found = []
+    for verdict in ("better", "worse"):
+        if names := [arm.name for arm in comparison.rivals if arm.verdict == verdict]:
+            who = f"{names[0]} is" if len(names) == 1 else f"{' and '.join(names)} are"
+            found.append(f"{who if len(names) <= 2 else f'{len(names)} arms are'} {verdict}")
+    if found:
+        return f"{', '.join(found)} than {comparison.baseline}"
+    if any(each.verdict in ("better", "worse") for arm in comparison.rivals for each in arm.differences.values()):
+        return f"better than {comparison.baseline} on some scores, worse on others"
+    if not comparison.rivals:
+        return "one arm, so no verdict"
+    return "inconclusive" if comparison.judged else "no scores, so no verdict"
 
 
 def _escaped(text: str) -> str:

@@ -1,6 +1,7 @@
 """Session logs in the harness's own format: a header line, then one event a line."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from runner.store.files import json_line, read_lines
 from runner.store.records import Tokens
 
 Entry = dict[str, Any]
+EN_SPACE = "\u2002"
 
 
 def append_entries(path: Path, entries: list[Entry], redact: Redactor) -> None:
@@ -87,20 +89,27 @@ class Conversation:
     def transcript(self) -> str:
         parts = []
         for call in self.calls:
-            parts += [f"### {who}\n\n{fenced(text)}" for who, text in call.heard]
+            parts += [f"### {who}\n\n{verbatim(text)}" for who, text in call.heard]
             facts = f"{call.model}, {call.tokens.total} tokens, {call.ended - call.started:.1f} s"
             parts.append(f"### {'compaction' if call.compaction else 'assistant'} ({facts})")
             for label, text in (("Thinking:\n\n", call.thinking), ("", call.text), ("Failed:\n\n", call.error)):
-                parts += [label + fenced(text)] if text else []
+                parts += [label + verbatim(text)] if text else []
             for tool in call.tools:
-                parts.append(f"Tool call:\n\n{fenced(f'{tool.name} {tool.arguments}')}")
-                parts.append(f"Result ({tool.ended - tool.started:.1f} s):\n\n{fenced(tool.result or '')}")
+                parts.append(f"Tool call:\n\n{verbatim(f'{tool.name} {tool.arguments}')}")
+                parts.append(f"Result ({tool.ended - tool.started:.1f} s):\n\n{verbatim(tool.result or '')}")
         return "\n\n".join(parts) + "\n"
 
 
-def fenced(text: str) -> str:
-    """Indent text as a block, so that a model's Markdown or HTML stays text."""
-    return "\n".join(f"    {line}" for line in text.splitlines() or [""])
+def verbatim(text: str) -> str:
+    """Write each line as a code span, so that a model's Markdown or HTML stays text. A code block would not wrap."""
+    return "  \n".join(_code_span(line) if line.strip() else "" for line in text.splitlines())
+
+
+def _code_span(line: str) -> str:
+    # MLflow trims a code span, so the indentation goes before it, in spaces that Markdown does not drop.
+    text, indent = line.strip(), line[: len(line) - len(line.lstrip())].expandtabs(4)
+    ticks, padding = ("`" * (max(map(len, re.findall("`+", text))) + 1), " ") if "`" in text else ("`", "")
+    return f"{EN_SPACE * len(indent)}{ticks}{padding}{text}{padding}{ticks}"
 
 
 def _model_calls(events: list[Entry], model: str) -> list[ModelCall]:

@@ -22,7 +22,8 @@ def artifacts(
     folder: RunFolder, record: RunRecord, spec: RunSpec | None, read: Callable[[Path], Conversation], *, inputs: bool
 ) -> Files:
     logs = _files_under(folder.sessions)
-    for result in record.results:  # the logs of what came from the cache lie with another run
+    # The logs of what came from the cache lie with another run. A rescored run leaves them all with its source.
+    for result in () if record.manifest.get("rescore_of") else record.results:
         paths = [folder.project.root / log for log in result.sessions.values()]
         logs |= {f"{result.unit}/{log.name}": log for log in paths if log.is_file()}
     files: Files = {path.name: path for path in folder.path.glob("[!.]*.*") if path.name not in NOT_UPLOADED}

@@ -10,12 +10,17 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 
 from runner.store.files import locked, replacing
-from runner.tracking.destination import DESCRIPTION_TAG, Files, OnProgress, RemoteRun, Values, deleted_experiment_name
+from runner.tracking.destination import Files, OnProgress, RemoteRun, Values, deleted_experiment_name
 from runner.tracking.target import Target
-from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
+from runner.tracking.traces import NO_SCORE, OWN_TAG, RUN_KEY, SOURCE, Trace, as_json
+
+# Few enough for a server to answer before it is taken for hung.
+DELETIONS_PER_CALL = 100
 
 
 class ClientDestination:
+    traces_per_call = 20
+
     def __init__(self, uri: str, progress: OnProgress) -> None:
         self._uri = uri
         self._client = connect(uri)
@@ -40,6 +45,10 @@ class ClientDestination:
                 raise
             return str(experiment.experiment_id)
 
+    def set_experiment_tags(self, experiment: str, tags: dict[str, str]) -> None:
+        for name, value in tags.items():
+            self._client.set_experiment_tag(experiment, name, value)
+
     def get_run(self, run_id: str) -> RemoteRun | None:
         try:
             run = self._client.get_run(run_id)
@@ -47,14 +56,17 @@ class ClientDestination:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return None
-        return RemoteRun(run.info.lifecycle_stage == "deleted", run.data.tags.get(DESCRIPTION_TAG, ""))
+        return RemoteRun(run.info.lifecycle_stage == "deleted", dict(run.data.params), dict(run.data.tags))
 
-    def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
+    def find_run(self, experiment: str, tag: str, value: str) -> str | None:
         found = self._client.search_runs([experiment], f"tags.`{tag}` = '{value}'", max_results=1)
-        return (found[0].info.run_id, dict(found[0].data.params)) if found else None
+        return str(found[0].info.run_id) if found else None
 
     def create_run(self, experiment: str, name: str, start: int, tags: dict[str, str]) -> str:
         return str(self._client.create_run(experiment, start, tags, name).info.run_id)
+
+    def delete_run(self, run_id: str) -> None:
+        self._client.delete_run(run_id)
 
     def log_values(self, run_id: str, values: Values) -> None:
         self._client.log_batch(
@@ -73,8 +85,22 @@ class ClientDestination:
             self._progress()
         tracing.log_spans(experiment, [Span.from_dict(span.content) for trace in traces for span in trace.spans])
 
+    def trace_ids(self, experiment: str, run_id: str) -> list[str]:
+        tracing, query = TracingClient(self._uri), f"request_metadata.`{RUN_KEY}` = '{run_id}'"
+        found, token = [], None
+        while True:
+            page = tracing.search_traces(
+                locations=[experiment], filter_string=query, include_spans=False, page_token=token
+            )
+            found += [trace.info.trace_id for trace in page if OWN_TAG in trace.info.tags]
+            self._progress()
+            if not (token := page.token):
+                return found
+
     def delete_traces(self, experiment: str, trace_ids: list[str]) -> None:
-        TracingClient(self._uri).delete_traces(experiment, trace_ids=trace_ids)
+        for start in range(0, len(trace_ids), DELETIONS_PER_CALL):
+            TracingClient(self._uri).delete_traces(experiment, trace_ids=trace_ids[start : start + DELETIONS_PER_CALL])
+            self._progress()
 
     def log_files(self, run_id: str, files: Files) -> None:
         with TemporaryDirectory() as staging:

@@ -12,6 +12,8 @@ Files = dict[str, Path | str]
 OnProgress = Callable[[], None]
 # The tag that holds a run's description.
 DESCRIPTION_TAG = "mlflow.note.content"
+# Setting this one renames the run.
+NAME_TAG = "mlflow.runName"
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Values:
 @dataclass(frozen=True)
 class RemoteRun:
     is_deleted: bool
-    description: str
+    params: dict[str, str]
+    tags: dict[str, str]
 
 
 def deleted_experiment_name(name: str, experiment: object) -> str:
@@ -35,20 +38,30 @@ def deleted_experiment_name(name: str, experiment: object) -> str:
 
 
 class Destination(Protocol):
+    traces_per_call: int
+
     def experiment(self, name: str) -> str:
         """Return the experiment's id. Create the experiment if it is missing or deleted."""
 
+    def set_experiment_tags(self, experiment: str, tags: dict[str, str]) -> None: ...
+
     def get_run(self, run_id: str) -> RemoteRun | None: ...
 
-    def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
-        """Return the id and params of the run that has this tag."""
+    def find_run(self, experiment: str, tag: str, value: str) -> str | None:
+        """Return the id of the run that has this tag."""
 
     def create_run(self, experiment: str, name: str, start: int, tags: dict[str, str]) -> str: ...
+
+    def delete_run(self, run_id: str) -> None:
+        """Delete a run as the UI does, so that it can be restored."""
 
     def log_values(self, run_id: str, values: Values) -> None: ...
 
     def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
         """Upload traces. With `is_retry`, some may be there already, in whole or in part."""
+
+    def trace_ids(self, experiment: str, run_id: str) -> list[str]:
+        """List the traces that the runner has uploaded for a run."""
 
     def delete_traces(self, experiment: str, trace_ids: list[str]) -> None: ...
 

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
 
-from runner.tracking.destination import DESCRIPTION_TAG, Files, RemoteRun, Values, deleted_experiment_name
+from runner.tracking.destination import NAME_TAG, Files, RemoteRun, Values, deleted_experiment_name
 from runner.tracking.relocate import BUSY_TIMEOUT
 from runner.tracking.target import ARTIFACTS
-from runner.tracking.traces import NO_SCORE, SOURCE, Trace, as_json
+from runner.tracking.traces import NO_SCORE, OWN_TAG, RUN_KEY, SESSION_KEY, SOURCE, Trace, as_json
 
 SCHEMA_VERSION = "a8f7c2d654e9"
 # Anything else is left to MLflow: another schema, artifacts that are not local files, or its optional roll-up tables.
@@ -28,14 +28,19 @@ select not exists (select 1 from experiments where artifact_location not like 'f
                                                and artifact_location not like '/%')
    and not exists (select 1 from sql_trace_metric_daily_rollups)
 """
+CACHE_KIB = 64 * 1024
 Row = dict[str, Any]
 
 
 class SqliteDestination:
+    # Each commit rewrites much of every index, so few large ones cost far less than many small ones.
+    traces_per_call = 500
+
     def __init__(self, database: Path) -> None:
         self._artifacts = database.with_name(ARTIFACTS)
         self._connection = sqlite3.connect(database, BUSY_TIMEOUT, isolation_level=None)
         self._connection.execute("pragma foreign_keys = on")
+        self._connection.execute(f"pragma cache_size = -{CACHE_KIB}")
 
     @classmethod
     def at(cls, database: Path) -> Self | None:
@@ -75,18 +80,24 @@ class SqliteDestination:
                 self._insert("experiments", [{**row, "creation_time": now, "last_update_time": now}])
             return str(self._scalar(query.format("experiment_id"), name))
 
+    def set_experiment_tags(self, experiment: str, tags: dict[str, str]) -> None:
+        with self._transaction():
+            self._insert("experiment_tags", _key_value_rows(tags, experiment_id=experiment), "replace")
+
     def get_run(self, run_id: str) -> RemoteRun | None:
         if (stage := self._scalar("select lifecycle_stage from runs where run_uuid = ?", run_id)) is None:
             return None
-        description = self._scalar("select value from tags where run_uuid = ? and key = ?", run_id, DESCRIPTION_TAG)
-        return RemoteRun(stage == "deleted", description or "")
+        params, tags = (
+            dict(self._connection.execute(f"select key, value from {table} where run_uuid = ?", [run_id]))
+            for table in ("params", "tags")
+        )
+        return RemoteRun(stage == "deleted", params, tags)
 
-    def find_run(self, experiment: str, tag: str, value: str) -> tuple[str, dict[str, str]] | None:
+    def find_run(self, experiment: str, tag: str, value: str) -> str | None:
         query = """select run_uuid from tags join runs using (run_uuid)
                    where experiment_id = ? and lifecycle_stage = 'active' and key = ? and value = ?"""
-        if (run_id := self._scalar(query, experiment, tag, value)) is None:
-            return None
-        return run_id, dict(self._connection.execute("select key, value from params where run_uuid = ?", [run_id]))
+        run_id: str | None = self._scalar(query, experiment, tag, value)
+        return run_id
 
     def _artifact_location(self, experiment: str) -> str:
         return str(self._scalar("select artifact_location from experiments where experiment_id = ?", experiment))
@@ -98,8 +109,12 @@ class SqliteDestination:
         row |= dict.fromkeys(["source_name", "entry_point_name", "source_version"], "")
         with self._transaction():
             self._insert("runs", [{**row, "artifact_uri": f"{self._artifact_location(experiment)}/{run_id}/artifacts"}])
-            self._insert("tags", _key_value_rows({**tags, "mlflow.runName": name}, run_uuid=run_id))
+            self._insert("tags", _key_value_rows({**tags, NAME_TAG: name}, run_uuid=run_id))
         return run_id
+
+    def delete_run(self, run_id: str) -> None:
+        change = "update runs set lifecycle_stage = 'deleted', deleted_time = ? where run_uuid = ?"
+        self._connection.execute(change, (int(time.time() * 1000), run_id))
 
     def log_values(self, run_id: str, values: Values) -> None:
         metrics = _key_value_rows(values.metrics, run_uuid=run_id, timestamp=values.timestamp, step=0, is_nan=False)
@@ -109,12 +124,19 @@ class SqliteDestination:
             self._insert("tags", _key_value_rows(values.tags, run_uuid=run_id), "replace")
             self._insert("metrics", metrics, "ignore")
             self._insert("latest_metrics", metrics, "replace")
+            if name := values.tags.get(NAME_TAG):
+                self._connection.execute("update runs set name = ? where run_uuid = ?", (name, run_id))
 
     def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
         with self._transaction():
             for trace in traces:  # each is whole, or absent
                 if not self._scalar("select 1 from trace_info where request_id = ?", trace.id):
                     self._log_trace(experiment, trace)
+
+    def trace_ids(self, experiment: str, run_id: str) -> list[str]:
+        query = """select request_id from trace_request_metadata as metadata join trace_tags as tags using (request_id)
+                   where metadata.key = ? and metadata.value = ? and tags.key = ?"""
+        return [trace_id for (trace_id,) in self._connection.execute(query, (RUN_KEY, run_id, OWN_TAG))]
 
     def delete_traces(self, experiment: str, trace_ids: list[str]) -> None:
         with self._transaction():
@@ -124,10 +146,11 @@ class SqliteDestination:
         info: Row = {"request_id": trace.id, "experiment_id": experiment, "trace_name": trace.name}
         info |= {"timestamp_ms": trace.start, "execution_time_ms": trace.duration, "status": trace.state}
         info |= {"request_preview": trace.request, "response_preview": trace.response, "db_payload_generation": 1}
+        metadata = {**trace.metadata, "mlflow.trace.infoFinalized": "true"}
+        info["session_id"] = metadata.pop(SESSION_KEY, None)
         self._insert("trace_info", [{**info, **trace.tokens, "total_cost": trace.cost}])
         place = {"mlflow.artifactLocation": f"{self._artifact_location(experiment)}/traces/{trace.id}/artifacts"}
         self._insert("trace_tags", _key_value_rows({**trace.tags, **place}, request_id=trace.id))
-        metadata = {**trace.metadata, "mlflow.trace.infoFinalized": "true"}
         self._insert("trace_request_metadata", _key_value_rows(metadata, request_id=trace.id))
         owner = {"trace_id": trace.id, "experiment_id": experiment}
         self._insert("spans", [{**owner, **row} for row in _span_rows(trace)])
@@ -157,6 +180,7 @@ def _span_rows(trace: Trace) -> Iterator[Row]:
     for span in trace.spans:
         row = {name: span.content[name] for name in ("name", "start_time_unix_nano", "end_time_unix_nano")}
         row |= {"span_id": span.id, "parent_span_id": span.parent, "type": span.kind, "status": span.status}
+        row |= {"model_name": span.model, "model_provider": span.provider, "total_cost": span.cost}
         yield {**row, "content": as_json(span.content)}
 
 

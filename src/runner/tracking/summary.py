@@ -7,9 +7,14 @@ from pathlib import Path
 from runner.graph.templates import as_text
 from runner.spec.run import RunSpec
 from runner.store.measures import counted_score, run_scores, worst_score
+from runner.spec.settings import Settings
 from runner.store.records import RunRecord
 
-RUN_TAG = "runner.id"
+RUN_TAG, ARM_TAG, ORDER_TAG = "runner.id", "runner.arm", "runner.order"
+# The MLflow run that this one took the place of, and the prefix for settings that a resume has changed.
+REPLACES_TAG, RESUMED = "runner.replaces", "resumed."
+# The manifest's keys that name the run which this one came from.
+ORIGINS = ("rescore_of", "resume_of", "rerun_of")
 TABLE = "results.json"
 # In a sweep's folder: its verdict, which the UI shows on the parent run.
 DESCRIPTION_FILE = "comparison.md"
@@ -36,6 +41,13 @@ def params(record: RunRecord, spec: RunSpec | None) -> dict[str, str]:
     return {safe_key(name): value[:MAX_PARAM_CHARS] for name, value in found.items()}
 
 
+def is_other_work(logged: dict[str, str], now: dict[str, str]) -> bool:
+    """Whether the params that a run has in MLflow would misstate what made its results. Settings never do."""
+    changed = [name for name, value in now.items() if logged.get(name, value) != value]
+    changed += [name for name in logged if name.startswith("inputs.") and name not in now]
+    return any(name.partition(".")[0] not in Settings.model_fields for name in changed)
+
+
 def tags(record: RunRecord) -> dict[str, str]:
     found = {
         RUN_TAG: record.id,
@@ -45,6 +57,10 @@ def tags(record: RunRecord) -> dict[str, str]:
         "runner.withheld": ", ".join(record.withheld)[:MAX_TAG_CHARS] or None,
         "runner.project": record.project,
         "runner.session": record.session,
+        **{f"runner.{key}": record.manifest.get(key) for key in ORIGINS},
+        # The UI loads a hundred runs at a time, and in this order the first ones cover every arm.
+        ORDER_TAG: f"{record.repeat:05}.{record.id.rpartition('.')[2]:0>5}" if record.sweep else None,
+        ARM_TAG: ", ".join(record.arm.values())[:MAX_TAG_CHARS] if record.arm else None,
         "runner.error": (record.error or "")[:MAX_TAG_CHARS],
         "mlflow.source.name": "dsh-runner",
         "mlflow.source.git.commit": record.manifest.get("git_commit"),
@@ -62,7 +78,7 @@ def description(record: RunRecord) -> str:
 
 def generated_part(description: str) -> str:
     """Return the start of a description that the runner wrote, for a run whose upload did not record it."""
-    verdict = r"(\*\*|\| arm ).*?The rest is in the artifact comparison\.html\."
+    verdict = r"(### |\*\*|\| arm ).*?The rest is in the artifact comparison\.html\."
     found = re.match(rf"(?s)({re.escape(SCRIPTED)}\n\n)?{verdict}|{re.escape(SCRIPTED)}", description)
     return found[0] if found else ""
 

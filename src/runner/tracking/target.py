@@ -1,19 +1,14 @@
-"""Where runs are tracked, and links into its UI. Nothing here imports MLflow."""
+"""Where runs are tracked. Nothing here imports MLflow."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlencode
 
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
 from runner.redaction import without_password
 from runner.spec.settings import Mlflow
-from runner.store.records import RunRecord
 
-UI_PORT = 5000
 ARTIFACTS = "mlartifacts"
-MAX_RUNS_COMPARED = 12
 # MLflow calls outside hosts and retries a dead server for minutes, unless these are set before it is imported.
 MLFLOW_ENV_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -63,37 +58,3 @@ def check_uri(project: ProjectDir, settings: Mlflow) -> str:
 
 def absolute_uri(project: ProjectDir, uri: str) -> str:
     return f"sqlite:///{project.root / uri.removeprefix('sqlite:///')}" if uri.startswith("sqlite:///") else uri
-
-
-def _ui_root(record: RunRecord) -> str:
-    uri = record.mlflow_uri or ""
-    return f"{uri.rstrip('/') if uri.startswith('http') else f'http://127.0.0.1:{UI_PORT}'}/#"
-
-
-def run_link(record: RunRecord) -> str:
-    return f"{_ui_root(record)}/experiments/{record.mlflow_experiment_id}/runs/{record.mlflow_run_id}"
-
-
-def sweep_links(sweep: RunRecord, runs: list[RunRecord], page: str) -> dict[str, str]:
-    """Return links to the UI's views that compare a sweep's runs, by title. `page` is one of its artifacts."""
-    experiment = f"{_ui_root(sweep)}/experiments/{sweep.mlflow_experiment_id}"
-    links = {"Verdict": f"{run_link(sweep)}/artifacts/{page}"}
-    # A sweep starts one run of every arm before it repeats any.
-    ids = [run.mlflow_run_id for run in runs if run.mlflow_run_id][:MAX_RUNS_COMPARED]
-    if len(ids) < 2:
-        return links
-    # Sorted by time, the runs would be folded away under their parent, and the views would be empty.
-    children = {
-        "workflowType": "machine_learning",
-        "searchFilter": f"tags.mlflow.parentRunId='{sweep.mlflow_run_id}'",
-        "orderByKey": "tags.`mlflow.runName`",
-        "orderByAsc": "true",
-    }
-    side_by_side = {"runs": ids, "experiments": [sweep.mlflow_experiment_id]}
-    listed = {name: json.dumps(values, separators=(",", ":")) for name, values in side_by_side.items()}
-    return links | {
-        "Charts": f"{experiment}/runs?{urlencode(children)}&compareRunsMode=CHART",
-        "Results": f"{experiment}/runs?{urlencode(children)}&compareRunsMode=ARTIFACT",
-        "Traces": f"{experiment}/evaluation-runs?selectedRunUuid={ids[1]}&compareToRunUuid={ids[0]}",
-        "Compare": f"{_ui_root(sweep)}/compare-runs?{urlencode(listed)}",
-    }

@@ -6,18 +6,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.spec.base import digest
-from runner.store.records import MAIN_ROLE, Result, RunRecord, Tokens, is_judge
+from runner.store.records import MAIN_ROLE, Result, RunRecord, Tokens, Usage, is_judge
 from runner.store.sessionlog import Conversation, ModelCall
+from runner.tracking.charges import Charge, Unmatched
 
-PREVIEW_CHARS = 1000
+PREVIEW_CHARS, MAX_SESSION_CHARS = 1000, 250
 NO_SCORE = "NO_SCORE"
 SOURCE = ("CODE", "dsh-runner")
+RUN_KEY, SESSION_KEY = "mlflow.sourceRun", "mlflow.trace.session"
+MODEL, PROVIDER, COST = "mlflow.llm.model", "mlflow.llm.provider", "mlflow.llm.cost"
+# Every trace of the runner's has this tag, and one that the user has added to a run does not.
+OWN_TAG = "runner.scripted"
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
-def trace_id(mlflow_run_id: str, result: Result) -> str:
+def trace_id(mlflow_run_id: str, result: Result, charges: list[Charge]) -> str:
     """Make an id that is the same every time, so that an upload can be repeated, and changes with the scores."""
     scores = {name: [verdict.scorer, verdict.score] for name, verdict in result.scores.items()}
-    return f"tr-{digest([mlflow_run_id, result.unit, result.attempt, result.fingerprint, result.status, scores])[:32]}"
+    facts = [mlflow_run_id, result.unit, result.attempt, result.fingerprint, result.status, scores]
+    # A judge that fails again changes nothing but the bill.
+    return f"tr-{digest([*facts, len(charges)] if result.unscored else facts)[:32]}"
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,10 @@ class Span:
     status: str
     # In MLflow's own JSON form.
     content: dict[str, Any]
+    # What the Dashboard adds up.
+    model: str | None
+    provider: str | None
+    cost: float | None
 
 
 @dataclass(frozen=True)
@@ -39,26 +51,42 @@ class Feedback:
 
 
 class Trace:
-    def __init__(self, run: RunRecord, run_id: str, result: Result, conversations: dict[str, Conversation]) -> None:
+    """It counts all that its unit was billed in this run, for judges and earlier attempts too, and nothing else."""
+
+    def __init__(
+        self,
+        run: RunRecord,
+        run_id: str,
+        result: Result,
+        conversations: dict[str, Conversation],
+        charges: list[Charge],
+        message: str | None,
+    ) -> None:
+        """`message` is what the user said, if the run is a turn of a session."""
         start = result.started or run.created
         end = max([start + result.seconds, *(call.ended for each in conversations.values() for call in each.calls)])
         # Equal inputs pair traces across runs, so nothing that a sweep varies may be in them.
-        inputs = {"task": result.task, **({} if result.key is None else {"item": result.item})}
-        outputs = {"text": result.text, **({} if result.data is None else {"data": result.data})}
-        self.id, self.name = trace_id(run_id, result), result.unit
+        inputs: dict[str, Any] = {"task": result.task, **({} if result.key is None else {"item": result.item})}
+        outputs: dict[str, Any] = {"text": result.text, **({} if result.data is None else {"data": result.data})}
+        if message is not None:
+            inputs = {"messages": [{"role": "user", "content": message}]}
+            outputs = {"choices": [{"message": {"role": "assistant", "content": result.text}}]}
+        self.id, self.name = trace_id(run_id, result, charges), result.unit
         self.start = int(start * 1e9) // 10**6  # rounded as its spans are
         self.duration = int(end * 1e9) // 10**6 - self.start
         self.state = "OK" if result.status == "succeeded" else "ERROR"
-        self.request = _preview(result.unit if result.key is None else as_json(result.item))
+        self.request = _preview(message or (result.unit if result.key is None else as_json(result.item)))
         self.response = _preview(result.error or result.text)
-        self.tokens, self.cost = _usage(result.usage.tokens), result.usage.cost_usd
+        billed = Usage.sum(charge.usage for charge in charges)
+        self.tokens, self.cost = _usage(billed.tokens), billed.cost_usd
         self.metadata = {
-            "mlflow.sourceRun": run_id,
+            RUN_KEY: run_id,
             "mlflow.trace_schema.version": "3",
             "mlflow.traceInputs": _preview(as_json(inputs)),
             "mlflow.traceOutputs": _preview(as_json(outputs)),
         }
-        self.tags = {"runner.scripted": str(run.scripted).lower(), "mlflow.trace.spansLocation": "TRACKING_STORE"}
+        self.metadata |= {SESSION_KEY: run.session[:MAX_SESSION_CHARS]} if run.session else {}
+        self.tags = {OWN_TAG: str(run.scripted).lower(), "mlflow.trace.spansLocation": "TRACKING_STORE"}
         self.tags |= {"session": main.id} if (main := conversations.get(MAIN_ROLE)) else {}
         self.tags |= {"cached_from": result.cached.run} if result.cached else {}
         self.feedback = [
@@ -69,23 +97,28 @@ class Trace:
         self.spans: list[Span] = []
         attributes = {"prompt": result.prompt, "skills_loaded": result.skills_loaded, "sources": result.sources}
         root = self._add_span(result.unit, "AGENT", None, (start, end), inputs, outputs, result.error, attributes)
+        unmatched = Unmatched(charges)
         for role, conversation in conversations.items():
-            self._add_conversation(role, conversation.calls, root)
+            self._add_conversation(role, conversation.calls, root, unmatched)
+        # Earlier attempts and judges, embeddings, and calls whose usage was estimated.
+        for group in unmatched.groups():
+            about = {"role": group[0].role, "calls": len(group), **_billing(group)}
+            self._add_span(f"other calls ({group[0].role})", "LLM", root, (start, start), None, None, None, about)
 
-    def _add_conversation(self, role: str, calls: list[ModelCall], parent: str) -> None:
+    def _add_conversation(self, role: str, calls: list[ModelCall], parent: str, unmatched: Unmatched) -> None:
         if role != MAIN_ROLE and calls:
             times = (calls[0].started, calls[-1].ended)
             parent = self._add_span(role, "EVALUATOR" if is_judge(role) else "AGENT", parent, times, None, None)
         for call in calls:
-            self._add_model_call(call, parent, counted=not is_judge(role))
+            self._add_model_call(call, parent, unmatched.take(role, call))
 
-    def _add_model_call(self, call: ModelCall, parent: str, *, counted: bool) -> None:
+    def _add_model_call(self, call: ModelCall, parent: str, charge: Charge | None) -> None:
         messages = [{"role": "system" if who == "system" else "user", "content": text} for who, text in call.heard]
         tools = [
             {"id": t.id, "type": "function", "function": {"name": t.name, "arguments": t.arguments}} for t in call.tools
         ]
         message = {"role": "assistant", "content": call.text, **({"tool_calls": tools} if tools else {})}
-        attributes = {"mlflow.chat.tokenUsage" if counted else "judge_tokens": _usage(call.tokens), "model": call.model}
+        attributes = {"model": call.model, **(_billing([charge]) if charge else {})}
         attributes |= {"thinking": call.thinking} if call.thinking else {}
         name, outputs = "compaction" if call.compaction else call.model, {"choices": [{"message": message}]}
         times = (call.started, call.ended)
@@ -121,12 +154,25 @@ class Trace:
             "attributes": {key: as_json(value) for key, value in values.items() if value is not None},
             "links": [],
         }
-        self.spans.append(Span(span_id, parent, kind, status, content))
+        billing = values.get(MODEL), values.get(PROVIDER), values.get(COST, {}).get("total_cost")
+        self.spans.append(Span(span_id, parent, kind, status, content, *billing))
         return span_id
 
 
+def _billing(charges: list[Charge]) -> dict[str, Any]:
+    """Return the attributes of a span that stands for these calls to one model."""
+    first, usage = charges[0], Usage.sum(charge.usage for charge in charges)
+    return {
+        "mlflow.chat.tokenUsage": _usage(usage.tokens),
+        MODEL: f"{first.model} (judge)" if first.is_judge else first.model,
+        PROVIDER: first.provider,
+        # Empty and not absent when the price is unknown, or a server would guess one from the model's name.
+        COST: {} if usage.cost_usd is None else {"total_cost": usage.cost_usd},
+    }
+
+
 def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value)
 
 
 def _base64_id(hex_id: str) -> str:

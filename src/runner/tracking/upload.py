@@ -2,25 +2,34 @@
 
 import math
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
 
 from pydantic import BaseModel, ValidationError
 
+from runner.errors import UserError
 from runner.spec.run import RunSpec
 from runner.store.files import locked, write_atomically
 from runner.store.folder import RunFolder
+from runner.store.journal import Event
 from runner.store.records import Result, RunRecord
 from runner.store.sessionlog import Conversation
-from runner.tracking import pending, summary
+from runner.tracking import names, pending, summary
 from runner.tracking.artifacts import artifacts
-from runner.tracking.destination import DESCRIPTION_TAG, Destination, OnProgress, RemoteRun, Values
+from runner.tracking.charges import Charge, charges_by_unit
+from runner.tracking.destination import DESCRIPTION_TAG, NAME_TAG, Destination, OnProgress, RemoteRun, Values
 from runner.tracking.embedded import SqliteDestination
+from runner.tracking.links import sweep_views
 from runner.tracking.metrics import run_metrics
 from runner.tracking.target import Target
 from runner.tracking.traces import Trace, trace_id
 
 STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "waiting": "SCHEDULED"}
-TRACES_PER_CALL = 20
+
+
+class Layout(BaseModel):
+    # Whether the names of a sweep's runs start with the swept key, and whether its charts group them by arm.
+    keys_first: bool
+    by_arm: bool
 
 
 class UploadState(BaseModel):
@@ -29,7 +38,6 @@ class UploadState(BaseModel):
     shown_uri: str
     experiment_id: str | None = None
     run_id: str | None = None
-    params: dict[str, str] = {}
     metrics: list[str] = []
     traces: list[str] = []
     # Whether a trace may have gone up without being recorded above.
@@ -39,6 +47,12 @@ class UploadState(BaseModel):
     description: str | None = None
     # Whether the user has deleted it there.
     deleted: bool = False
+    # For a sweep: the name that it was last given, and how its runs are shown.
+    name: str | None = None
+    layout: Layout | None = None
+    # While the run is being replaced: first whether its successor may exist, then the id of the one to delete.
+    is_replacing: bool = False
+    replaced: str | None = None
 
 
 def upload(folder: RunFolder, target: Target, progress: OnProgress) -> None:
@@ -61,10 +75,11 @@ class Upload:
         self._target = target
         self._store = store
         self._progress = progress
-        self._read = lru_cache(TRACES_PER_CALL)(Conversation.read)
+        self._read = cache(Conversation.read)  # for its trace, and again for its transcript
+        self._own_logs = f"{folder.sessions.relative_to(folder.project.root)}/"
         self._tried_before = folder.tracking.exists()
         self._state = UploadState(shown_uri=target.display_uri)
-        self._remote: RemoteRun | None = None
+        self._remote = RemoteRun(False, {}, {})
         with suppress(FileNotFoundError, ValidationError):  # without it, the run is found by its tag
             stored = UploadState.model_validate_json(folder.tracking.read_bytes())
             # The store may be another one, or the same one moved, or a new one at the same place.
@@ -80,6 +95,23 @@ class Upload:
     def _spec(self) -> RunSpec | None:
         return self._folder.spec() if self._record.runs is None else None
 
+    @cached_property
+    def _events(self) -> list[Event]:
+        return self._folder.events()
+
+    @cached_property
+    def _charges(self) -> dict[str, list[Charge]]:
+        return charges_by_unit(self._events, self._spec)
+
+    @cached_property
+    def _params(self) -> dict[str, str]:
+        return summary.params(self._record, self._spec)
+
+    @property
+    def _experiment(self) -> str:
+        assert self._state.experiment_id
+        return self._state.experiment_id
+
     def _save_state(self) -> None:
         self._state.shown_uri = self._target.display_uri
         write_atomically(self._folder.tracking, self._state.model_dump_json())
@@ -88,17 +120,21 @@ class Upload:
     def run(self) -> None:
         run_id, record = self._state.run_id or self._create(), self._record
         if self._state.deleted:
+            self._delete_replaced()
             self._save_state()
         elif record.is_open:
+            run_id = self._with_true_params(run_id)
             self._log_values(run_id, {})
-            results = self._folder.state.results.values()
+            results = self._folder.fold(self._events).results.values()
             self._log_traces(run_id, [each for each in results if each.status == "succeeded" and not each.unscored])
             self._set_status(run_id, "RUNNING")
         else:
+            run_id = self._with_true_params(run_id)
             self._folder.add_tracking(record)
             self._log_values(run_id, run_metrics(record))
-            self._log_traces(run_id, list(self._folder.state.results.values()))
-            self._delete_superseded(run_id)
+            if record.runs:
+                self._store.set_experiment_tags(self._experiment, sweep_views(run_id, by_arm=self._layout().by_arm))
+            self._delete_superseded(current=self._log_traces(run_id, record.results))
             files = artifacts(self._folder, record, self._spec, self._read, inputs=self._target.log_inputs)
             self._store.log_files(run_id, files)
             self._set_status(run_id, STATUSES.get(record.status, "KILLED"))
@@ -107,11 +143,12 @@ class Upload:
 
     def _create(self) -> str:
         record, state = self._record, self._state
-        tags = summary.tags(record)
+        tags, keys_first = summary.tags(record), True
         if parent := self._folder.parent:
             with locked(parent.path / ".upload.lock"):
                 sweep = Upload(parent, self._target, self._store, self._progress)
                 tags["mlflow.parentRunId"] = sweep._state.run_id or sweep._create()
+                keys_first = sweep._layout().keys_first
             if sweep._state.deleted:
                 state.deleted = True
                 return ""
@@ -119,68 +156,131 @@ class Upload:
         else:
             default = (record.project or record.pipeline) + (" (scripted)" if record.scripted else "")
             state.experiment_id = self._store.experiment(self._target.experiment or default)
-        assert state.experiment_id
-        if self._tried_before and (found := self._store.find_run(state.experiment_id, summary.RUN_TAG, record.id)):
-            (state.run_id, state.params), state.unsure = found, True
+        if self._tried_before and (found := self._store.find_run(self._experiment, summary.RUN_TAG, record.id)):
+            state.run_id, state.unsure, self._remote = found, True, self._store.get_run(found) or self._remote
         else:
             write_atomically(self._folder.tracking, state.model_dump_json())  # a later try will look for it first
-            state.run_id = self._store.create_run(state.experiment_id, record.name, int(record.created * 1000), tags)
+            name = names.arm_name(record, keys_first=keys_first)
+            state.run_id = self._store.create_run(self._experiment, name, int(record.created * 1000), tags)
         self._save_state()
         return state.run_id
 
+    def _layout(self) -> Layout:
+        """Decide how a sweep's runs are shown: once, so that all are named alike."""
+        if self._state.layout is None:
+            runs = []
+            for run_id in self._record.runs or ():
+                with suppress(UserError):  # a damaged run must not keep its siblings out
+                    runs.append(self._folder.child(run_id).read())
+                self._progress()
+            has_repeats = any(run.arm and run.repeat for run in runs)
+            self._state.layout = Layout(keys_first=names.keys_fit_first(runs), by_arm=has_repeats)
+            self._save_state()
+        return self._state.layout
+
+    def _with_true_params(self, run_id: str) -> str:
+        """Return the id of a run whose params say what made the results. MLflow's params cannot change."""
+        self._delete_replaced()
+        while self._state.is_replacing or summary.is_other_work(self._remote.params, self._params):
+            run_id = self._replace(run_id)
+            self._delete_replaced()
+        return run_id
+
+    def _replace(self, old: str) -> str:
+        """Go over to a new run, which has the old one's name, parent, description and user's tags."""
+        self._state.is_replacing = True
+        self._save_state()
+        if (new := self._store.find_run(self._experiment, summary.REPLACES_TAG, old)) is None:
+            own = ("runner.", summary.RESUMED)
+            tags = {name: value for name, value in self._remote.tags.items() if not name.startswith(own)}
+            tags |= {**summary.tags(self._record), summary.REPLACES_TAG: old}
+            name = tags.pop(NAME_TAG, self._record.name)
+            new = self._store.create_run(self._experiment, name, int(self._record.created * 1000), tags)
+        self._remote = self._store.get_run(new) or RemoteRun(False, {}, {})
+        kept = self._state.model_dump(include={"shown_uri", "experiment_id", "description"})
+        self._state = UploadState(**kept, run_id=new, replaced=old)
+        self._save_state()
+        return new
+
+    def _delete_replaced(self) -> None:
+        """Delete the run that this one has replaced, and its traces, which the Dashboard would go on counting."""
+        if old := self._state.replaced:
+            self._store.delete_traces(self._experiment, self._store.trace_ids(self._experiment, old))
+            if (remote := self._store.get_run(old)) and not remote.is_deleted:
+                self._store.delete_run(old)
+            self._state.replaced = None
+            self._save_state()
+
     def _log_values(self, run_id: str, metrics: dict[str, float]) -> None:
-        if not metrics and self._state.params:
-            return
-        params, logged = summary.params(self._record, self._spec), self._state.params
+        params, logged = self._params, self._remote.params
         new = {name: value for name, value in params.items() if name not in logged}
-        # MLflow's params cannot change, and a resume's overrides can.
-        changed = {f"resumed.{name}"[:250]: value for name, value in params.items() if logged.get(name, value) != value}
-        tags = {**summary.tags(self._record), **changed, **self._description()} if metrics else {}
+        if not metrics and not new:
+            return
+        # These are settings, which change no result.
+        changed = {f"{summary.RESUMED}{k}"[:250]: value for k, value in params.items() if logged.get(k, value) != value}
+        tags = {**summary.tags(self._record), **changed, **self._description(), **self._name()} if metrics else {}
         # MLflow cannot delete a metric, so one that a resume has left without a value becomes NaN.
         gone = dict.fromkeys(self._state.metrics if metrics else (), math.nan)
         self._store.log_values(run_id, Values(new, tags, gone | metrics, int((self._record.ended or 0) * 1000)))
-        self._state.params, self._state.metrics = logged | new, list(metrics) or self._state.metrics
+        self._state.metrics = list(metrics) or self._state.metrics
         self._save_state()
 
     def _description(self) -> dict[str, str]:
         """Return the description tag, if it changes. The runner's text is replaced, and the user's is kept."""
-        ours, there = summary.description(self._record), self._remote.description if self._remote else ""
+        ours, there = summary.description(self._record), self._remote.tags.get(DESCRIPTION_TAG, "")
         written = summary.generated_part(there) if self._state.description is None else self._state.description
         text = ours if not there else there.replace(written, ours, 1) if written else there
         self._state.description = ours if ours in text else ""
         return {DESCRIPTION_TAG: text} if text != there and len(text) <= summary.MAX_TAG_CHARS else {}
 
-    def _delete_superseded(self, run_id: str) -> None:
-        """Delete the traces of results that a resume has replaced, or has scored since."""
-        assert self._state.experiment_id
-        current = {trace_id(run_id, result) for result in self._folder.state.results.values()}
+    def _name(self) -> dict[str, str]:
+        """Return the tag that puts a sweep's verdict in its name, unless the user has renamed it."""
+        if self._record.runs is None:
+            return {}
+        ours = names.sweep_name(self._record, summary.description(self._record))
+        if self._remote.tags.get(NAME_TAG, ours) not in (ours, self._record.name, self._state.name):
+            return {}
+        self._state.name = ours
+        return {NAME_TAG: ours}
+
+    def _delete_superseded(self, current: set[str]) -> None:
+        """Delete the traces of results that a resume has replaced, removed or scored since."""
         if superseded := [each for each in self._state.traces if each not in current]:
-            self._store.delete_traces(self._state.experiment_id, superseded)
+            self._store.delete_traces(self._experiment, superseded)
             self._state.traces = [each for each in self._state.traces if each in current]
             self._save_state()
 
-    def _log_traces(self, run_id: str, results: list[Result]) -> None:
-        state = self._state
-        assert state.experiment_id
+    def _log_traces(self, run_id: str, results: list[Result]) -> set[str]:
+        """Upload the traces that are missing, and return the ids of all that these results have."""
+        state, step = self._state, self._store.traces_per_call
+        wanted = {trace_id(run_id, r, self._charges.get(r.unit, [])): r for r in results if r.status != "waiting"}
         uploaded, is_retry = set(state.traces), state.unsure
-        results = [r for r in results if r.status != "waiting" and trace_id(run_id, r) not in uploaded]
-        for start in range(0, len(results), TRACES_PER_CALL):
+        if is_retry:  # what went up unrecorded may have been superseded since
+            strays = {*self._store.trace_ids(self._experiment, run_id)} - uploaded - wanted.keys()
+            self._store.delete_traces(self._experiment, sorted(strays))
+        results = [result for each, result in wanted.items() if each not in uploaded]
+        for start in range(0, len(results), step):
             if not state.unsure:
                 state.unsure = True
                 self._save_state()
-            batch = results[start : start + TRACES_PER_CALL]
-            traces = [Trace(self._record, run_id, result, self._conversations(result)) for result in batch]
-            self._store.log_traces(state.experiment_id, traces, is_retry=is_retry)
+            traces = [self._trace(run_id, result) for result in results[start : start + step]]
+            self._store.log_traces(self._experiment, traces, is_retry=is_retry)
             state.traces += [trace.id for trace in traces]
             self._progress()
-        if results:
+        if state.unsure:
             state.unsure = False
             self._save_state()
+        return set(wanted)
+
+    def _trace(self, run_id: str, result: Result) -> Trace:
+        message = self._spec.inputs.get("message") if self._spec and self._record.session else None
+        charges = self._charges.get(result.unit, [])
+        return Trace(self._record, run_id, result, self._conversations(result), charges, message)
 
     def _conversations(self, result: Result) -> dict[str, Conversation]:
         """Read the conversations that this run had for a result, by role. What came from the cache has none here."""
-        logs = {role: self._folder.project.root / log for role, log in result.sessions.items()}
-        own = {role: log for role, log in logs.items() if log.is_relative_to(self._folder.sessions)}
+        root = self._folder.project.root
+        own = {role: root / log for role, log in result.sessions.items() if log.startswith(self._own_logs)}
         return {role: self._read(log) for role, log in own.items() if log.is_file() and log.stat().st_size}
 
     def _set_status(self, run_id: str, status: str) -> None:

@@ -1,5 +1,6 @@
 """The upload process: a request per line on stdin, and a reply or a sign of progress per line on stdout."""
 
+import gc
 import json
 import os
 import sys
@@ -13,6 +14,9 @@ from runner.store.folder import RunFolder
 from runner.tracking.relocate import relocate_artifacts
 from runner.tracking.target import Target
 from runner.tracking.upload import upload
+
+# A large run is many small objects that all stay in use, and by default they are searched for cycles again and again.
+OBJECTS_PER_COLLECTION = 50_000
 
 
 class RequestQueue:
@@ -48,6 +52,7 @@ def _load_client(replies: TextIO) -> None:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # MLflow prints
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     requests = RequestQueue()
     threading.Thread(target=requests.read_stdin, daemon=True).start()
     project, seen = ProjectDir.open(sys.argv[1]), set()

@@ -8,7 +8,7 @@ from pathlib import Path
 from runner.spec.team import USER
 from runner.store.files import write_atomically
 from runner.store.folder import RunFolder
-from runner.store.sessionlog import fenced
+from runner.store.sessionlog import verbatim
 from runner.store.team_board import Board, Change, TeamMessage
 from runner.tasks.team.prompts import board_text, task_text
 
@@ -36,7 +36,7 @@ def team_folder(folder: RunFolder, unit: str) -> Path:
 
 def write_pages(folder: RunFolder, unit: str) -> None:
     board, place = folder.state.boards[unit], team_folder(folder, unit)
-    write_atomically(place / "board.md", f"# Board\n\n{fenced(board_text(board))}\n")
+    write_atomically(place / "board.md", f"# Board\n\n{verbatim(board_text(board))}\n")
     write_atomically(place / "timeline.md", _timeline(board))
 
 
@@ -51,7 +51,7 @@ def timeline_entries(change: Change) -> list[tuple[str, str]]:
 
 def _timeline(board: Board) -> str:
     parts = [
-        f"### {datetime.fromtimestamp(time, UTC):%H:%M:%S} {what}\n\n{fenced(text)}"
+        f"### {datetime.fromtimestamp(time, UTC):%H:%M:%S} {what}\n\n{verbatim(text)}"
         for time, change in board.history
         for what, text in timeline_entries(change)
     ]
