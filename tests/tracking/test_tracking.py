@@ -1,6 +1,5 @@
 """What reaches a real MLflow store."""
 
-import json
 import re
 import shutil
 import socket
@@ -32,6 +31,9 @@ SCRIPT = {
 }
 
 
+PRICE = "model.price={input:1,output:4}"
+
+
 def traces_of(project, run):
     return project.mlflow().search_traces(locations=[run.info.experiment_id], run_id=run.info.run_id)
 
@@ -47,7 +49,7 @@ def test_a_sweep_is_a_parent_with_a_full_run_for_each_job(project):
         run = runs[record["mlflow_run_id"]]
         assert runs[run.data.tags["mlflow.parentRunId"]].data.tags["runner.id"] == record["sweep"]
         assert (run.info.run_name, run.data.params["persona"], run.data.tags["runner.scripted"]) == (
-            persona,
+            f"persona={persona}",
             persona,
             "true",
         )
@@ -72,7 +74,9 @@ def test_a_sweep_is_a_parent_with_a_full_run_for_each_job(project):
         assert traces.keys() == TASKS.keys()
         kinds = [span.span_type for span in traces["写"].data.spans]
         assert (kinds.count("CHAT_MODEL"), kinds.count("TOOL")) == (3, 2)
-        assert traces["写"].info.token_usage["total_tokens"] == sum(record["tokens"].values())
+        assert traces["写"].info.token_usage["total_tokens"] == sum(
+            [*record["tokens"].values(), *record["judge"]["tokens"].values()]
+        )
         assert [(each.name, each.value, each.rationale) for each in traces["写"].info.assessments] == [
             ("clear", 0.5, "Short.")
         ]
@@ -136,35 +140,70 @@ def test_eight_commands_at_once_in_an_empty_project_all_reach_mlflow(project):
     assert [run.info.status for run in project.mlflow_runs()] == ["FINISHED"] * 8
 
 
+class BothWays:
+    """Two stores, of which one is written through MLflow's client and the other directly."""
+
+    def __init__(self, project, root):
+        self.project = ProjectDir.open(project.root)
+        self.targets = {way: Target(f"sqlite:///{root}/{way}/mlflow.db") for way in ("client", "embedded")}
+        self.states = {way: {} for way in self.targets}
+
+    def upload(self, *run_ids):
+        """Upload twice to each, require the same contents, and return them."""
+        folders, found = [find(self.project, run_id) for run_id in run_ids], []
+        for way, target in self.targets.items():
+            connect(target.uri)
+            store = ClientDestination(target.uri, int) if way == "client" else SqliteDestination.at(target.database)
+            assert store, "MLflow's schema has changed. Compare the rows, then update embedded.SCHEMA."
+            for folder in folders:
+                folder.tracking.write_bytes(self.states[way].get(folder.id, b""))
+            for folder in folders * 2:
+                Upload(folder, target, store, int).run()
+                self.states[way][folder.id] = folder.tracking.read_bytes()
+            found.append(contents_of(target.database))
+        assert found[0] == found[1]
+        return found[0]
+
+
 def test_the_embedded_store_gets_the_rows_and_files_that_mlflows_client_writes(project, tmp_path):
     failing = {"prompt": "{{ item }}", "for_each": [{"n": "二\0"}], "checks": {"never": {"contains": "?"}}}
     tasks = {
         **TASKS,
-        "fails": failing,
+        "fails": {**failing, "retries": 1},
         "odd": {"run": ["true"], "scores": {"none": {"run": ["echo", '{"score": []}']}}},
     }
     project.pipeline(tasks, SCRIPT | {"fails": [{"tool": "read", "args": {"file_path": "no"}}, {"text": "a\0b"}]})
-    record = project.demo(code=1)
-    folder, found = find(ProjectDir.open(project.root), record["id"]), []
-    for way in ("client", "embedded"):
-        target = Target(f"sqlite:///{tmp_path}/{way}/mlflow.db")
-        connect(target.uri)
-        store = ClientDestination(target.uri, int) if way == "client" else SqliteDestination.at(target.database)
-        assert store, "MLflow's schema has changed. Compare the rows, then update embedded.SCHEMA."
-        folder.tracking.unlink(missing_ok=True)
-        for _ in range(2):
-            Upload(folder, target, store, int).run()
-        found.append(contents_of(target.database, json.loads(folder.tracking.read_text())))
-    assert found[0] == found[1] and len(found[0]["assessments"]) == 3 and len(found[0]["spans"]) > 10
+    found = BothWays(project, tmp_path).upload(project.demo(PRICE, code=1)["id"])
+    assert len(found["assessments"]) == 3 and len(found["spans"]) > 10
+    assert {"demo (judge)", "other calls (agent)"} <= {value for row in found["spans"] for value in row}
 
 
-def contents_of(database, uploaded):
+@pytest.mark.slow
+def test_both_ways_also_agree_on_sweeps_sessions_unknown_prices_and_replaced_runs(project, model, tmp_path):
+    stores = BothWays(project, tmp_path)
+    project.pipeline({"a": {"prompt": "go"}, "b": {"run": ["false"], "needs": ["a"]}})
+    sweep = project.demo("-m", PRICE, "persona=analyst,critic", "repeats=2", code=1)
+    found = stores.upload(sweep[0]["sweep"], *(run["id"] for run in sweep))
+    assert len(found["experiment_tags"]) == 2 and any("p sweep: " in value for row in found["runs"] for value in row)
+
+    # MLflow has a price of its own for this name.
+    unpriced = ["model=local", "model.id=gpt-4o", f"model.base_url={model.url}", "model.price=null"]
+    turn = project.cli("ask", *unpriced, "--session-id", "会话", "Hello", "--json").json
+    assert turn["cost_usd"] is None and any("会话" in row for row in stores.upload(turn["id"])["trace_info"])
+
+    failed = project.demo(PRICE, "persona=analyst", code=1)["id"]
+    stores.upload(failed)
+    project.cli("resume", failed, "persona=critic", code=1)
+    assert sum("deleted" in row for row in stores.upload(failed)["runs"]) == 1
+
+
+def contents_of(database):
     """Every row and file, without the ids and times that differ between any two stores."""
 
     def comparable(value):
-        text = str(value).replace(str(database.parent), "").replace(uploaded["run_id"], "RUN")
+        text = str(value).replace(str(database.parent), "")
         return re.sub(
-            r'\b(tr-|a-)[0-9a-f]{32}|\b(?!\d+\b)[0-9a-f]{16}\b|\b\d{16}\b|"[\w+/]{11,22}==?"',
+            r'\b[0-9a-f]{32}|\b(?!\d+\b)[0-9a-f]{16}\b|\b\d{16}\b|"[\w+/]{11,22}==?"',
             "ID",
             text,
             flags=re.ASCII,
@@ -172,6 +211,7 @@ def contents_of(database, uploaded):
 
     with closing(sqlite3.connect(database)) as store:
         store.execute("update experiments set creation_time = 0, last_update_time = 0")
+        store.execute("update runs set deleted_time = deleted_time > 0")
         tables = [name for (name,) in store.execute("select name from sqlite_master where type = 'table'")]
         rows = {name: store.execute(f"select * from {name}").fetchall() for name in tables}
     rows["files"] = [(path, path.read_text()) for path in database.parent.glob("*/*/**/*") if path.is_file()]
