@@ -6,8 +6,8 @@ from pathlib import Path
 
 from runner.graph.templates import as_text
 from runner.spec.run import RunSpec
-from runner.store.measures import counted_score, run_scores, worst_score
 from runner.spec.settings import Settings
+from runner.store.measures import counted_score, run_scores, worst_score
 from runner.store.records import RunRecord
 
 RUN_TAG, ARM_TAG, ORDER_TAG = "runner.id", "runner.arm", "runner.order"
