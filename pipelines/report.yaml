@@ -75,3 +75,6 @@ tasks:
           tables: "{{ tasks.stats.data.tables }}"
           measures: "{{ tasks.stats.data.measures }}"
           topic: "{{ inputs.topic }}"
+      better:
+        file: report.md
+        prefer: Which report would a reader trust and act on sooner? Weigh true figures, a clear conclusion and honest caveats, not length.

@@ -155,7 +155,14 @@ def wait_for(condition, seconds=90):
 
 def runtimes_of(process):
     children = psutil.Process(process.pid).children()
-    return [child for child in children if is_alive(child) and "deepseek-harness" in " ".join(child.cmdline())]
+    return [child for child in children if "deepseek-harness" in command_of(child)]
+
+
+def command_of(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
 
 
 def is_alive(process):

@@ -109,10 +109,8 @@ def test_links_lead_somewhere(page):
     ("page", "kinds"),
     [
         ("config", [Settings, Mlflow]),
-        (
-            "pipelines",
-            [Pipeline, Task, Check, *classes_of("tasks", KINDS, KINDS), *classes_of("scoring", FORMS, FORMS)],
-        ),
+        ("pipelines", [Pipeline, Task, *classes_of("tasks", KINDS, KINDS)]),
+        ("scores", [Check, *classes_of("scoring", FORMS, FORMS)]),
         ("agents", [Model, Price, McpServer, AgentChoice]),
         ("sandbox", [Sandbox]),
         ("demo", [Step]),

@@ -7,7 +7,7 @@ import sys
 
 import psutil
 import pytest
-from support import is_alive, statuses, submit, wait_for
+from support import command_of, is_alive, statuses, submit, wait_for
 
 SENTENCE = "The quick brown fox jumps over the lazy dog and then it runs far away from us!"
 ENDLESS = r"^(\w+\s?)+$"
@@ -16,7 +16,7 @@ LOOPS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% en
 
 def workers_of(process):
     children = psutil.Process(process.pid).children()
-    return [child for child in children if is_alive(child) and "runner.workers" in child.cmdline()]
+    return [child for child in children if "runner.workers" in command_of(child)]
 
 
 def test_endless_regexes_schemas_and_templates_meet_the_timeout(project):

@@ -257,7 +257,11 @@ def test_an_edited_score_is_given_anew_with_no_agent_call(project, model, execut
 
     project.write("repo/README", "x")
     model.reply = lambda r: verdict(0.25) if "Short?" in prompt_of(r) else writes_its_prompt(r)
-    scores = {"judge": {"judge": "Good?"}, "run": {"run": ["echo", "2"]}, "file": {"file": "absent.md"}}
+    scores = {
+        "judge": {"judge": "Good?"},
+        "run": {"run": ["echo", "2"], "score_from": "stdout"},
+        "file": {"file": "absent.md"},
+    }
     pipeline(**scores)
     first = project.run(*executor.sweep("a,b"))
     assert [record["scores"] for record in first] == [{"judge": 0.75, "run": 2, "file": 0}] * 2
@@ -268,7 +272,7 @@ def test_an_edited_score_is_given_anew_with_no_agent_call(project, model, execut
     assert [is_judge(request) for request in model.requests] == [True, True]
 
     # These two need the workspace back: what the task wrote, and what it inherited.
-    scores["run"] = {"run": ["sh", "-c", "cat before.txt out.md | wc -c"]}
+    scores["run"] = {"run": ["sh", "-c", "cat before.txt out.md | wc -c"], "score_from": "stdout"}
     scores["file"] = {"file": "out.md", "contains": "work-b"}
     pipeline(**scores)
     assert resumed_scores() == [{"judge": 0.25, "run": 9, "file": 0}, {"judge": 0.25, "run": 9, "file": 1}]

@@ -20,7 +20,7 @@ def test_every_form_measures_without_gating(project):
         "expr": ({"expr": "text | length"}, 5),
         "run": ({"run": ["grep", "-q", "Title", "a.md"]}, 1),
         "run-fails": ({"run": ["false"]}, 0),
-        "run-number": ({"run": ["echo", "0.25"]}, 0.25),
+        "run-number": ({"run": ["echo", "0.25"], "score_from": "stdout"}, 0.25),
         "call": ({"call": "marks:half", "with": {"over": 10}}, 0.5),
         "broken": ({"call": "marks:half", "with": {"over": 0}}, None),
         "skill": ({"skill_loaded": "report-style"}, 0),

@@ -7,7 +7,7 @@ def test_work_inside_an_item_has_its_own_result_and_is_charged_to_the_outer_task
     state, inner = State("run", "."), "each/一/draft/2"
     result = {"unit": inner, "task": "draft", "status": "succeeded", "text": "done"}
     for event in (
-        {"type": "started", "tasks": ["each"]},
+        {"type": "started", "tasks": {"each": {}}},
         {"type": "attempt", "unit": inner},
         {"type": "spent", "unit": inner, "judge": False, "usage": {"calls": 1}},
         {"type": "result", "result": result},

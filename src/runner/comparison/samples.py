@@ -98,7 +98,8 @@ class Series:
     @property
     def own(self) -> Sample:
         items = list(self.items)
-        return self.on(items, max(0, self.size - len(items)), len(items)) if len(items) > 1 else self.by_run
+        size = self.size if self.is_cut_short else len(items)
+        return self.on(items, max(0, self.size - len(items)), len(items)) if size > 1 else self.by_run
 
 
 class Pair(NamedTuple):
@@ -147,8 +148,11 @@ def _scores(arms: Sequence[Arm], name: str) -> list[Series]:
             runs.append((values if len(values) == len(each.seen) else {None: 0.0}, next(iter(each.lacking), None)))
         records = (task for run in arm.samples for key, task in run.record.tasks.items() if key in own)
         size = max((len(task.results) + task.not_started for task in records), default=0)
-        found.append(Series(by_run, runs, size, arm.has_dataset(own)))
-    return found
+        has_items = all(arm.spec.pipeline.tasks[key].for_each is not None for key in own)
+        found.append(Series(by_run, runs if has_items else (), size, arm.has_dataset(own)))
+    # An arm that never got to its items would have had as many as the others.
+    most = max(each.size for each in found)
+    return [each if each.size else replace(each, size=most) for each in found]
 
 
 def _run_scores(record: RunRecord, name: str) -> Scores:

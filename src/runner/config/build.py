@@ -16,6 +16,7 @@ from runner.config.scripts import load_script
 from runner.config.skills import find_skills
 from runner.errors import UserError, error_context, unknown
 from runner.graph.order import Graph
+from runner.graph.references import check_expressions
 from runner.graph.schemas import check_schema
 from runner.graph.templates import is_template
 from runner.project_dir import ProjectDir
@@ -127,6 +128,8 @@ class _Dependencies:
         self.teams: dict[str, Team] = {}
         self.code: dict[str, str] = {}
         for name, task in pipeline.tasks.items():
+            with error_context(f"tasks.{name}", "."):
+                check_expressions(task)
             with error_context(f"tasks.{name}"):
                 self._add(name, task.uses, task.uses)
             for group, checks in (("checks", task.checks), ("scores", task.scores)):

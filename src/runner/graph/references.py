@@ -1,9 +1,10 @@
 """Finds what a task's templates read, and checks that it exists."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from runner.errors import unknown
+from runner.errors import UserError, unknown
 from runner.graph.templates import Reference, references
 from runner.spec.pipeline import Pipeline
 from runner.spec.task import Check, Task
@@ -12,6 +13,7 @@ RESULT_KEYS = ("status", "text", "data", "error", "results", "scores")
 # What a check sees of the work that it is checking.
 ACTIVITY = ("tools", "tool_calls", "steps", "tokens", "cost", "seconds")
 CHECK_VARIABLES = ("text", "data", *ACTIVITY)
+_TEMPLATE_IN_EXPRESSION = re.compile(r"\{\{-? *((?:item|inputs|tasks|data)\b[^{}]*?) *-?\}\}")
 
 
 def templates_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
@@ -44,6 +46,20 @@ def check_templates(check: Check, key: str = "") -> list[tuple[str, str]]:
 
 def _pop_expressions(written: dict[str, Any], keys: Iterable[str], prefix: str) -> list[tuple[str, str]]:
     return [(prefix + key, f"{{{{ {written.pop(key)} }}}}") for key in keys if isinstance(written.get(key), str)]
+
+
+def check_expressions(task: Task) -> None:
+    """Raise UserError for a template inside a quoted part of an expression, where it would never be filled in."""
+    groups = {"checks": task.checks, "scores": task.scores}
+    found = {"when": task.when} | {
+        f"{group}.{name}.{key}": getattr(check, key)
+        for group, checks in groups.items()
+        for name, check in checks.items()
+        for key in check.expression_keys
+    }
+    for key, expression in found.items():
+        if template := _TEMPLATE_IN_EXPRESSION.search(expression or ""):
+            raise UserError(f"{key}: an expression takes no templates. Write {template[1]} without braces and quotes.")
 
 
 def check_task_references(pipeline: Pipeline, task: Task) -> set[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from runner.config.build import Builder, load_stored_spec
 from runner.engine.budget_scope import Batch
 from runner.engine.context import RunContext, Services
-from runner.engine.resume import is_up_to_date, upgrade_event
+from runner.engine.resume import is_up_to_date, reusable_results, upgrade_event
 from runner.errors import UserError
 from runner.graph.definition import run_definition, scorer_definitions, task_definition
 from runner.launch import past_runs
@@ -55,6 +55,13 @@ class PastRun:
         tasks = self.spec.pipeline.tasks.values()
         judged = {name for task in tasks for name, check in task.scores.items() if check.uses.judge}
         return {work: {name: each[name] for name in judged & each.keys()} for work, each in scorers.items()}
+
+    def results_for_new_run(self, services: Services, *, retries_items: bool) -> list[Result]:
+        """Choose the results to take over. In a shared workspace that depends on the old spec, which stays here."""
+        if self.job.spec.rescore_of or self.job.spec.workspace is None:
+            return self.results
+        self.folder.state.retries_items = retries_items
+        return reusable_results(services.cache, self.folder, self.job.spec)
 
     def as_new_run(self, *, in_sweep: bool) -> Job:
         origin = "rescore_of" if self.job.spec.rescore_of else "resume_of"

@@ -129,7 +129,8 @@ class Runner:
         job_set = create_folders(self.project, command)
         with job_set.top.lock():
             for run, (folder, job) in zip(runs, job_set.jobs, strict=True):
-                inherit(run.folder, folder, job.spec, run.results, retries_items=retries_items)
+                results = run.results_for_new_run(self._services, retries_items=retries_items)
+                inherit(run.folder, folder, job.spec, results, retries_items=retries_items)
             if record.status != "succeeded" and not jobs[0].spec.rescore_of:
                 source.append("continued", run=job_set.top.id)
             return await self._execute(command, job_set, None)
