@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from benchmarks import rescore
 from benchmarks.contenders import CONTENDERS, PEERS, RUNNER, Contender, Runner
 from benchmarks.history import add_past_runs
 from benchmarks.large import input_folder, long_session, many_tasks
@@ -35,11 +36,21 @@ class Sizes:
     megabytes: int = 500
     steps: int = 200
     tasks: int = 1000
+    items: int = 2000
     quick: bool = False
 
 
 QUICK = Sizes(
-    sweeps=(1, 3), middle=3, slow_delay=1, scale=(2, 6), past_runs=50, megabytes=10, steps=20, tasks=20, quick=True
+    sweeps=(1, 3),
+    middle=3,
+    slow_delay=1,
+    scale=(2, 6),
+    past_runs=50,
+    megabytes=10,
+    steps=20,
+    tasks=20,
+    items=10,
+    quick=True,
 )
 
 
@@ -142,6 +153,20 @@ def large(bench: Bench) -> None:
         bench.target(f"{size} against {size // 10} {unit}, time", whole.seconds / tenth.seconds, "at most", 10)
 
 
+def rescoring(bench: Bench) -> None:
+    """a rescore of a dataset, against the run that it scores, with no model delay"""
+    for form in rescore.SCORES:
+        given = bench.runner(), bench.sizes.items, form
+        trials = {
+            f"{form}: run": partial(rescore.evaluate, *given),
+            f"{form}: rescore": partial(rescore.rescore, *given),
+        }
+        run, again = bench.in_turn(trials).values()
+        bench.target(
+            f"{bench.sizes.items} items with `{form}`, rescore time", again.seconds / run.seconds, "under", 0.2
+        )
+
+
 def startup(bench: Bench) -> None:
     """commands that call no model, against a bare Hydra app"""
     runner = bench.runner()
@@ -205,5 +230,5 @@ def optimisations(bench: Bench) -> None:
 
 SECTIONS = {
     each.__name__.replace("_", "-"): each
-    for each in (sweeps, slow_model, scale, history, large, optimisations, startup, bridge, knowledge)
+    for each in (sweeps, slow_model, scale, history, large, rescoring, optimisations, startup, bridge, knowledge)
 }

@@ -102,7 +102,7 @@ def check_agreement(world, printed):
 def test_every_view_shows_the_same_numbers_and_no_outage_decides_a_verdict(project, model, seed):
     world = World(project, model, seed)
     chance = world.chance
-    settings = ["mlflow.enabled=true", "model.max_retries=0", f"cache={chance.choice(['sweep', 'always'])}"]
+    settings = ["mlflow.enabled=true", "model.retry_for=1ms", f"cache={chance.choice(['sweep', 'always'])}"]
     start = ["-m", "pipeline=p", f"persona={','.join(world.personas)}", f"repeats={chance.choice([1, 2])}", *settings]
     for step in ("start", *chance.choices(["resume", "resume", "reword", "rescore", "start"], k=2)):
         world.outages = set()

@@ -84,7 +84,7 @@ def test_items_that_never_started_are_unscored(project, model, scored_later):
 def test_an_outage_is_unscored_whatever_max_failures_allows(project, model):
     model.reply = lambda r: Reply(fault=503) if is_critic(r) and prompt_of(r) != "q0" else Reply("ok")
     project.pipeline({"a": {**SCORED, "for_each": "range(12) | list", "max_failures": "100%"}})
-    runs = project.run(*ARMS, code=1)
+    runs = project.run(*ARMS, "model.retry_for=1", code=1)
     arm, right = critics_figures(project)
     assert [run["status"] for run in runs] == ["succeeded", "failed"] and runs[1]["tasks"]["a"]["failure"] == "outage"
     assert (arm["verdict"], arm["failed"], right["unscored"], right["mean"]) == ("inconclusive", [], 11, 1)

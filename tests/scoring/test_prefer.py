@@ -84,7 +84,7 @@ def test_failed_work_loses_and_an_outage_decides_nothing(project, model, judge_b
 
     judge_by(longer, faults)
     project.pipeline({"a": {**TASK, "scores": BETTER}})
-    runs = project.run(*ARMS, "model.max_retries=0", code=1)
+    runs = project.run(*ARMS, "model.retry_for=1ms", code=1)
     scores = [result["scores"]["better"]["score"] for result in runs[1]["tasks"]["a"]["results"]]
     assert scores == [0, 1, 0.5, 1, 1, 1, 1, None]
 

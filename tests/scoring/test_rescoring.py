@@ -96,10 +96,11 @@ def test_a_shared_workspace_is_scored_as_the_task_left_it_or_not_at_all(project,
 @pytest.mark.slow
 def test_mlflow_has_only_the_current_scores(project):
     scored(project, good={"judge": "Good?"}, gone={"contains": "ok"})
-    project.run("mlflow.enabled=true")
+    project.write("pipelines/q.yaml", {"defaults": ["p", "_self_"], "tasks": {"b": {"run": ["false"]}}})
+    project.cli("pipeline=q", "mlflow.enabled=true", code=1)
     scored(project, good={"judge": "Kind?"})
-    record = project.cli("resume", "last", "--json").json
+    record = project.cli("resume", "last", "--json", code=1).json
     traces = project.mlflow().search_traces(locations=[record["mlflow_experiment_id"]])
-    assert [[each.value for each in trace.info.assessments] for trace in traces] == [[1], [1]]
+    assert sorted([each.value for each in trace.info.assessments] for trace in traces) == [[], [1], [1]]
     metrics = project.mlflow().get_run(record["mlflow_run_id"]).data.metrics
     assert metrics["score/good"] == 1 and math.isnan(metrics["score/gone"]) and math.isnan(metrics["task/a/score/gone"])

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 import uuid
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from runner.harness.observer import Observer
 from runner.harness.pool import Pool
 from runner.harness.runtime import Message, Runtime
 from runner.harness.session_options import session_options, spill_folder
-from runner.harness.throttle import retry_delay
+from runner.harness.throttle import Backoff
 from runner.spec.agent import Agent
 from runner.store.records import estimated_tokens
 from runner.store.sessionlog import Entry, text_of
@@ -59,7 +59,7 @@ class Session:
         self._calls: dict[str, Call] = {}
         # By session: the HTTP status of its last call.
         self._statuses: dict[str, int | None] = {}
-        self._failures: Counter[str] = Counter()
+        self._backoffs: dict[str, Backoff] = defaultdict(Backoff)
         self._used_shell = False
         self._steps_left = self._max_steps = 0
         self._start_timer: asyncio.TimerHandle | None = None
@@ -195,7 +195,7 @@ class Session:
             tokens = None
         self.observer.on_call_end(call_id, call.session, tokens, estimated=estimated)
         if not failure:
-            del self._failures[call.session]
+            self._backoffs.pop(call.session, None)
             return
         self._steps_left += 1
         if isinstance(error := model_error(failure, status, self.agent.model), AccountRefused):
@@ -252,16 +252,16 @@ class Session:
     async def _on_failed(self, request: Message) -> dict[str, str] | None:
         session, code = request["session"], request["failure"]["code"]
         error = model_error(request["failure"], self._statuses.get(session), self.agent.model)
-        self._failures[session] += 1
         # The harness has this one code for every error inside an OpenAI or Anthropic stream.
         if code == "PI_AI_ERROR" and type(error) is Outage:
             code = "SERVER"
-        delay = retry_delay(code, self._failures[session])
-        if delay is None:
-            del self._failures[session]
+        code = "OVERLOADED" if self._statuses.get(session) in (502, 503, 504, 529) else code
+        if (delay := self._backoffs[session].next_delay(code, self.agent.model.retry_for)) is None:
+            del self._backoffs[session]
             if session != self.id and isinstance(error, Outage):
                 raise error  # its parent would take the outage for the subagent's answer
             return None
+        self.runtime.throttle.report_wait(self._backoffs[session], str(error))
         with self._measure_delay():
             await asyncio.sleep(delay)
         return {"kind": "retry"}

@@ -1,27 +1,43 @@
 """Paces model calls to one provider: fewer at once after a 429, more again as calls succeed."""
 
 import asyncio
+import logging
 import math
 import random
 import time
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-# The harness's failure code -> how often one call is tried again.
+# A failure's code -> how often one call is tried again, within the model's `retry_for`.
 RETRIES = {
-    "RATE_LIMIT": 12,
+    **dict.fromkeys(["RATE_LIMIT", "OVERLOADED"], math.inf),
     **dict.fromkeys(["SERVER", "TRANSPORT", "STREAM_CLOSED"], 5),
     **dict.fromkeys(["TIMEOUT", "EMPTY_RESPONSE", "MALFORMED_RESPONSE"], 2),
 }
 FIRST_DELAY, MAX_DELAY = 0.25, 30.0
+# A wait is reported once it has lasted this long, and then at most once a minute.
+QUIET_SECONDS, NOTICE_EVERY_SECONDS = 10, 60
 
 
-def retry_delay(code: str, tries: int) -> float | None:
-    """Return the seconds to wait after the `tries`-th failure in a row, or None to give up."""
-    if tries > RETRIES.get(code, 0):
-        return None
-    return min(MAX_DELAY, FIRST_DELAY * 2.0 ** (tries - 1)) * random.uniform(0.8, 1.2)
+class Backoff:
+    """The failures in a row of one call."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._tries: Counter[str] = Counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def next_delay(self, code: str, retry_for: float) -> float | None:
+        """Count a failure. Returns the seconds to wait before the next try, or None to give up."""
+        self._tries[code] += 1
+        if self._tries[code] > RETRIES.get(code, 0) or self.seconds >= retry_for:
+            return None
+        delay = min(MAX_DELAY, FIRST_DELAY * 2.0 ** min(20, self._tries.total() - 1)) * random.uniform(0.8, 1.2)
+        return min(delay, retry_for - self.seconds)
 
 
 class Throttle:
@@ -31,6 +47,7 @@ class Throttle:
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._paused_until = 0.0
         self._last_decrease = 0.0
+        self._last_notice = -math.inf
 
     async def acquire(self) -> float:
         """Wait for a slot. Returns the time to give to `release`."""
@@ -62,6 +79,12 @@ class Throttle:
             is_date = ":" in retry_after
             seconds = parsedate_to_datetime(retry_after).timestamp() - time.time() if is_date else float(retry_after)
             self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    def report_wait(self, backoff: Backoff, cause: str) -> None:
+        """Tell the user why nothing moves."""
+        if backoff.seconds >= QUIET_SECONDS and time.monotonic() >= self._last_notice + NOTICE_EVERY_SECONDS:
+            self._last_notice = time.monotonic()
+            logging.getLogger(__name__).warning("%s Trying again, for as long as model.retry_for allows.", cause)
 
     def _admit(self) -> None:
         while self._waiting and self._active + 1 <= self.limit:

@@ -58,6 +58,7 @@ class Model(Spec):
     api_key_env: Variable | None = None
     compat: dict[str, Any] = {}
     idle_timeout: Duration = 300
+    retry_for: Duration = 300
     price: Price | None = None
     script: str | None = None
 
@@ -215,6 +216,6 @@ class Agent(Spec):
         """Everything about the agent that can change its work. A skill stands as the hash of its files."""
         return {
             **self.plain(exclude={"names", "skills"}),
-            "model": self.model.plain(exclude={"price", "idle_timeout"}),
+            "model": self.model.plain(exclude={"price", "idle_timeout", "retry_for"}),
             "skills": {name: digest(skill.files) for name, skill in self.skills.items()},
         }
