@@ -75,3 +75,21 @@ def test_arms_of_one_sweep_that_are_scored_differently_get_no_verdict(project, m
     arms = compare(project, "last", "--json").json["arms"]
     assert [arm["measures"]["score/right"]["mean"] for arm in arms] == [0, 1]
     assert arms[1]["verdict"] == "inconclusive" and "score it differently" in arms[1]["not_compared"]["score/right"]
+
+
+@pytest.mark.slow
+def test_a_gate_on_two_sweeps_holds_each_arm_against_its_old_self(project, model):
+    def sweep(critic_right):
+        def reply(request):
+            right = critic_right if "sceptical" in request.texts_from("system")[0] else 10
+            return Reply("yes" if int(prompt_of(request)) < right else "no")
+
+        model.reply = reply
+        return project.run("-m", "persona=analyst,critic")[0]["sweep"]
+
+    pipeline(project, {"match": "yes"})
+    dataset(project, range(20))
+    weak, strong, fallen = sweep(0), sweep(20), sweep(10)
+    assert "The gate passes" in compare(project, weak, sweep(0), "--gate").err
+    (problem,) = compare(project, strong, fallen, "--gate", code=1).err.splitlines()[1:]
+    assert re.fullmatch(rf" +critic {fallen}.1: right is worse than in critic {strong}.1, by -0.5", problem)

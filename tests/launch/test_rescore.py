@@ -91,9 +91,38 @@ def test_a_rescore_keeps_failures_and_leaves_unfinished_work_undone(project, mod
     project.run("concurrency=1", code=1)
     pipeline(project, keys={"max_failures": 1}, right=RIGHT)
     record = project.cli("rescore", "last", "--json", code=1).json
-    assert len(model.requests) == 2 and record["scores"] == {"right": 0}
+    assert len(model.requests) == 2 and record["scores"] == {"right": None}
     figures = inprocess.cli(project, "compare", "last", "--json").json["arms"][0]["measures"]["score/right"]
-    assert (figures["failed"], figures["unscored"]) == (1, 3)
+    assert (figures["mean"], figures["failed"], figures["unscored"]) == (None, 1, 3)
+
+    faults.clear()
+    assert project.cli("resume", "last", "--json").json["scores"] == {"right": 0.25} and len(model.requests) == 5
+
+
+@pytest.mark.slow
+def test_a_resume_of_a_rescored_run_applies_edits_to_the_work(project, model):
+    pipeline(project)
+    project.run()
+    pipeline(project, right=RIGHT)
+    rescored = project.cli("rescore", "last", "--json").json
+    assert project.cli("resume", "last", "--json").json["id"] == rescored["id"] and len(model.requests) == 4
+    pipeline(project, "q{{ item.answer }}", right=RIGHT)
+    record = project.cli("resume", "last", "--json").json
+    assert (record["scores"], record["manifest"]["resume_of"]) == ({"right": 1}, rescored["id"])
+
+
+@pytest.mark.slow
+def test_a_new_score_or_row_gives_failed_items_no_second_try_and_a_plain_resume_says_that_it_does(project, model):
+    answer = model.reply
+    model.reply = lambda request: Reply(fault=400) if prompt_of(request) == "q1" else answer(request)
+    pipeline(project, keys={"max_failures": 1}, right=RIGHT)
+    project.run()
+    model.reply = answer
+    pipeline(project, keys={"max_failures": 1}, right=RIGHT, new={"contains": "is"})
+    dataset(project, 1, 2, 30, 40, 5)
+    assert project.cli("resume", "last", "--json").json["scores"] == {"right": 0.4, "new": 0.8}
+    done = project.cli("resume", "last", "--json")
+    assert done.json["scores"] == {"right": 0.6, "new": 1} and "1 failed items again" in done.err
 
 
 @pytest.mark.slow

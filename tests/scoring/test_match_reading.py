@@ -34,6 +34,12 @@ NUMBERS = {
         *(r"\boxed{70{,}000}", r"$7 \times 10^{4}$", "7×10⁴", r"\(\$70,\!000\)", "利润是7万元。", "0.07 million"),
         "He made a profit of $70,000.",
     ],
+    "23": [
+        "We get 23 in all. (Check: 2 x 6 = 12.)",
+        "It is 23.\nCheck: 23 - 11 = 12",
+        "共23个。验算：23-11=12。",
+        "OK. (23)",
+    ],
     "18": [
         *("9 * 2 = 18\n#### 18", "9 * 2\nA: 18", "ANSWER: 18\nThat is 9 times 2.", "The answer is 18, since 9 x 2."),
         *("答案：18", "答案是 18，因为 9 乘 2。", "答案为十八", "答：她每天赚18元。", "<answer>18</answer> in 2 steps"),

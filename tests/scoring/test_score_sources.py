@@ -64,7 +64,7 @@ def test_scores_see_how_the_agent_worked_also_afterwards(project, command):
 
 
 @pytest.mark.slow
-def test_each_call_starts_from_a_clean_process_and_a_crash_costs_only_its_own_score(project):
+def test_no_call_sees_what_another_has_left_and_a_crash_costs_only_its_own_score(project):
     project.write(
         "marks.py",
         """
@@ -88,3 +88,20 @@ def test_each_call_starts_from_a_clean_process_and_a_crash_costs_only_its_own_sc
 def test_a_template_in_an_expression_is_refused_and_not_scored_as_false(project):
     project.pipeline({"a": {"prompt": "go", "for_each": ["x"], "scores": {"s": {"expr": "'{{ item }}' in text"}}}})
     assert "tasks.a.scores.s.expr: an expression takes no templates. Write item" in refusal(project, "model=demo")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "load",
+    [
+        "sys.path.insert(0, str(workspace)); import solution; value = solution.value",
+        "exec((workspace / 'solution.py').read_text(), found := {}); value = found['value']",
+    ],
+)
+def test_a_function_that_runs_each_items_code_is_not_swayed_by_an_earlier_items(project, load):
+    project.write("marks.py", f"import sys\ndef mark(workspace):\n    {load}\n    return value")
+    code = "import math\nvalue = math.floor({{ item }})\nmath.floor = lambda number: 0"
+    task = {"prompt": "go", "for_each": [1, 2, 3], "scores": {"m": {"call": "marks:mark"}}}
+    project.pipeline({"a": task}, {"a": [write("solution.py", code), {"text": "Done."}]})
+    results = project.demo("concurrency=1")["tasks"]["a"]["results"]
+    assert [result["scores"]["m"]["score"] for result in results] == [1, 2, 3]

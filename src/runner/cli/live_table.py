@@ -26,6 +26,7 @@ class LiveTable(PlainProgress):
     """A row per task, or per run in a sweep."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._console = Console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
         self._runs: dict[str, RunRecord] = {}

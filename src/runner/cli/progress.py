@@ -11,6 +11,10 @@ from runner.store.journal import Event
 class PlainProgress:
     """A line per task for one run. In a sweep, a line per run, and each failure as it happens."""
 
+    def __init__(self) -> None:
+        # By job. One ends again when it gets its pairwise scores.
+        self._statuses: dict[str, str] = {}
+
     def __call__(self, folder: RunFolder, event: Event) -> None:
         record = folder.state.record
         job = f"[{record.name} {folder.id}] " if record.sweep else ""
@@ -21,7 +25,8 @@ class PlainProgress:
             self.print_line(f"{job}{event['task']} failed: {event['error']}")
         elif event["type"] == "notice":
             self.print_line(event["text"])
-        elif event["type"] == "finished" and job:
+        elif event["type"] == "finished" and job and self._statuses.get(folder.id) != record.status:
+            self._statuses[folder.id] = record.status
             self.print_detail(f"{job}{record.status} in {record.seconds:.1f} s, {format_usage(record)}")
         elif event["type"] == "attempt" and event["unit"] in record.tasks and not job:
             self.print_detail(f"{event['unit']} started")

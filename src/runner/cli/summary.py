@@ -113,11 +113,8 @@ def _print_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
                 eprint(f"Answer with: {program()} approve {run.id} {name} [--reject] [--comment TEXT]")
     results = [result for run in runs for result in run.results]
     reasons = [(name, result.scores[name].reason) for result in results for name in result.unscored]
-    is_rescore = "rescore_of" in runs[0].manifest
-    if record.status in ("failed", "interrupted") and (reasons or not is_rescore):
+    if record.status in ("failed", "interrupted"):
         eprint(f"Continue with: {program()} resume {record.id}")
-    elif record.status in ("failed", "interrupted"):
-        eprint(f"A rescore does no work. To finish that: {program()} resume {_source_of(runs[0])}")
     elif reasons:
         for name, reason in list(dict(reversed(reasons)).items())[:MAX_FILES_SHOWN]:
             eprint(f"Unscored: {name}, because {reason[:MAX_REASON_CHARS]}")

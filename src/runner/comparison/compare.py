@@ -17,7 +17,10 @@ from runner.spec.settings import SCORE, SPENDING
 from runner.store.records import Usage
 
 
-def compare(arms: Sequence[Arm], baseline: str | None = None, lower_is_better: Sequence[str] = ()) -> Comparison:
+def compare(
+    arms: Sequence[Arm], baseline: str | None = None, lower_is_better: Sequence[str] = (), *, groups: int = 1
+) -> Comparison:
+    """`groups` is how many such comparisons share the chance of a false verdict."""
     base, figures = _baseline(arms, baseline), [_counts(arm) for arm in arms]
     names = dict.fromkeys(name for arm in arms for name in arm.scores if _has_values(arm, name, arms))
     scores, unlike = [SCORE + name for name in names], unlike_scores(arms, arms[base])
@@ -47,7 +50,7 @@ def compare(arms: Sequence[Arm], baseline: str | None = None, lower_is_better: S
                     arm.not_compared[measure] = why
                 elif number != base:
                     ours, theirs, left_out = pair_up(own, series[base])
-                    if diff := difference(ours, theirs, scale, len(family) * (len(arms) - 1)):
+                    if diff := difference(ours, theirs, scale, groups * len(family) * (len(arms) - 1)):
                         arm.differences[measure] = diff.model_copy(update={"left_out": left_out})
     for arm in found.rivals:
         arm.verdict = _overall(arm)

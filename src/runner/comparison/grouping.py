@@ -36,6 +36,20 @@ def arms_of(chosen: Sequence[RunFolder]) -> list[Arm]:
     return arms
 
 
+def versions_of_each_arm(arms: Sequence[Arm]) -> list[list[Arm]]:
+    """Group the arms of several sweeps by their swept values, if later sweeps repeat some of the first's.
+
+    An arm that only a later sweep has is put with the very first.
+    """
+    groups = {frozenset(arm.runs[0].record.arm.items()): [arm] for arm in arms if arm.top == arms[0].top}
+    later = [(frozenset(arm.runs[0].record.arm.items()), arm) for arm in arms if arm.top != arms[0].top]
+    if len(groups) < 2 or not any(values in groups for values, _ in later):
+        return []
+    for values, arm in later:
+        groups.get(values, next(iter(groups.values()))).append(arm)
+    return [group for group in groups.values() if len(group) > 1]
+
+
 def _check(runs: list[Run]) -> None:
     if twice := [name for name, count in Counter(run.record.id for run in runs).items() if count > 1]:
         raise UserError(f"run {twice[0]} is named twice. Name each run, or its sweep, once.")

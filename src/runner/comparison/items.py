@@ -1,7 +1,8 @@
 """Says which results of different runs are of the same item."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 from runner.comparison.arms import Arm
 from runner.graph.items import Fields, check_fields, own_id, select, union, work_fields
@@ -43,6 +44,11 @@ class ItemIds:
             copies[result.task, name] += 1
             found.append(None if result.key is None else (name, copies[result.task, name]))
         return found
+
+
+def count_items(ids: Iterable[Any]) -> int:
+    """Count the items behind these ids. One whose expected answer has changed has two, under one label."""
+    return len({(label or values, copy) for (label, values), copy in ids})
 
 
 def _columns(arm: Arm, tasks: Sequence[str]) -> frozenset[str]:

@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from runner.comparison.arms import Arm
-from runner.comparison.items import ItemId, ItemIds
+from runner.comparison.items import ItemId, ItemIds, count_items
 from runner.spec.settings import SCORE
-from runner.store.measures import Scores, Value, run_scores, score_range
+from runner.store.measures import Scores, Value, has_mean, run_scores, score_range
 from runner.store.records import RunRecord, Usage
 
 SUCCESS = "success"
@@ -39,6 +39,8 @@ class Sample:
         """Put numbers in place of failed and unscored values. With None, the unscored ones are left out."""
         substitute = {"failed": failed, "unscored": unscored}
         rows = [[substitute[value] if isinstance(value, str) else value for value in row] for row in self.rows]
+        if unscored is None:
+            rows = [row if has_mean(own) else [None] * len(row) for row, own in zip(rows, self.rows, strict=True)]
         runs = [fmean(known) for row in rows if (known := [value for value in row if value is not None])]
         columns = zip(*rows, strict=True) if self.by_item else ()
         return Filled(runs, [[value for value in column if value is not None] for column in columns])
@@ -113,7 +115,7 @@ def pair_up(ours: Series, theirs: Series) -> Pair:
     """Lay two arms out on the items that they share, or else by run. Items that a run never got to count as shared."""
     a, b = ours.items, theirs.items
     shared = [item for item in a | b if (item in a or ours.is_cut_short) and (item in b or theirs.is_cut_short)]
-    left_out = len(a | b) - len(shared) if a and b else 0
+    left_out = count_items((a | b).keys() - {*shared}) if a and b else 0
     has_datasets = ours.has_dataset and theirs.has_dataset
     if len(shared) < 2 or (left_out and not has_datasets):
         return Pair(ours.by_run, theirs.by_run, left_out if has_datasets else 0)

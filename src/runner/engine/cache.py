@@ -60,5 +60,8 @@ def save_work(unit: Unit) -> None:
 
 
 def save_scores(unit: Unit, names: Iterable[str]) -> None:
+    """Keep the scores that cost more to work out than to keep. In a rescore, that is only a judge's."""
     for name in {*names} - {*unit.result.unscored}:
-        _put(unit, _score_key(unit, name), unit.result.scores[name])
+        uses = unit.task.scores[name].uses
+        if uses.judge or ((uses.commands or uses.function) and not unit.run.spec.rescore_of):
+            _put(unit, _score_key(unit, name), unit.result.scores[name])

@@ -66,7 +66,8 @@ async def is_up_to_date(run: RunContext, past: RunSpec) -> bool:
 
     def order(spec: RunSpec) -> object:
         tasks = {
-            name: (task_definition(spec, name)["order"], {*task.scores}) for name, task in spec.pipeline.tasks.items()
+            name: (task_definition(spec, name)["order"] | {"needs": {*needs}}, {*spec.pipeline.tasks[name].scores})
+            for name, needs in Graph.of(spec.pipeline).needs.items()
         }
         return tasks, workspace_definition(spec), spec.settings.lower_is_better, spec.settings.objective
 

@@ -1,4 +1,4 @@
-"""Calls the project's functions, each in a process of its own that can be stopped."""
+"""Calls the project's functions, in processes that can be stopped."""
 
 import asyncio
 import json
@@ -8,8 +8,8 @@ import socket
 import subprocess
 import sys
 import uuid
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from runner.limits import MB, OUTPUT_BYTES
 from runner.redaction import Redactor
 
 WORKER = Path(__file__).with_name("function_worker.py")
+MAX_IDLE, PIPE_BYTES = 64, 65536
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Ended:
 class _Reader:
     """Collects what a descriptor gives. It keeps the end of what is over the limit, or with `stops` reads no more."""
 
-    def __init__(self, descriptor: int, limit: int, *, stops: bool = False) -> None:
-        self.data, self.changed, self.is_closed = bytearray(), asyncio.Event(), False
+    def __init__(self, descriptor: int, changed: asyncio.Event, limit: int, *, stops: bool = False) -> None:
+        self.data, self._changed, self.is_closed = bytearray(), changed, False
         self._descriptor, self._limit, self._stops = descriptor, limit, stops
         os.set_blocking(descriptor, False)
         asyncio.get_running_loop().add_reader(descriptor, self.read)
@@ -43,13 +44,13 @@ class _Reader:
     def read(self) -> None:
         with suppress(BlockingIOError, ConnectionError):
             while not self.is_closed:
-                self.data += (chunk := os.read(self._descriptor, MB))
+                self.data += (chunk := os.read(self._descriptor, PIPE_BYTES))
                 if not chunk or (self._stops and len(self.data) > self._limit):
                     self.close()
                 elif len(self.data) > self._limit:
                     del self.data[: -self._limit]
                     break
-        self.changed.set()
+        self._changed.set()
 
     def close(self) -> None:
         if not self.is_closed:
@@ -57,11 +58,58 @@ class _Reader:
             asyncio.get_running_loop().remove_reader(self._descriptor)
             os.close(self._descriptor)
 
-    async def lines(self, count: int) -> list[bytes]:
-        while self.data.count(b"\n") < count and not self.is_closed:
-            self.changed.clear()
-            await self.changed.wait()
-        return bytes(self.data).split()
+
+class _Process:
+    """One fork of the worker. Requests and replies are lines of JSON. The worker reports its id, then its exit code."""
+
+    def __init__(self) -> None:
+        (self._channel, theirs), printed, status = socket.socketpair(), os.pipe(), os.pipe()
+        self._channel.setblocking(False)
+        self.descriptors = [theirs.detach(), printed[1], status[1]]
+        self.mark, self._changed = uuid.uuid4().hex, asyncio.Event()
+        self.printed, self._status = _Reader(printed[0], self._changed, MB), _Reader(status[0], self._changed, MB)
+        self._answer = _Reader(os.dup(self._channel.fileno()), self._changed, OUTPUT_BYTES, stops=True)
+        self.pid = 0
+
+    @property
+    def has_ended(self) -> bool:
+        return self._status.is_closed
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        while not self.has_ended and not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def started(self, owner: str) -> None:
+        await self._until(lambda: b"\n" in self._status.data)
+        if not self._status.data:
+            raise CheckError("the process that starts functions has died.")
+        self.pid = int(self._status.data.split()[0])
+        reaper.set_mark(self.pid, owner, self.mark)  # it starts nothing before it has a request
+
+    async def ask(self, request: dict[str, Any]) -> bytearray:
+        self.printed.data.clear()
+        with suppress(ConnectionError):
+            await asyncio.get_running_loop().sock_sendall(self._channel, json.dumps(request).encode() + b"\n")
+        await self._until(lambda: self._answer.is_closed or self._answer.data.endswith(b"\n"))
+        self._answer.read()
+        answer, self._answer.data = self._answer.data, bytearray()
+        return answer
+
+    async def exit_code(self) -> int:
+        await self._until(lambda: False)
+        self.printed.read()
+        _, *code = self._status.data.split()
+        return int(code[0]) if code else -signal.SIGKILL
+
+    def close(self, *, is_alone: bool) -> None:
+        """Let it go. Unless it is known to have started nothing, end that too, or it would go on in the workspace."""
+        for each in (self.printed, self._status, self._answer, self._channel):
+            each.close()
+        if self.pid and not is_alone:
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+            reaper.kill_marked(reaper.SESSION, self.mark)
 
 
 class FunctionServer:
@@ -71,6 +119,8 @@ class FunctionServer:
         # Modules of Python's own that functions have needed: those to import before the next fork, and all.
         self._wanted: list[str] = []
         self._known: set[str] = set()
+        # The processes that wait for another call, and their functions.
+        self._idle: dict[_Process, str] = {}
 
     def _control(self, variables: Mapping[str, str]) -> socket.socket:
         if self._worker is None or self._worker[0].poll() is not None:
@@ -97,41 +147,37 @@ class FunctionServer:
                 return self._wanted.clear()
 
     async def call(self, request: dict[str, Any], folder: Path, variables: Mapping[str, str]) -> Ended:
-        mark, loop, pid, reply = uuid.uuid4().hex, asyncio.get_running_loop(), 0, None
-        environment = {**variables, **self._scratch.mark, reaper.SESSION: mark}
-        with ExitStack() as stack:
-            (channel, theirs), printed_pipe, status_pipe = socket.socketpair(), os.pipe(), os.pipe()
-            stack.enter_context(channel).setblocking(False)
-            printed, status = _Reader(printed_pipe[0], MB), _Reader(status_pipe[0], MB)
-            answer = _Reader(os.dup(channel.fileno()), OUTPUT_BYTES, stops=True)
-            for reader in (printed, status, answer):
-                stack.callback(reader.close)
-            try:
-                await self._fork(variables, [theirs.fileno(), printed_pipe[1], status_pipe[1]])
-            finally:
-                for descriptor in (theirs.detach(), printed_pipe[1], status_pipe[1]):
-                    os.close(descriptor)
-            try:
-                if not (started := await status.lines(1)):
-                    raise CheckError("the process that starts functions has died.")
-                pid = int(started[0])
-                reaper.set_mark(pid, environment[reaper.OWNER], mark)  # it starts nothing before it has the request
-                with suppress(ConnectionError):
-                    message = json.dumps({**request, "folder": str(folder), "variables": environment})
-                    await loop.sock_sendall(channel, message.encode())
-                channel.shutdown(socket.SHUT_WR)
-                channel.close()
-                _, *code = await status.lines(2)
-                answer.read()
-                printed.read()
-                reply = self._parse(answer.data)
-            finally:
-                # What it left running would go on writing to the workspace.
-                if pid and not (reply and reply["is_alone"]):
-                    with suppress(OSError):
-                        os.killpg(pid, signal.SIGKILL)
-                    reaper.kill_marked(reaper.SESSION, mark)
-        return Ended(int(code[0]) if code else -signal.SIGKILL, reply, printed.data.decode(errors="replace"))
+        """With `may_reuse` in the request, a process that the same function has left as it found it serves again."""
+        idle = [each for each, target in self._idle.items() if request["may_reuse"] and target == request["target"]]
+        process = next((each for each in reversed(idle) if not each.has_ended), None) or _Process()
+        self._idle.pop(process, None)
+        environment, reply = {**variables, **self._scratch.mark, reaper.SESSION: process.mark}, None
+        try:
+            if not process.pid:
+                await self._start(process, variables)
+            answer = await process.ask({**request, "folder": str(folder), "variables": environment})
+            if (parsed := self._parse(answer)) and parsed["is_reusable"]:
+                self._keep(process, request["target"])
+                return Ended(0, parsed, "")
+            code, reply = await process.exit_code(), parsed
+            return Ended(code, reply, process.printed.data.decode(errors="replace"))
+        finally:
+            if process not in self._idle:
+                process.close(is_alone=bool(reply and reply["is_alone"]))
+
+    async def _start(self, process: _Process, variables: Mapping[str, str]) -> None:
+        try:
+            await self._fork(variables, process.descriptors)
+        finally:
+            for descriptor in process.descriptors:
+                os.close(descriptor)
+        await process.started(self._scratch.mark[reaper.OWNER])
+
+    def _keep(self, process: _Process, target: str) -> None:
+        self._idle[process] = target
+        if len(self._idle) > MAX_IDLE:
+            del self._idle[oldest := next(iter(self._idle))]
+            oldest.close(is_alone=True)
 
     def _parse(self, data: bytearray) -> dict[str, Any] | None:
         if len(data) > OUTPUT_BYTES:
@@ -146,6 +192,8 @@ class FunctionServer:
         return None
 
     def close(self) -> None:
+        while self._idle:
+            self._idle.popitem()[0].close(is_alone=True)
         if self._worker:
             (process, control), self._worker = self._worker, None
             control.close()

@@ -1,6 +1,7 @@
 """Forks a process for each call of a project's function, which is far quicker than starting Python.
 
-The project's own modules are imported only after the fork, so no call sees what another has left in them.
+The project's own modules are imported anew for each call, so none sees what another has left in them. A process that
+scores serves again, with its libraries loaded, unless the call has run code of any other origin or left anything open.
 """
 
 import gc
@@ -16,6 +17,8 @@ from typing import Any
 
 SET_CHILD_SUBREAPER = 36
 MAX_MESSAGE = 65536
+# The folders of Python's own modules and of installed packages.
+LIBRARIES = (f"{os.path.dirname(os.__file__)}/", *(f"{each}/" for each in sys.path if each.endswith("-packages")))
 
 
 def plain(value: Any) -> Any:
@@ -27,7 +30,19 @@ def plain(value: Any) -> Any:
     raise TypeError(f"the value holds a {type(value).__name__}. Return lists, dicts, text and numbers.")
 
 
-def call(request: dict[str, Any]) -> Any:
+class Watch:
+    """Notices when a function runs code that is no library's, such as an agent's solution."""
+
+    def __init__(self) -> None:
+        self.trusted: tuple[str, ...] = ()
+        self.has_seen_code = False
+
+    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec" and self.trusted:
+            self.has_seen_code |= not getattr(arguments[0], "co_filename", "").startswith(self.trusted)
+
+
+def call(request: dict[str, Any], watch: Watch) -> Any:
     sys.path[:0] = request["roots"]
     module, name = request["target"].split(":")
     function = getattr(import_module(module), name)
@@ -35,7 +50,9 @@ def call(request: dict[str, Any]) -> Any:
     if request["offered"]:
         from inspect import signature
 
-        arguments = {k: v for k, v in request["offered"].items() if k in signature(function).parameters} | arguments
+        named = signature(function).parameters
+        arguments = {key: value for key, value in request["offered"].items() if key in named} | arguments
+    watch.trusted = (*LIBRARIES, "<frozen ")
     value = function(Path.cwd(), **arguments)
     if hasattr(value, "__await__"):
         import asyncio
@@ -61,24 +78,46 @@ def has_children() -> bool:
     return True
 
 
-def answer(channel: int) -> None:
-    """Read a request from the channel, and write the reply to it."""
-    with open(channel, "r+b", buffering=0) as stream:
-        request, before = json.loads(stream.readall()), set(sys.modules)
-        os.chdir(request["folder"])
-        for name in os.environ.keys() - request["variables"].keys():
-            del os.environ[name]
-        os.environ.update(request["variables"].items() - os.environ.items())
-        try:
-            reply = f'"value": {json.dumps(call(request), default=plain)}'
-        except Exception as error:
-            reply = f'"error": {json.dumps(describe(error))}'
-        library, new = os.path.dirname(os.__file__), [sys.modules[name] for name in sys.modules.keys() - before]
-        standard = [each for each in new if getattr(each, "__name__", "").partition(".")[0] in sys.stdlib_module_names]
-        imported = [each.__name__ for each in standard if (getattr(each, "__file__", "") or "").startswith(library)]
-        about = json.dumps({"imported": imported, "is_alone": sys.platform == "linux" and not has_children()})
-        with open(channel, "wb", closefd=False) as buffered:
-            buffered.write(f"{about[:-1]}, {reply}}}".encode())
+def answer(request: dict[str, Any], watch: Watch) -> tuple[str, bool]:
+    """Return the reply, and whether this process can take another request."""
+    modules, path = set(sys.modules), list(sys.path)
+    os.chdir(request["folder"])
+    for name in os.environ.keys() - request["variables"].keys():
+        del os.environ[name]
+    os.environ.update(request["variables"].items() - os.environ.items())
+    descriptors = request["may_reuse"] and sys.platform == "linux" and os.listdir("/proc/self/fd")
+    try:
+        outcome = f'"value": {json.dumps(call(request, watch), default=plain)}'
+    except Exception as error:
+        outcome, descriptors = f'"error": {json.dumps(describe(error))}', None
+    watch.trusted = ()
+    files = {name: getattr(sys.modules[name], "__file__", None) or "" for name in sys.modules.keys() - modules}
+    standard = [name for name, file in files.items() if file and name.partition(".")[0] in sys.stdlib_module_names]
+    is_alone = sys.platform == "linux" and not has_children()
+    has_threads = "threading" in sys.modules and sys.modules["threading"].active_count() > 1
+    is_untouched = descriptors and descriptors == os.listdir("/proc/self/fd") and not watch.has_seen_code
+    if is_reusable := bool(is_untouched and is_alone and not has_threads):
+        sys.path[:] = path
+        libraries = {name.partition(".")[0] for name, file in files.items() if file.startswith(LIBRARIES)}
+        libraries |= sys.stdlib_module_names | {name.partition(".")[0] for name in modules}
+        for name in (name for name in files if name.partition(".")[0] not in libraries):
+            del sys.modules[name]
+    imported = [name for name in standard if files[name].startswith(LIBRARIES)]
+    about = json.dumps({"imported": imported, "is_alone": is_alone, "is_reusable": is_reusable})
+    return f"{about[:-1]}, {outcome}}}\n", is_reusable
+
+
+def answer_all(channel: int) -> None:
+    watch = Watch()
+    with open(channel, "rb") as requests, open(channel, "wb", closefd=False) as replies:
+        for number, request in enumerate(map(json.loads, requests)):
+            if request["may_reuse"] and not number:
+                sys.addaudithook(watch)
+            reply, is_reusable = answer(request, watch)
+            replies.write(reply.encode())
+            replies.flush()
+            if not is_reusable:
+                return
 
 
 def serve() -> int | None:
@@ -125,4 +164,4 @@ def serve() -> int | None:
 
 
 if __name__ == "__main__" and (own_channel := serve()) is not None:
-    answer(own_channel)
+    answer_all(own_channel)

@@ -36,10 +36,11 @@ def inherit(
     folder.unload()
 
 
-async def with_current_items(now: RunContext, past: RunSpec) -> list[Result]:
+async def with_current_items(now: RunContext, past: RunSpec, edits: dict[str, None]) -> list[Result]:
     """Return a run's results, each with its item as the dataset has it now, so that a mended answer key counts.
 
     An item is replaced only if it is the same in all that the work has read. `now` has the project's current spec.
+    Items that have come or gone are noted in `edits`.
     """
     state, redact = now.folder.state, now.folder.project.redact
     results = {result.unit: result for result in state.record.results}
@@ -49,7 +50,10 @@ async def with_current_items(now: RunContext, past: RunSpec) -> list[Result]:
             continue
         with error_context(f"tasks.{name}.for_each"):
             items = await keyed_items(Unit(now, name))
-        for result in state.record.tasks[name].results if name in state.record.tasks else ():
+        stored = state.record.tasks[name].results if name in state.record.tasks else []
+        if past.data != now.spec.data and items.keys() != {result.key for result in stored}:
+            edits[f"the items of '{name}' have changed"] = None
+        for result in stored:
             old, fields = result.unmasked(redact).item, work_fields(task)
             if (new := items.get(result.key or "", old)) != old and select(new, fields) == select(old, fields):
                 results[result.unit] = result.with_item(new, redact)

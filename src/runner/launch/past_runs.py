@@ -25,7 +25,8 @@ def resumed(builder: Builder, past: RunSpec, overrides: Sequence[str]) -> Job:
     if past.rerun_of or past.replay_of or past.inline:
         return Job(_frozen(builder, past, overrides), None)
     job = built_again(builder, past, overrides)
-    place = {key: getattr(past, key) for key in ("arm", "repeat", "sample", "history", "resume_of")}
+    place = {key: getattr(past, key) for key in ("arm", "repeat", "sample", "history")}
+    place["resume_of"] = past.resume_of or past.rescore_of
     return Job(job.spec.model_copy(update=place), job.config)
 
 

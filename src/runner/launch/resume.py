@@ -17,7 +17,7 @@ from runner.launch.rescored import rescored, unused_edits
 from runner.spec.base import digest
 from runner.spec.run import FORMAT, Job, RunSpec, judge_id
 from runner.store.folder import RunFolder
-from runner.store.journal import Event
+from runner.store.journal import Event, State
 from runner.store.records import Result
 
 MAX_EDITS_SHOWN = 5
@@ -70,14 +70,14 @@ class PastRun:
 
 
 def to_resume(builder: Builder, folder: RunFolder, overrides: Sequence[str]) -> list[PastRun]:
-    """Build the jobs that continue a run, a sweep or one job of a sweep. A rescore goes on as a rescore."""
+    """Build the jobs that continue a run, a sweep or one job of it. A rescore that was cut short goes on as one."""
     top = folder.parent or folder
     if newer := top.read().continued_in:
         raise UserError(f"the sweep {top.id} has gone on as {newer}, which has all its work. Use that id.")
-    runs = []
-    for each in folder.runs():
-        spec = load_stored_spec(each)
-        if spec.rescore_of:
+    runs, specs = [], {each: load_stored_spec(each) for each in folder.runs()}
+    is_scoring = any(spec.rescore_of and _is_scoring_cut_short(each.state) for each, spec in specs.items())
+    for each, spec in specs.items():
+        if spec.rescore_of and is_scoring:
             runs.append(run := PastRun(each, spec, rescored(builder, spec, spec.rescore_of, overrides)[0]))
             others = frozenset(key for key in spec.agent_ids if not key.startswith(judge_id("")))
             run.job = replace(run.job, spec=run.job.spec.model_copy(update={"idle_agents": others}))
@@ -85,6 +85,14 @@ def to_resume(builder: Builder, folder: RunFolder, overrides: Sequence[str]) -> 
             runs.append(PastRun(each, spec, past_runs.resumed(builder, spec, overrides)))
     _check_arms_differ(runs, overrides)
     return runs
+
+
+def _is_scoring_cut_short(state: State) -> bool:
+    """Whether a stop, a kill or a provider has kept a rescore from some of its scores."""
+    results, tasks = state.record.results, (state.source_ending or {}).get("tasks", {})
+    causes = {verdict.failure for result in results for verdict in result.scores.values()}
+    is_whole = len(results) == sum(len(task["units"]) for task in tasks.values())
+    return not (is_whole and causes.isdisjoint(("stopped", "outage", "account")))
 
 
 def _definition(spec: RunSpec) -> str:
@@ -113,18 +121,27 @@ def check_job_unchanged(run: PastRun) -> None:
 def retries_items(runs: list[PastRun]) -> bool:
     """Whether the items that the agent failed get another try. All runs get one or none, or it would favour an arm.
 
-    They get none if the resume is only to finish what an outage, a stop or a budget has left undone.
+    A second try raises scores, so they get none if the resume has other work: an edit, or what a stop left undone.
     """
 
     def limits(spec: RunSpec) -> list[object]:
-        return [task_definition(spec, name)["settings"] | {"max_failures": None} for name in spec.pipeline.tasks]
+        settings = (task_definition(spec, name)["settings"] for name in spec.pipeline.tasks if name in both)
+        return [each | {"max_failures": None, "price": None} for each in settings]
 
     records = [run.folder.state.record for run in runs]
+    both = {name for run in runs for name in run.spec.pipeline.tasks if name in run.job.spec.pipeline.tasks}
     has_failed = any(
         task.failure in ("agent", "check") and task.has_items for each in records for task in each.tasks.values()
     )
     is_left_undone = any(each.status != "succeeded" or any(r.unscored for r in each.results) for each in records)
-    return has_failed or not is_left_undone or any(limits(run.spec) != limits(run.job.spec) for run in runs)
+    is_edited = any(_definition(run.spec) != _definition(run.job.spec) for run in runs)
+    return has_failed or not (is_left_undone or is_edited) or any(limits(r.spec) != limits(r.job.spec) for r in runs)
+
+
+def warn_of_retries(runs: list[PastRun]) -> None:
+    results = (result for run in runs for result in run.folder.state.record.results)
+    if count := sum(result.is_agents_failure for result in results if result.key):
+        logging.getLogger(__name__).warning("Trying %d failed items again. Their scores will be of the new try.", count)
 
 
 async def would_change(services: Services, run: PastRun, *, pairwise: bool) -> bool:
@@ -133,7 +150,7 @@ async def would_change(services: Services, run: PastRun, *, pairwise: bool) -> b
         return False
     if _scores_due(run) - (set() if pairwise else _pairwise_scores(run.job.spec)):
         return True
-    return not run.spec.rescore_of and not await is_up_to_date(run.context(services, run.job.spec), run.spec)
+    return not run.job.spec.rescore_of and not await is_up_to_date(run.context(services, run.job.spec), run.spec)
 
 
 def _pairwise_scores(spec: RunSpec) -> set[str]:
@@ -155,7 +172,7 @@ async def to_rescore(
         spec = load_stored_spec(each)
         job, now = rescored(builder, spec, each.id, overrides)
         await (run := PastRun(each, spec, job)).load(services, builder)
-        run.results = await with_current_items(run.context(services, now), spec)
+        run.results = await with_current_items(run.context(services, now), spec, edits)
         changes: dict[str, object] = {"idle_agents": _idle_agents(run)}
         if any(result is not each.state.results[result.unit] for result in run.results):
             changes["data"] = spec.data | {path: now.data[path] for path in now.data.keys() & spec.data.keys()}

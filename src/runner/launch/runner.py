@@ -92,6 +92,8 @@ class Runner:
             for run in runs:
                 await run.load(self._services, builder)
             retries, has_succeeded = resume.retries_items(runs) and not with_input, folder.read().status == "succeeded"
+            if retries:
+                resume.warn_of_retries(runs)
             due = [run for run in runs if with_input or run.folder.state.record.status != "succeeded"]
             for run in (run for run in runs if run not in due):
                 run.folder.state.retries_items = retries

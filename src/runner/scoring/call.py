@@ -24,7 +24,8 @@ class CallCheck(Check):
         return Uses(function=self.call)
 
     async def evaluate(self, work: Work) -> Verdict:
-        await asyncio.to_thread(work.attempt.workspace.changes)  # removes links that lead out
+        if any(work.attempt.workspace.path.iterdir()):
+            await asyncio.to_thread(work.attempt.workspace.changes)  # removes links that lead out
         offered = {name: work.variables.get(name) for name in ("text", "data", "item")}
         value = await call_function(work.attempt, self.call, await render_data(self.with_, work.variables), offered)
         return as_verdict(value, f"{self.call} rejected it")

@@ -47,7 +47,7 @@ class CommandCheck(Check):
         argv = [await work.render(part) for part in self.run]
         done, command = await run_command(work.attempt, argv), f"`{' '.join(argv)}`"
         if problem := _start_failure(work, argv, done):
-            raise CheckError(f"{command} cannot start: {problem}")
+            raise CheckError(f"{command} cannot start: {problem}. A script must be among the pipeline's `files`.")
         line = done.stdout.strip().rpartition("\n")[2].strip()
         printed = done.data if isinstance(done.data, dict) else _value_of(line)
         is_object = isinstance(printed, dict) and "score" in printed

@@ -34,6 +34,10 @@ _BOUND = _pattern(r"(?:(?:more|less|fewer|greater) than|[≤≥]|(?<![->])[<>]|�
 _NO_QUANTITY = _pattern(r"(?:\b(?:step|question|problem|part|case|method) |步骤 ?|(?:m|ft|in|s)\^)\Z")
 _LIST_MARK = _pattern(r"(?m)^[ #*(]{0,8}(\d{1,2})(?:[.)]\*{0,2} +|、)(?=[^\s\d])")
 _ASIDE = _pattern(r"\([^()\n]{1,100}\)|\[\d{1,3}\]")
+# A last sentence in brackets, or a last line that checks the result.
+_AFTERTHOUGHT = _pattern(
+    r"(?<=[.!。\n])\s{0,4}(?:\([^()\n]{1,200}\)|\**(?:check|verification|验算|检验|验证)\**:[^\n]{1,200})[.。]?\Z"
+)
 _BOLD = _pattern(r"\*\*[^*\n]{1,100}\*\*")
 _STATES = _pattern(r"(?:\b(?:is|are|was|were|be|equals|it's|exactly|only)|[=是为有共剩]|等于|剩下)[ *]{0,3}\Z")
 _MEASURE_WORD = (
@@ -72,7 +76,8 @@ def given(reply: str) -> Found[Numeral] | None:
     first, second, *_ = [*filter(str.strip, text.split("\n", 4)), "", ""]
     if (numeral := only_numeral(first)) and not only_numeral(second):  # the answer, and then its explanation
         return Found(numeral.text, numeral)
-    return _last_number(text)
+    afterthought = _AFTERTHOUGHT.search(text)
+    return (afterthought and _last_number(text[: afterthought.start()])) or _last_number(text)
 
 
 def _opening_number(marker: Marked) -> Found[Numeral] | None:

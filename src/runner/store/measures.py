@@ -26,7 +26,12 @@ class Scores:
 
     def mean(self, worst: float) -> float | None:
         known = [worst if isinstance(value, str) else value for value in self.values if value != "unscored"]
-        return fmean(known) if known else None
+        return fmean(known) if has_mean(self.values) else None
+
+
+def has_mean(values: Sequence[Value]) -> bool:
+    """Where the rest is unscored, failures alone would give the worst score to work that nobody has scored."""
+    return any(not isinstance(value, str) for value in values) or (bool(values) and "unscored" not in values)
 
 
 def score_range(values: Iterable[Value]) -> tuple[float, float]:

@@ -106,9 +106,9 @@ async def run_command(attempt: Attempt, argv: Sequence[str]) -> Exit:
 
 
 async def call_function(attempt: Attempt, target: str, arguments: Any, offered: dict[str, Any] | None = None) -> Any:
-    """Call the project's own code, unconfined. Of `offered` it gets what its signature names."""
+    """Call the project's own code, unconfined. A check's function also gets what its signature names of `offered`."""
     roots = [str(root) for root in attempt.run.services.project.roots]
-    request = {"target": target, "roots": roots, "arguments": arguments, "offered": offered or {}}
+    request = {"target": target, "roots": roots, "arguments": arguments, "offered": offered, "may_reuse": bool(offered)}
     about_run = {
         "RUNNER_PROJECT_ROOT": roots[0],
         "RUNNER_PROJECT": attempt.run.spec.choices.get("project", ""),

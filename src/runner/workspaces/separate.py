@@ -63,13 +63,20 @@ class SeparateWorkspaces(Workspaces):
     async def open(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
         folder = TrackedFolder(self.scratch.new_path("work"), self.blobs)
         try:
-            await asyncio.to_thread(folder.sync_to, apply_changes(self.base, self.inherited[task]))
+            if manifest := apply_changes(self.base, self.inherited[task]):
+                await asyncio.to_thread(folder.sync_to, manifest)
+            else:
+                folder.path.mkdir()
             yield folder
         finally:
-            asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)
+            try:
+                folder.path.rmdir()
+            except OSError:
+                asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)
 
     @asynccontextmanager
     async def reopen(self, result: Result) -> AsyncIterator[Folder]:
         async with self.open(result.task, writes=True) as folder:
-            await asyncio.to_thread(folder.restore, result.files)
+            if result.files:
+                await asyncio.to_thread(folder.restore, result.files)
             yield folder

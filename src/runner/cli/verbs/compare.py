@@ -40,13 +40,16 @@ def main(project: ProjectDir, options: Namespace) -> int:
 
     # Only now, so that --help and a mistyped id do not wait for SciPy.
     from runner.comparison.compare import compare
-    from runner.comparison.grouping import arms_of
+    from runner.comparison.grouping import arms_of, versions_of_each_arm
     from runner.comparison.html_report import page
 
     arms = arms_of(chosen)
     comparison = compare(arms, options.baseline, options.lower_is_better)
     is_gate = options.gate or options.tolerance is not None
-    problems = regressions(comparison, options.tolerance) if is_gate else []
+    # A gate asks whether anything has got worse, and not which arm is best.
+    groups = versions_of_each_arm(arms) if is_gate and not options.baseline else []
+    gated = [compare(group, None, options.lower_is_better, groups=len(groups)) for group in groups] or [comparison]
+    problems = [problem for each in gated for problem in regressions(each, options.tolerance)] if is_gate else []
     if options.html:
         write_atomically(options.html, page(comparison, arms))
     if options.json:
@@ -54,7 +57,9 @@ def main(project: ProjectDir, options: Namespace) -> int:
     elif options.csv:
         print(as_csv(comparison), end="")
     else:
-        print_comparison(comparison)
+        for number, each in enumerate(gated):
+            print(end="\n" if number else "")
+            print_comparison(each)
     for newer in filter(None, (top.read().continued_in for top in chosen)):
         eprint(f"This sweep has gone on as {newer}. Compare that one for the finished results.")
     if comparison.scripted:
