@@ -21,7 +21,8 @@ MAX_REASON_CHARS = 400
 
 def report(runner: Runner, *, as_json: bool) -> int:
     assert runner.latest
-    top, record, runs = runner.latest, runner.latest.read(), runner.latest.records()
+    top, record = runner.latest, runner.latest.read()
+    runs = [record] if record.runs is None else top.records()
     if as_json:
         dumped = [run.model_dump(mode="json") for run in runs]
         print_json(dumped if record.runs else dumped[0])

@@ -48,8 +48,15 @@ async def load_work(unit: Unit) -> bool:
     return hit is not None
 
 
+def worth_caching(unit: Unit, names: Iterable[str]) -> list[str]:
+    """Select the scores that cost more to work out than to keep. In a rescore, those are only a judge's."""
+    uses = {name: unit.task.scores[name].uses for name in names}
+    keeps_code = not unit.run.spec.rescore_of
+    return [name for name, each in uses.items() if each.judge or (keeps_code and (each.commands or each.function))]
+
+
 async def load_scores(unit: Unit) -> None:
-    for name in unit.unscored:
+    for name in worth_caching(unit, unit.unscored):
         if isinstance(hit := await _get(unit, _score_key(unit, name)), Verdict):
             unit.record_score(name, hit)
 
@@ -60,8 +67,5 @@ def save_work(unit: Unit) -> None:
 
 
 def save_scores(unit: Unit, names: Iterable[str]) -> None:
-    """Keep the scores that cost more to work out than to keep. In a rescore, that is only a judge's."""
-    for name in {*names} - {*unit.result.unscored}:
-        uses = unit.task.scores[name].uses
-        if uses.judge or ((uses.commands or uses.function) and not unit.run.spec.rescore_of):
-            _put(unit, _score_key(unit, name), unit.result.scores[name])
+    for name in worth_caching(unit, {*names} - {*unit.result.unscored}):
+        _put(unit, _score_key(unit, name), unit.result.scores[name])

@@ -97,7 +97,8 @@ async def _obtain(unit: Unit, run_attempt: RunAttempt, *, has_work: bool) -> Non
     run = unit.run
     if not unit.task.needs_workspace:
         return unit.record(await unit.task.execute(unit))
-    if run.spec.settings.cache == "never" or not unit.task.cacheable or not run.workspaces.cacheable:
+    is_cached = run.spec.settings.cache != "never" and unit.task.cacheable and run.workspaces.cacheable
+    if not is_cached or (has_work and not cache.worth_caching(unit, unit.unscored)):
         return await _attempts(unit, run_attempt, "score" if has_work else "work")
     async with run.clock.waiting_for(run.batch.lock(cache.work_key(unit))):
         if has_work := has_work or await cache.load_work(unit):

@@ -82,9 +82,10 @@ def answer(request: dict[str, Any], watch: Watch) -> tuple[str, bool]:
     """Return the reply, and whether this process can take another request."""
     modules, path = set(sys.modules), list(sys.path)
     os.chdir(request["folder"])
-    for name in os.environ.keys() - request["variables"].keys():
-        del os.environ[name]
-    os.environ.update(request["variables"].items() - os.environ.items())
+    if (present := dict(os.environ)) != request["variables"]:
+        for name in present.keys() - request["variables"].keys():
+            del os.environ[name]
+        os.environ.update(request["variables"].items() - present.items())
     descriptors = request["may_reuse"] and sys.platform == "linux" and os.listdir("/proc/self/fd")
     try:
         outcome = f'"value": {json.dumps(call(request, watch), default=plain)}'

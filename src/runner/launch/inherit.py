@@ -33,7 +33,8 @@ def inherit(
     spent = Usage() if spec.rescore_of else state.record.budget_used
     folder.append("inherited", results=taken, ending=ending(state.record), spent=spent.model_dump())
     folder.append("resumed", retries_items=retries_items)
-    folder.unload()
+    if folder.parent:  # a sweep holds only the runs that are under way
+        folder.unload()
 
 
 async def with_current_items(now: RunContext, past: RunSpec, edits: dict[str, None]) -> list[Result]:

@@ -117,7 +117,7 @@ class Runner:
         """Make a new run or sweep that has the stored work of this one, and the project's scores."""
         with (folder.parent or folder).lock():
             runs = await resume.to_rescore(self._services, Builder(self.project), folder, overrides)
-            command = Command([run.job for run in runs], sweep=folder.read().runs is not None)
+            command = Command([run.job for run in runs], sweep=folder.runs() != [folder])
             await self.check(command)
             return await self._branch(folder, runs, command)
 
@@ -125,7 +125,7 @@ class Runner:
         self, source: RunFolder, runs: list[PastRun], command: Command, *, retries_items: bool = False
     ) -> RunFolder:
         """Run the jobs as a new run or sweep, which starts with the results of these runs."""
-        record = source.read()
+        record = source.read() if source.runs() != [source] else source.state.record
         jobs = [run.as_new_run(in_sweep=record.runs is not None) for run in runs]
         command = Command(jobs) if record.runs is None else replace(command, jobs=jobs)
         job_set = create_folders(self.project, command)

@@ -190,7 +190,7 @@ class RunFolder:
 
     def runs(self) -> list["RunFolder"]:
         """Return a sweep's runs, or this one."""
-        ids = self.read().runs
+        ids = None if (self.path / "spec.json").exists() else self.read().runs  # a large run takes long to read
         return [self] if ids is None else [self.child(run_id) for run_id in ids]
 
     def records(self) -> list[RunRecord]:

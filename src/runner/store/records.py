@@ -56,21 +56,28 @@ class Usage(Record):
 
     def add(self, other: "Usage") -> None:
         self.tokens = Tokens(**{name: getattr(self.tokens, name) + getattr(other.tokens, name) for name in BUCKETS})
-        self.cost_usd = _plus(self.cost_usd, other.cost_usd)
-        self.list_usd = _plus(self.list_usd, other.list_usd)
+        self.cost_usd = _total([self.cost_usd, other.cost_usd])
+        self.list_usd = _total([self.list_usd, other.list_usd])
         self.calls += other.calls
         self.estimated |= other.estimated
 
     @staticmethod
     def sum(usages: Iterable["Usage"]) -> "Usage":
-        total = Usage()
-        for usage in usages:
-            total.add(usage)
-        return total
+        parts = list(usages)
+        return Usage(
+            tokens=Tokens(**{name: sum(getattr(each.tokens, name) for each in parts) for name in BUCKETS}),
+            cost_usd=_total([each.cost_usd for each in parts]),
+            list_usd=_total([each.list_usd for each in parts]),
+            calls=sum(each.calls for each in parts),
+            estimated=any(each.estimated for each in parts),
+        )
 
 
-def _plus(left: float | None, right: float | None) -> float | None:
-    return None if left is None or right is None else round(left + right, 12)
+USAGE_FIELDS = tuple(Usage.model_fields)
+
+
+def _total(costs: list[float | None]) -> float | None:
+    return None if None in costs else round(sum(cost or 0.0 for cost in costs), 12)
 
 
 class Spending(Usage):
@@ -80,7 +87,7 @@ class Spending(Usage):
 
     @classmethod
     def of(cls, usage: Usage, seconds: float) -> "Spending":
-        return cls(**{name: getattr(usage, name) for name in Usage.model_fields}, seconds=round(seconds, 3))
+        return cls(**{name: getattr(usage, name) for name in USAGE_FIELDS}, seconds=round(seconds, 3))
 
 
 class Verdict(Record):
@@ -93,7 +100,7 @@ class Verdict(Record):
     failure: Failure | Literal["stopped"] | None = None
     # For a score: the hash of its definition and code, and its judge's logs by role.
     scorer: str = ""
-    sessions: dict[str, str] = {}
+    sessions: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, passed: bool, otherwise: str) -> "Verdict":
@@ -127,20 +134,20 @@ class Result(Record):
     error: str | None = None
     failure: Failure | None = None
     # The secret behind each mask in `item`, `text` and `data`, so that later tasks get them as they were.
-    redacted: list[str | None] = []
+    redacted: list[str | None] = Field(default_factory=list)
     # The hash of all that decided this result.
     fingerprint: str = ""
     prompt: str = ""
     # What it changed in its workspace; null for a path that it removed.
-    files: dict[str, str | None] = {}
-    outputs: Manifest = {}
-    checks: dict[str, Verdict] = {}
-    scores: dict[str, Verdict] = {}
-    skills_loaded: list[str] = []
+    files: dict[str, str | None] = Field(default_factory=dict)
+    outputs: Manifest = Field(default_factory=dict)
+    checks: dict[str, Verdict] = Field(default_factory=dict)
+    scores: dict[str, Verdict] = Field(default_factory=dict)
+    skills_loaded: list[str] = Field(default_factory=list)
     # The places in knowledge bases that the agent was shown.
-    sources: list[str] = []
+    sources: list[str] = Field(default_factory=list)
     # Role -> session log, from the project's root.
-    sessions: dict[str, str] = {}
+    sessions: dict[str, str] = Field(default_factory=dict)
     usage: Usage = Field(default_factory=Usage)
     started: float = 0
     seconds: float = 0

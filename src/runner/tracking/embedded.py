@@ -10,6 +10,7 @@ import shutil
 import sqlite3
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -128,10 +129,15 @@ class SqliteDestination:
                 self._connection.execute("update runs set name = ? where run_uuid = ?", (name, run_id))
 
     def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
+        tables: dict[str, list[Row]] = defaultdict(list)
+        artifacts = self._artifact_location(experiment)
         with self._transaction():
             for trace in traces:  # each is whole, or absent
                 if not self._scalar("select 1 from trace_info where request_id = ?", trace.id):
-                    self._log_trace(experiment, trace)
+                    for table, rows in _trace_rows(trace, experiment, artifacts).items():
+                        tables[table] += rows
+            for table, rows in tables.items():
+                self._insert(table, rows)
 
     def trace_ids(self, experiment: str, run_id: str) -> list[str]:
         query = """select request_id from trace_request_metadata as metadata join trace_tags as tags using (request_id)
@@ -141,20 +147,6 @@ class SqliteDestination:
     def delete_traces(self, experiment: str, trace_ids: list[str]) -> None:
         with self._transaction():
             self._connection.executemany("delete from trace_info where request_id = ?", zip(trace_ids))
-
-    def _log_trace(self, experiment: str, trace: Trace) -> None:
-        info: Row = {"request_id": trace.id, "experiment_id": experiment, "trace_name": trace.name}
-        info |= {"timestamp_ms": trace.start, "execution_time_ms": trace.duration, "status": trace.state}
-        info |= {"request_preview": trace.request, "response_preview": trace.response, "db_payload_generation": 1}
-        metadata = {**trace.metadata, "mlflow.trace.infoFinalized": "true"}
-        info["session_id"] = metadata.pop(SESSION_KEY, None)
-        self._insert("trace_info", [{**info, **trace.tokens, "total_cost": trace.cost}])
-        place = {"mlflow.artifactLocation": f"{self._artifact_location(experiment)}/traces/{trace.id}/artifacts"}
-        self._insert("trace_tags", _key_value_rows({**trace.tags, **place}, request_id=trace.id))
-        self._insert("trace_request_metadata", _key_value_rows(metadata, request_id=trace.id))
-        owner = {"trace_id": trace.id, "experiment_id": experiment}
-        self._insert("spans", [{**owner, **row} for row in _span_rows(trace)])
-        self._insert("assessments", [{**owner, **row} for row in _feedback_rows(trace)])
 
     def log_files(self, run_id: str, files: Files) -> None:
         uri = self._scalar("select artifact_uri from runs where run_uuid = ?", run_id)
@@ -174,6 +166,23 @@ class SqliteDestination:
 
 def _key_value_rows(values: dict[str, Any], **shared: object) -> list[Row]:
     return [{"key": key, "value": value, **shared} for key, value in values.items()]
+
+
+def _trace_rows(trace: Trace, experiment: str, artifacts: str) -> dict[str, list[Row]]:
+    info: Row = {"request_id": trace.id, "experiment_id": experiment, "trace_name": trace.name}
+    info |= {"timestamp_ms": trace.start, "execution_time_ms": trace.duration, "status": trace.state}
+    info |= {"request_preview": trace.request, "response_preview": trace.response, "db_payload_generation": 1}
+    metadata = {**trace.metadata, "mlflow.trace.infoFinalized": "true"}
+    info["session_id"] = metadata.pop(SESSION_KEY, None)
+    place = {"mlflow.artifactLocation": f"{artifacts}/traces/{trace.id}/artifacts"}
+    owner = {"trace_id": trace.id, "experiment_id": experiment}
+    return {
+        "trace_info": [{**info, **trace.tokens, "total_cost": trace.cost}],
+        "trace_tags": _key_value_rows({**trace.tags, **place}, request_id=trace.id),
+        "trace_request_metadata": _key_value_rows(metadata, request_id=trace.id),
+        "spans": [{**owner, **row} for row in _span_rows(trace)],
+        "assessments": [{**owner, **row} for row in _feedback_rows(trace)],
+    }
 
 
 def _span_rows(trace: Trace) -> Iterator[Row]:

@@ -25,7 +25,9 @@ def trace_id(mlflow_run_id: str, result: Result, charges: list[Charge]) -> str:
     scores = {name: [verdict.scorer, verdict.score] for name, verdict in result.scores.items()}
     facts = [mlflow_run_id, result.unit, result.attempt, result.fingerprint, result.status, scores]
     # A judge that fails again changes nothing but the bill.
-    return f"tr-{digest([*facts, len(charges)] if result.unscored else facts)[:32]}"
+    own = digest([*facts, len(charges)] if result.unscored else facts)
+    # With a shared start, a run's traces lie together in a database's indexes, and far fewer pages are rewritten.
+    return f"tr-{digest(mlflow_run_id)[:3]}{own[:29]}"
 
 
 @dataclass(frozen=True)
