@@ -117,8 +117,8 @@ class ModelServer(BothFormatsServer):
 
 
 def prompt_of(request):
-    """The first thing that the user said, without the context that the harness appends."""
-    return request.texts_from("user")[0].partition("\nCurrent runtime context")[0]
+    """The first thing that the user said."""
+    return request.texts_from("user")[0]
 
 
 def bash(command):

@@ -17,4 +17,4 @@ hydra:
       n_startup_trials: 4
     params:
       persona: choice(analyst, critic, executive)
-      model.temperature: interval(0.0, 1.5)
+      model.temperature: interval(0.0, 1.0)

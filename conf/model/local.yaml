@@ -2,6 +2,6 @@
 provider: openai
 id: ???
 base_url: http://127.0.0.1:11434/v1
-context_window: 32768
+context_window: auto
 max_tokens: 4096
 compat: {supportsDeveloperRole: false, supportsStore: false, maxTokensField: max_tokens}

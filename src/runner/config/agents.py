@@ -7,10 +7,11 @@ from typing import Any
 
 from runner.config.compose import AGENT_GROUPS, Config
 from runner.config.skills import FoundSkill
-from runner.errors import UserError, unknown
+from runner.errors import UserError, error_context, unknown
 from runner.spec import agent as specs
 from runner.spec.agent import Agent, AgentChoice, AgentRef, Model, Plugins, Sandbox, Skill, harness_name
 from runner.spec.base import Manifest, SpecT, validate
+from runner.spec.model_rules import check_model
 from runner.store.snapshots import Snapshots
 
 # What a judge's file leaves out must not come from the run, or it would follow a sweep.
@@ -80,6 +81,8 @@ class Agents:
             model, names["model"] = self.run_model, self._config.choices["model"]
         elif (model := self._option(Model, "model", choice.model)).provider == "demo":
             raise UserError("model: scripted and live replies never mix. Use model=demo for the whole run.")
+        with error_context(f"model={names['model']}"):
+            check_model(model)
         plugins, plugin_files = self._snapshot_local_plugins(self._option(Plugins, "plugins", choice.plugins))
         preloaded = self._skills(choice.preload_skills or ())
         can_load = plugins.tools is None or "skill" in plugins.tools
@@ -102,7 +105,7 @@ class Agents:
             return {}
         found = self._found_skills()
         skills = {}
-        for name in found if names is None else names:
+        for name in [name for name, each in found.items() if not each.is_shipped] if names is None else names:
             if not (skill := found.get(harness_name(name))):
                 raise UserError(f"skills: {unknown('skill', name, [each.name for each in found.values()])}")
             files = self._snapshots.take(str(skill.folder)).files

@@ -14,6 +14,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.DOTALL |
 _PLAIN_VALUE = re.compile(r"^(?!name:)([\w-]+): +([^\s\"'>|].*(?:\n+ .*)*)", re.MULTILINE)
 # Collections sort their skills into folders, by topic or by author.
 MAX_DEPTH = 3
+SHIPPED_SKILLS = ("commit-message", "report-style")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class FoundSkill:
     description: str
     body: str
     folder: Path
+
+    @property
+    def is_shipped(self) -> bool:
+        """Such a skill is offered only to a task that names it. In a checkout, the user's own lie beside them."""
+        return self.name in SHIPPED_SKILLS and self.folder.is_relative_to(SHIPPED / ".dsh/skills")
 
 
 def find_skills(project: ProjectDir, skill_paths: tuple[str, ...]) -> dict[str, FoundSkill]:

@@ -14,6 +14,7 @@ export const inject = ['agents', 'fs', 'llm', 'sandbox', 'skills', 'subprocess',
 const FIBER_ACTIVE = 2
 const O_PATH = 0x200000
 const PROGRESS_BYTES = 1024
+const ERROR_CHARS = 2000
 
 export function apply(ctx) {
   // The SDK can only blank the host's variables.
@@ -70,13 +71,13 @@ export function apply(ctx) {
   ctx.on('llm/stream', async function* (options, next) {
     const session = options.sessionId
     const size = Buffer.byteLength(JSON.stringify([options.system, options.tools, options.messages]))
-    const { call, progress } = await ask(session, 'call', { size })
+    const { call, progress, ...orders } = await ask(session, 'call', { size, purpose: options.purpose, limit: options.maxTokens })
     const seen = { received: 0 }
     const report = () => tell(session, 'calling', { call, seen })
-    const within = (work) => currentCall.run({ seen, report }, work)
+    const within = (work) => currentCall.run({ seen, report, ...orders }, work)
     const chunks = within(() => next()[Symbol.asyncIterator]())
     try {
-      for (let step, reported = 0; !(step = await within(() => chunks.next())).done; ) {
+      for (let step, reported = -PROGRESS_BYTES; !(step = await within(() => chunks.next())).done; ) {
         const chunk = step.value
         if (chunk.type === 'usage') seen.usage = chunk.usage
         if (chunk.type === 'finish') seen.finish = chunk.reason
@@ -98,8 +99,16 @@ export function apply(ctx) {
   // The providers drop a failed call's status and token counts, and only DeepSeek's passes Retry-After on.
   const fetchItself = globalThis.fetch
   globalThis.fetch = async (address, request) => {
-    const { seen, report } = currentCall.getStore() ?? {}
+    const { seen, report, fields, withhold } = currentCall.getStore() ?? {}
     if (!seen) return fetchItself(address, request)
+    if (fields) {
+      const body = Object.entries(JSON.parse(request.body)).map(([key, value]) => [key, fields[key] ?? value])
+      request = { ...request, body: JSON.stringify(Object.fromEntries(body)) }
+    }
+    if (withhold) {
+      seen.body = request.body
+      throw new Error('the request was withheld')
+    }
     seen.sent = typeof request?.body === 'string' ? Buffer.byteLength(request.body) : (request?.body?.byteLength ?? 1)
     const response = await fetchItself(address, request).catch((error) => {
       seen.unreachable = !request?.signal?.aborted
@@ -108,23 +117,82 @@ export function apply(ctx) {
     seen.status = response.status
     const wait = response.headers.get('retry-after')
     if (wait && !response.ok) send({ kind: 'retry-after', url: response.url, wait })
+    if (!response.ok) seen.error = (await response.clone().text()).slice(0, ERROR_CHARS)
     if (!response.ok || !response.body) return response
     let line = ''
     const transform = (bytes, output) => {
       output.enqueue(bytes)
       const lines = (line + Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString('latin1')).split('\n')
       line = lines.pop()
-      for (const each of lines.filter((each) => each.includes('_tokens"'))) {
+      for (const each of lines.filter((each) => /_tokens"|"error"/.test(each))) {
         try {
           const event = JSON.parse(each.slice(each.indexOf('{')))
+          const error = event.error ?? event.response?.error ?? (event.type === 'error' && event)
+          if (error) seen.error = Buffer.from(JSON.stringify(error), 'latin1').toString().slice(0, ERROR_CHARS)
           const isFirst = !seen.counts
-          seen.counts = { ...seen.counts, ...(event.usage ?? event.message?.usage) }
+          seen.counts = { ...seen.counts, ...(event.usage ?? event.message?.usage ?? event.response?.usage) }
           if (isFirst) report()
         } catch {} // the provider reports what it cannot parse
       }
     }
     return new Response(response.body.pipeThrough(new TransformStream({ transform })), response)
   }
+
+  // Replaces a service's method. The replacement gets the original, and then the arguments.
+  function intercept(service, method, replacement) {
+    const itself = Object.getPrototypeOf(service)[method]
+    service[method] = function (...args) {
+      return replacement(itself.bind(this), ...args)
+    }
+  }
+
+  // Some chat templates refuse two user messages in a row. A provider drops a reply with nothing in it.
+  intercept(ctx.llm, 'forAdapter', (itself, options, adapter) => {
+    const messages = []
+    for (const message of options.messages) {
+      const last = messages.at(-1)
+      const isEmpty = message.content.every(({ type, text }) => type === 'reasoning' || text?.trim() === '')
+      if (message.role === 'user' && last?.role === 'user') {
+        messages[messages.length - 1] = { ...last, content: [...last.content, { type: 'text', text: '\n\n' }, ...message.content] }
+      } else if (message.role !== 'assistant' || !isEmpty) messages.push(message)
+    }
+    return itself({ ...options, ...roots.get(options.sessionId)?.wire, messages }, adapter)
+  })
+
+  ctx.on('system-prompt/assemble', async (_, { agent }, next) => {
+    const assembly = await next()
+    const root = roots.get(agent?.session.id)
+    for (const tool of root ? assembly.tools : []) {
+      Object.assign(tool, root.definitions?.[tool.name])
+      for (const name of root.hiddenParameters[tool.name] ?? []) delete tool.parameters.properties?.[name]
+    }
+    return assembly
+  })
+
+  const withoutMuted = async ({ agent }, next) => {
+    const decision = await next()
+    const muted = roots.get(agent.session.id)?.mutedSources
+    return muted && decision.messages ? { ...decision, messages: decision.messages.filter(({ source }) => !muted.includes(source.kind)) } : decision
+  }
+  ctx.on('agent/pre-step', withoutMuted, { prepend: true })
+
+  // Python gives each session patterns to replace in what tools are told, and in what they answer.
+  function replaced(value, rules) {
+    if (typeof value === 'string') return rules.reduce((text, [pattern, other]) => text.replace(new RegExp(pattern, 'g'), () => other), value)
+    if (Array.isArray(value)) return value.map((each) => replaced(each, rules))
+    return value && typeof value === 'object' ? Object.fromEntries(Object.entries(value).map(([key, each]) => [key, replaced(each, rules)])) : value
+  }
+
+  intercept(ctx.tools, 'createExecution', (itself, exec) => {
+    const root = roots.get(exec.agent?.session.id)
+    return itself(root && !root.verbatimTools.includes(exec.name) ? { ...exec, arguments: replaced(exec.arguments, root.inArguments) } : exec)
+  })
+
+  intercept(ctx.tools, 'finishScheduledExecution', (itself, exec, outcome) => {
+    const result = itself(exec, outcome)
+    const rules = roots.get(exec.agent?.session.id)?.inResults ?? []
+    return { ...result, content: result.content.map((block) => (block.type === 'text' ? replaced(block, rules) : block)) }
+  })
 
   const textOnly = (value) => (typeof value === 'string' ? value : null)
   ctx.on('tools/pre-execute', async (exec, next) => {
@@ -178,6 +246,15 @@ export function apply(ctx) {
   }
   wrap(ctx.subprocess, 'spawn', ({ prefix }, itself, spec) => itself({ ...spec, argv: [...prefix, ...spec.argv] }))
 
+  // ripgrep takes the last of two options, and `--` ends them.
+  const searchOptions = new AsyncLocalStorage()
+  ctx.on('tools/execute', (exec, next) => searchOptions.run(roots.get(exec.agent?.session.id)?.searchOptions[exec.name], next))
+  const spawnItself = ctx.subprocess.spawn.bind(ctx.subprocess)
+  ctx.subprocess.spawn = (spec) => {
+    const end = spec.argv.includes('--') ? spec.argv.indexOf('--') : spec.argv.length
+    return spawnItself({ ...spec, argv: spec.argv.toSpliced(end, 0, ...(searchOptions.getStore() ?? [])) })
+  }
+
   const confineItself = ctx.sandbox.confine.bind(ctx.sandbox)
   async function confine(argv, policy, signal) {
     const { prefix, native, ...rules } = roots.get(policy.sessionId).confinement
@@ -186,16 +263,17 @@ export function apply(ctx) {
   }
   ctx.sandbox.confine = confine
 
-  function equip(scope, { toolFilter, skills }) {
+  // An empty section or context takes the place of the harness's own of that name.
+  function equip(scope, { toolFilter, skills, sections, mutedContexts }) {
+    for (const section of sections) scope.get('systemPrompt').section({ ...section, interpolate: false })
+    for (const name of mutedContexts) scope.get('systemPrompt').context({ name, order: 0, text: '' })
     if (toolFilter) scope.tools.restrict(toolFilter)
     for (const skill of skills) scope.get('skills').register(skill)
   }
 
   const setup = (root) => async (scope, agent) => {
-    // As a variable, braces in a persona stay text.
-    scope.systemPrompt.variable('runner_persona', () => root.persona)
     const order = scope.systemPrompt.getSectionOrder('DEPLOYMENT_PERSONA_PREFIX')
-    scope.systemPrompt.section({ name: 'deployment:persona-prefix', order, text: '{{runner_persona}}' })
+    scope.systemPrompt.section({ name: 'deployment:persona-prefix', order, text: root.persona, interpolate: false })
     setSandboxMode(agent.session, root.sandbox)
     if (root.seed) agent.session.append('working-directory/change', { cwd: root.cwd })
     equip(scope, root)
@@ -225,7 +303,11 @@ export function apply(ctx) {
       const meta = { cwd: p.cwd, isSeeded: Boolean(p.seed) }
       root.opening = ctx.agents.create({ sessionId: p.id, meta, agentOptions, setup: setup(root), ...fork })
       root.handle = await root.opening
-      return ctx.tools.schemas(root.handle.agent).map((tool) => tool.name)
+      return ctx.tools.schemas(root.handle.agent).map((tool) => (p.wantsSchemas ? tool : { name: tool.name }))
+    },
+
+    async redefine({ id, definitions }) {
+      Object.assign(roots.get(id).definitions, definitions)
     },
     async prompt({ id, text }) {
       const agent = agentOf(id)

@@ -1,20 +1,10 @@
-"""One model call: what it used, and whose failure it is if it fails."""
+"""One model call, and the tokens that it used."""
 
-import re
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from runner.errors import AccountRefused, Outage, TaskError
-from runner.spec.agent import Model
 from runner.store.records import Tokens, estimated_tokens
-
-# The harness's failure codes for a request or a reply that is itself at fault.
-AGENT_CODES = ("INVALID_REQUEST", "CONTEXT_WINDOW_EXCEEDED", "EMPTY_RESPONSE", "MALFORMED_RESPONSE")
-# Anthropic and DashScope report an empty balance with the status 400, and GLM with 429.
-EMPTY_BALANCE = re.compile(r"(?i)credit balance is too low|arrearage|account is in good standing|余额不足|欠费")
-# Gateways refuse a prompt's content with 403, or inside the stream.
-CONTENT_REFUSED = re.compile(r"moderation|flagged|content.?(filter|policy)", re.IGNORECASE)
 
 
 @dataclass
@@ -24,7 +14,7 @@ class Call:
     session: str
     # When the throttle let it through.
     admitted_at: float | None = None
-    # `sent` and `received` bytes, the HTTP `status`, the provider's `counts`, and the harness's `usage` and `finish`.
+    # Bytes `sent` and `received`; the provider's `status`, `counts` and `error`; the harness's `usage` and `finish`.
     report: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -60,33 +50,10 @@ def _tokens_from_usage(counts: dict[str, Any]) -> Tokens:
         value = source.get(name) if isinstance(source, dict) else None
         return value if isinstance(value, int) and value > 0 else 0
 
-    cached = count("cached_tokens", counts.get("prompt_tokens_details"))
+    cached = count("cached_tokens", counts.get("prompt_tokens_details") or counts.get("input_tokens_details"))
     return Tokens(
-        input=count("input_tokens") or max(0, count("prompt_tokens") - cached),
+        input=max(0, (count("input_tokens") or count("prompt_tokens")) - cached),
         cache_read=count("cache_read_input_tokens") or cached,
         cache_write=count("cache_creation_input_tokens"),
         output=count("output_tokens") or count("completion_tokens"),
     )
-
-
-def model_error(failure: dict[str, Any], status: int | None, model: Model) -> TaskError:
-    """Classify a failed call. The status comes first: the harness guesses some codes from the message."""
-    code, message, key = failure["code"], failure["message"].rstrip("."), model.api_key_env or "api_key_env"
-    kind: type[TaskError] = AccountRefused
-    if status == 402 or code == "QUOTA" or EMPTY_BALANCE.search(message):
-        fix = f"Top up the account behind {key}."
-    elif status in (400, 413, 422) or (status in (200, 403) and CONTENT_REFUSED.search(message)):
-        kind, fix = TaskError, ""
-    elif status in (401, 403) or (code == "AUTH" and (status or 200) < 400):
-        fix = f"Check the key in {key}."
-    elif status == 404:
-        fix = "Check the model's id and base_url."
-    elif code in AGENT_CODES and (status or 200) < 429:
-        kind, fix = TaskError, ""
-    else:
-        fixes = {
-            "TRANSPORT": "Check the model's base_url, the network and any proxy.",
-            "RATE_LIMIT": "Lower `concurrency`, or resume later.",
-        }
-        kind, fix = Outage, fixes.get(code, "")
-    return kind(f"the call to {model.id} failed ({code}): {message}. {fix}".strip())

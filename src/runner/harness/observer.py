@@ -1,5 +1,7 @@
 """The observer that is told what a session does, and may delay or refuse its model calls."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from runner.errors import TaskError
 from runner.store.records import Tokens
 from runner.store.sessionlog import Entry
@@ -10,6 +12,8 @@ class Observer:
 
     # Whether it must be told what a call uses while the reply is still coming.
     wants_progress = False
+    # Whether a request goes to `on_withheld`, and not to the model.
+    withholds_requests = False
 
     def is_refused(self) -> bool:
         """Whether any session has been told that the provider refuses this model's account."""
@@ -27,6 +31,12 @@ class Observer:
     def on_progress(self, call: str, tokens: Tokens) -> None: ...
 
     def on_call_end(self, call: str, session_id: str, tokens: Tokens | None, *, estimated: bool) -> None: ...
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Return a context for a wait that is not the agent's doing."""
+        return nullcontext()
+
+    def on_withheld(self, body: str) -> None: ...
 
     def on_delay(self, seconds: float) -> None:
         """Record time lost to the provider's errors and rate limits."""

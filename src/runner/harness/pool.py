@@ -9,10 +9,12 @@ from pathlib import Path
 
 from runner.errors import UserError
 from runner.harness.access import PROXY_VARIABLES, Access, command_variables, host_variables
+from runner.harness.context_window import UNKNOWN_WINDOW, ask_window
 from runner.harness.providers import KEY_VARIABLE, api_key, endpoint
 from runner.harness.runtime import Runtime, process_config
 from runner.harness.sandbox import Confinement
 from runner.harness.scratch import Scratch
+from runner.harness.shared_prefixes import SharedPrefixes
 from runner.harness.throttle import Throttle
 from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent, Model, Persona, Plugins, Sandbox, Skill
@@ -36,6 +38,8 @@ class Pool:
         self._runtimes: dict[str, tuple[Runtime, asyncio.Task[None]]] = {}
         self._prewarmed: dict[str, Runtime] = {}
         self._throttles: dict[str, Throttle] = defaultdict(Throttle)
+        self._windows: dict[tuple[str, str], asyncio.Task[int | None]] = {}
+        self.prefixes = SharedPrefixes()
         self._access: dict[Sandbox, tuple[object, Access]] = {}
 
     async def runtime(self, agent: Agent) -> Runtime:
@@ -47,6 +51,18 @@ class Pool:
         runtime, starting = self._runtimes[key]
         await asyncio.shield(starting)
         return runtime
+
+    async def with_window(self, agent: Agent) -> Agent:
+        """Return the agent with its model's real window in place of `auto`."""
+        if (model := agent.model).context_window != "auto":
+            return agent
+        url, key = endpoint(model, self.project.environ), api_key(model, agent.names["model"], self.project.environ)
+        if (url, model.id) not in self._windows:
+            self._windows[url, model.id] = asyncio.create_task(asyncio.to_thread(ask_window, url, model.id, key))
+        if (window := await asyncio.shield(self._windows[url, model.id])) is None:
+            self._windows.pop((url, model.id), None)  # the next session asks again
+        model = model.model_copy(update={"context_window": window or UNKNOWN_WINDOW})
+        return agent.model_copy(update={"model": model})
 
     def prewarm(self, agent: Agent) -> None:
         """Start a process for this agent before there is an event loop."""

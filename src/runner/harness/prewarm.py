@@ -26,7 +26,8 @@ def prewarmed_pool(project: ProjectDir) -> Pool:
 
 def save_last_model(project: ProjectDir, agents: list[Agent]) -> None:
     """Save the model to prewarm. Skip scripted ones, whose port changes, and plugins, which may have effects."""
-    plain = [a.model for a in agents if a.model.provider != "demo" and a.sandbox.confined and not a.plugins.rows]
+    models = [agent.model for agent in agents if agent.sandbox.confined and not agent.plugins.rows]
+    plain = [model for model in models if model.provider != "demo" and model.context_window != "auto"]
     if plain:
         write_atomically(_last_model_file(project), plain[0].model_dump_json(exclude_defaults=True))
     else:

@@ -37,7 +37,7 @@ class Confinement:
         self.workspace = workspace
         self._access = access
         self._scratch = scratch
-        self._temp = scratch.new_path("temp")
+        self.temp = scratch.new_path("temp")
         self._policy = scratch.new_path("policy")
         self._own_reads: list[Path] = []
         self._staged: list[Path] = []
@@ -47,7 +47,7 @@ class Confinement:
 
     @property
     def _writable(self) -> list[Path]:
-        return [self._temp, *([] if self.sandbox.mode == "read-only" else [self.workspace, *self._access.write])]
+        return [self.temp, *([] if self.sandbox.mode == "read-only" else [self.workspace, *self._access.write])]
 
     @property
     def _readable(self) -> list[Path]:
@@ -61,7 +61,7 @@ class Confinement:
     def command_prefix(self) -> list[str]:
         """The arguments that confine a command when put before its argv."""
         modules = map(find_spec, ["runner", *(["landlockpy"] if self.backend == "landlock" else [])])
-        own = {"HOME": str(self._temp), "TMPDIR": str(self._temp), "PYTHONUSERBASE": str(Path.home() / ".local")}
+        own = {"HOME": str(self.temp), "TMPDIR": str(self.temp), "PYTHONUSERBASE": str(Path.home() / ".local")}
         policy = {
             "backend": self.backend,
             "libraries": [Path(module.origin).parent.parent for module in modules if module and module.origin],
@@ -81,7 +81,7 @@ class Confinement:
         if not isinstance(path, str) or not path:
             return None
         writes = tool in ("write", "edit") or (tool == "str_replace_editor" and command != "view")
-        allowed = self._writable if writes else [*self._readable, self._temp, *self._access.write]
+        allowed = self._writable if writes else [*self._readable, self.temp, *self._access.write]
         # Node folds `..` before it follows links, and the kernel does it after.
         joined = os.path.join(self.workspace, path)
         for spelling in {joined, os.path.normpath(joined)}:
@@ -134,7 +134,7 @@ class Confinement:
 
     def remove(self) -> None:
         self._policy.unlink(missing_ok=True)
-        remove_tree(self._temp)
+        remove_tree(self.temp)
         for copy in self._staged:
             with suppress(OSError):
                 copy.rmdir() if copy.is_dir() else copy.unlink()

@@ -12,12 +12,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from runner.errors import AccountRefused, Outage, TaskError, is_disk_full
+from runner.graph.tool_schemas import portable_tool
 from runner.harness import reaper
-from runner.harness.calls import Call, model_error
+from runner.harness.calls import Call
 from runner.harness.observer import Observer
 from runner.harness.pool import Pool
+from runner.harness.provider_errors import Diagnosis, diagnose
+from runner.harness.providers import context_window, limit_fields, max_output
 from runner.harness.runtime import Message, Runtime
 from runner.harness.session_options import session_options, spill_folder
+from runner.harness.shared_prefixes import STORE_SECONDS, prefix_key, wait_for_cache
 from runner.harness.throttle import Backoff
 from runner.spec.agent import Agent
 from runner.store.records import estimated_tokens
@@ -48,6 +52,7 @@ class Session:
     ) -> None:
         self.id = uuid.uuid4().hex
         self.agent = agent
+        self._has_asked_window = agent.model.context_window == "auto"
         self.observer = observer
         self.tool_names: list[str] = []
         self._pool = pool
@@ -57,8 +62,11 @@ class Session:
         self._session_ids = {self.id}
         self._request_tasks: set[asyncio.Task[None]] = set()
         self._calls: dict[str, Call] = {}
-        # By session: the HTTP status of its last call.
-        self._statuses: dict[str, int | None] = {}
+        # By session: what the adapter reported of its last call.
+        self._reports: dict[str, dict[str, Any]] = {}
+        # Whether it has yet to say anything, and the event to set once its first call has filled the prefix cache.
+        self._is_new = True
+        self._prefix_cached: asyncio.Event | None = None
         self._backoffs: dict[str, Backoff] = defaultdict(Backoff)
         self._used_shell = False
         self._steps_left = self._max_steps = 0
@@ -75,13 +83,20 @@ class Session:
 
     async def open(self, seed: list[Entry] | None = None) -> None:
         """Open the session, as a fork if `seed` has the events of a finished log. Always `close` after."""
+        self.agent, self._is_new = await self._pool.with_window(self.agent), not seed
         self._runtime = await self._pool.runtime(self.agent)
         self.runtime.receivers[self.id] = self._receive
-        self._confinement.allow_reading([spill_folder(self.runtime.spill, self.id)])
-        declared = ("name", "description", "parameters", "concludes")
-        tools = [{key: getattr(tool, key) for key in declared} for tool in self._tools.values()]
-        settings = session_options(self._pool, self.agent, self._confinement)
-        self.tool_names = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
+        tools = [
+            {"name": name, "concludes": tool.concludes, **portable_tool(tool.description, tool.parameters)}
+            for name, tool in self._tools.items()
+        ]
+        spill = spill_folder(self.runtime.spill, self.id)
+        settings = session_options(self._pool, self.agent, self._confinement, spill, list(self._tools))
+        offered = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
+        self.tool_names = [tool["name"] for tool in offered]
+        if of_servers := [tool for tool in offered if tool["name"].startswith("mcp__") and "parameters" in tool]:
+            definitions = {each["name"]: portable_tool(each["description"], each["parameters"]) for each in of_servers}
+            await self.runtime.command("redefine", id=self.id, definitions=definitions)
 
     def attach(self, observer: Observer, tools: Sequence[Tool]) -> None:
         """Replace the observer and tool handlers between turns. The tools must be those it was opened with."""
@@ -91,20 +106,51 @@ class Session:
         """Send a prompt, wait until the agent and its subagents are done, and return its last message."""
         self._steps_left = self._max_steps = max_steps
         self._text, self._end_reason, self._stopping, self._error = "", {}, False, None
-        await self.runtime.start_slots.acquire()
-        # A plugin may take its time before the first call, and must not hold up other sessions.
-        self._start_timer = asyncio.get_running_loop().call_later(MAX_START_SECONDS, self._release_start_slot)
+        self._check_fits(prompt)
         try:
+            await self._wait_for_prefix(prompt)
+            await self.runtime.start_slots.acquire()
+            # A plugin may take its time before the first call, and must not hold up other sessions.
+            self._start_timer = asyncio.get_running_loop().call_later(MAX_START_SECONDS, self._release_start_slot)
             await self.runtime.command("prompt", id=self.id, text=prompt)
         except asyncio.CancelledError:
             await self._stop("cancel")
             raise
         finally:
             self._release_start_slot()
+            self._release_prefix()
         if self._error:
             raise self._error
         self._check_end_reason()
         return self._text
+
+    def _check_fits(self, prompt: str) -> None:
+        """Refuse a prompt that is plainly larger than the window. Ollama would cut it without a word."""
+        tokens, window = estimated_tokens(len(prompt.encode(errors="replace"))), context_window(self.agent.model)
+        if self._has_asked_window and tokens > 1.25 * window:
+            raise TaskError(
+                f"the prompt has about {tokens:,} tokens, and the server's window for {self.agent.model.id} is "
+                f"{window:,}. Shorten it, or start the server with a larger one, as with OLLAMA_CONTEXT_LENGTH."
+            )
+
+    async def _wait_for_prefix(self, prompt: str) -> None:
+        is_new, self._is_new = self._is_new, False
+        if is_new and (key := prefix_key(self.agent, self.tool_names, prompt)):
+            cached, is_first = self._pool.prefixes.claim(key)
+            if is_first:
+                self._prefix_cached = cached
+            elif not cached.is_set():
+                with self.observer.waiting():
+                    await wait_for_cache(cached)
+
+    def _release_prefix(self) -> None:
+        if self._prefix_cached:
+            self._prefix_cached.set()
+            self._prefix_cached = None
+
+    def _diagnose(self, session_id: str, failure: dict[str, str]) -> Diagnosis:
+        report = self._reports.get(session_id, {})
+        return diagnose(failure, report.get("status"), report.get("error", ""), self.agent.model)
 
     def _release_start_slot(self) -> None:
         if self._start_timer:
@@ -117,7 +163,7 @@ class Session:
         if kind == "max-tokens":
             raise TaskError("the reply was cut off at the output limit. Raise the model's max_tokens, or ask for less.")
         if kind == "error":
-            raise model_error(self._end_reason["error"], self._statuses.get(self.id), self.agent.model)
+            raise self._diagnose(self.id, self._end_reason["error"]).error
         if kind != "completed":
             raise TaskError(f"the agent's turn ended as '{kind}'.")
 
@@ -182,23 +228,25 @@ class Session:
                 self._end_call(message["call"])
             elif tokens := call.tokens()[0]:
                 self.observer.on_progress(message["call"], tokens)
+            if self._prefix_cached and call.report["received"]:
+                asyncio.get_running_loop().call_later(STORE_SECONDS, self._release_prefix)
 
     def _end_call(self, call_id: str) -> None:
         call = self._calls.pop(call_id)
-        failure, status = call.failure, call.report.get("status")
+        self._reports[call.session] = call.report
+        error, code = self._diagnose(call.session, call.failure) if call.failure else (None, "")
         if call.admitted_at is not None:
-            rate_limited = bool(failure and failure["code"] == "RATE_LIMIT")
-            self.runtime.throttle.release(call.admitted_at, rate_limited=rate_limited)
-        self._statuses[call.session] = status
+            self.runtime.throttle.release(call.admitted_at, rate_limited=code == "RATE_LIMIT")
         tokens, estimated = call.tokens()
-        if status is None and self.observer.is_refused():  # it was cut before its own refusal came
+        if "status" not in call.report and self.observer.is_refused():  # it was cut before its own refusal came
             tokens = None
         self.observer.on_call_end(call_id, call.session, tokens, estimated=estimated)
-        if not failure:
+        if not error:
+            self._release_prefix()
             self._backoffs.pop(call.session, None)
             return
         self._steps_left += 1
-        if isinstance(error := model_error(failure, status, self.agent.model), AccountRefused):
+        if isinstance(error, AccountRefused):
             self.observer.on_account_refused(str(error))
             self._fail(error)
         elif isinstance(error, Outage):
@@ -236,7 +284,7 @@ class Session:
         if self._steps_left <= 0:
             raise TaskError(f"the agent did not finish within {self._max_steps} model calls. Raise its max_steps.")
         self._steps_left -= 1
-        call_id, call = uuid.uuid4().hex, Call(request["session"])
+        call_id, call, model = uuid.uuid4().hex, Call(request["session"]), self.agent.model
         await self.observer.reserve(call_id, estimated_tokens(request["size"]))
         self._calls[call_id] = call
         try:
@@ -247,15 +295,20 @@ class Session:
             if call_id in self._calls:
                 self._end_call(call_id)
             raise
-        return {"call": call_id, "progress": self.observer.wants_progress}
+        wanted = request.get("limit") if request.get("purpose") == "compaction" else None
+        return {
+            "call": call_id,
+            "progress": self.observer.wants_progress or self._prefix_cached is not None,
+            "fields": limit_fields(model, estimated_tokens(request["size"]), wanted or max_output(model)),
+            "withhold": self.observer.withholds_requests,
+        }
 
     async def _on_failed(self, request: Message) -> dict[str, str] | None:
-        session, code = request["session"], request["failure"]["code"]
-        error = model_error(request["failure"], self._statuses.get(session), self.agent.model)
-        # The harness has this one code for every error inside an OpenAI or Anthropic stream.
-        if code == "PI_AI_ERROR" and type(error) is Outage:
-            code = "SERVER"
-        code = "OVERLOADED" if self._statuses.get(session) in (502, 503, 504, 529) else code
+        session = request["session"]
+        if body := self._reports.get(session, {}).get("body"):
+            self.observer.on_withheld(body)
+            return None
+        error, code = self._diagnose(session, request["failure"])
         if (delay := self._backoffs[session].next_delay(code, self.agent.model.retry_for)) is None:
             del self._backoffs[session]
             if session != self.id and isinstance(error, Outage):

@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,13 @@ from deepseek_harness_runtime import resolve_bundled_launch_args
 
 from runner.harness import sandbox_exec
 from runner.harness.backends import has_backend
+from runner.harness.path_aliases import SPILL, TEMPORARY, WORKSPACE, alias_options, skill_alias
 from runner.harness.pool import Pool
 from runner.harness.providers import model_options
 from runner.harness.sandbox import PATH_ARGUMENTS, Confinement
+from runner.harness.system_prompt import prompt_options, skill_descriptions
 from runner.spec.agent import Agent, McpServer
+from runner.spec.base import digest
 
 # The harness reads these in a command's error output, to tell a refusal from a failure.
 SHELL_RULES = {
@@ -23,32 +27,33 @@ SHELL_RULES = {
 }
 
 
-def session_options(pool: Pool, agent: Agent, confinement: Confinement) -> dict[str, Any]:
+def session_options(
+    pool: Pool, agent: Agent, confinement: Confinement, spill: Path, own_tools: Sequence[str]
+) -> dict[str, Any]:
     folders = {name: pool.skill_folder(skill) for name, skill in agent.skills.items()}
-    confinement.allow_reading(list(folders.values()))
-    on_demand = {name: skill for name, skill in agent.skills.items() if name not in agent.preload_skills}
-    preloaded = [
-        f'<skill name="{name}" folder="{folders[name]}">\n{agent.skills[name].body}\n</skill>'
-        for name in agent.preload_skills
-    ]
+    confinement.allow_reading([spill, *folders.values()])
+    on_demand = skill_descriptions(agent)
+    aliases = {WORKSPACE: confinement.workspace, TEMPORARY: confinement.temp, SPILL: spill}
+    aliases |= {skill_alias(name): folder for name, folder in folders.items()}
     settings: dict[str, Any] = {
+        **prompt_options(agent),
+        **alias_options(pool.scratch.root, aliases, own_tools),
+        **model_options(agent.model, cache_key=digest(agent.persona.prompt)[:32]),
         "cwd": str(confinement.workspace),
-        "model": model_options(agent.model),
-        "request": {} if agent.model.temperature is None else {"temperature": agent.model.temperature},
-        "persona": "\n\n".join([agent.persona.prompt.strip(), *preloaded]),
         "sandbox": agent.sandbox.mode,
         "guarded": PATH_ARGUMENTS if agent.sandbox.confined else {},
         "toolFilter": _tool_filter(agent, has_skills=bool(on_demand)),
         "skills": [
             {
                 "name": name,
-                "description": skill.description if name == skill.name else f"({skill.name}) {skill.description}",
-                "content": skill.body,
+                "description": description,
+                "content": agent.skills[name].body,
                 "source": "runtime",
-                "resourceBase": {"kind": "directory", "path": str(folders[name])},
+                "resourceBase": {"kind": "directory", "path": skill_alias(name)},
             }
-            for name, skill in on_demand.items()
+            for name, description in on_demand.items()
         ],
+        "wantsSchemas": bool(agent.mcp),
         "mcp": [_mcp_row(pool, name, server) for name, server in agent.mcp.items()],
     }
     if agent.sandbox.confined:

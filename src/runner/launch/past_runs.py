@@ -8,10 +8,12 @@ from runner.config.build import Builder, check_prices
 from runner.config.compose import merge
 from runner.config.layout import option_file
 from runner.config.overrides import Override
+from runner.config.skills import SHIPPED_SKILLS
 from runner.errors import UserError, error_context
 from runner.graph.definition import flatten_definition, run_definition
+from runner.harness.context_window import UNKNOWN_WINDOW
 from runner.redaction import MASK
-from runner.spec.agent import Model, Price
+from runner.spec.agent import Agent, Model, Price
 from runner.spec.base import validate
 from runner.spec.run import ORIGINS, Job, RunSpec
 from runner.spec.settings import Settings
@@ -73,7 +75,8 @@ def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[s
     agents = {}
     for name, agent in spec.agents.items():
         # The window decides when a conversation is compacted.
-        model = REPLAY_MODEL.model_copy(update={"context_window": agent.model.context_window})
+        window = agent.model.context_window
+        model = REPLAY_MODEL.model_copy(update={"context_window": None if window == "auto" else window})
         agents[name] = type(agent)(**{**dict(agent), "model": model})
     # The logs have the replies of the last attempt only.
     tasks = {name: task.model_copy(update={"retries": 0}) for name, task in spec.pipeline.tasks.items()}
@@ -125,14 +128,27 @@ def _as_built_now(builder: Builder, past: RunSpec) -> RunSpec:
 
 
 def as_shipped_now(builder: Builder, past: RunSpec) -> RunSpec:
-    """Bring a shipped pipeline in a stored spec up to date, so that an upgrade of dsh-runner alone repeats no work."""
-    if past.inline or past.rerun_of or past.replay_of or option_file(builder.project.root, f"pipeline/{past.name}"):
+    """Bring what dsh-runner ships up to date in a stored spec, so that an upgrade alone repeats no work."""
+    if past.inline or past.rerun_of or past.replay_of:
         return past
     with suppress(UserError):
         now = _as_built_now(builder, past)
-        merged = {key: getattr(now, key) | getattr(past, key) for key in ("inputs", "agent_ids", "agents", "sandboxes")}
-        return past.model_copy(update={"pipeline": now.pipeline, "code": now.code, "script": now.script, **merged})
+        agents = {name: _with_new_defaults(past.agents[name], now, key) for key, name in past.agent_ids.items()}
+        past = past.model_copy(update={"agents": agents})
+        if not option_file(builder.project.root, f"pipeline/{past.name}"):
+            keys = ("inputs", "agent_ids", "agents", "sandboxes")
+            merged = {key: getattr(now, key) | getattr(past, key) for key in keys}
+            return past.model_copy(update={"pipeline": now.pipeline, "code": now.code, "script": now.script, **merged})
     return past
+
+
+def _with_new_defaults(agent: Agent, now: RunSpec, agent_id: str) -> Agent:
+    """In format 1, every agent had the shipped skills, and model=local a fixed window."""
+    new = now.agent(agent_id) if agent_id in now.agent_ids else agent
+    skills = {name: skill for name, skill in agent.skills.items() if name in new.skills or name not in SHIPPED_SKILLS}
+    is_auto = new.model.context_window == "auto" and agent.model.context_window == UNKNOWN_WINDOW
+    model = agent.model.model_copy(update={"context_window": "auto"}) if is_auto else agent.model
+    return Agent(**{**{key: getattr(agent, key) for key in Agent.model_fields}, "skills": skills, "model": model})
 
 
 def differences(builder: Builder, past: RunSpec) -> list[str]:

@@ -7,8 +7,8 @@ from runner.store.folder import RunFolder
 from runner.store.records import Result
 from runner.store.sessionlog import Conversation
 
-# Workspaces, temporary folders and skills lie somewhere new in each run.
-_SCRATCH = re.compile(r"/[^\s\"'<>]*dsh-runner-\w+(/[a-z]+-\d{6})?")
+# Workspaces, temporary folders and skills lie somewhere new in each run. Tools show them by an alias.
+_SCRATCH = re.compile(r"/[^\s\"'<>]*dsh-runner-\w+(/[a-z]+-\d{6})?|/dsh/(work|tmp|run)\b")
 
 
 def divergences(recorded: RunFolder, replay: RunFolder) -> list[str]:

@@ -9,7 +9,9 @@ from runner.engine.unit import Attempt
 from runner.graph.schemas import Schema
 from runner.graph.templates import as_text
 from runner.harness.runtime import RuntimeDied
+from runner.harness.sandbox import PATH_ARGUMENTS
 from runner.limits import CONTEXT_BYTES
+from runner.spec.agent import Agent
 from runner.spec.run import judge_id
 from runner.spec.task import Check, Uses
 from runner.store.records import Verdict
@@ -42,7 +44,7 @@ class JudgeCheck(Check):
         attempt = work.attempt
         text = work.text(CONTEXT_BYTES) if work.path else reply_text(attempt.answer.text, attempt.answer.data)
         material = [in_tags("task", attempt.unit.name, attempt.prompt), in_tags("work", work.name, text)]
-        prompt = "\n\n".join([PREFACE, *material, f"Criterion: {await criterion(work, self.judge)}"])
+        prompt = "\n\n".join([PREFACE, f"Criterion: {await criterion(work, self.judge)}", *material])
         verdict = await ask_judge(attempt, self.agent, work.judge_role, prompt, VERDICT)
         return Verdict(score=verdict["score"], passed=verdict["passed"], reason=verdict["reason"])
 
@@ -58,11 +60,24 @@ async def criterion(work: Work, template: str) -> str:
     return text
 
 
+def _with_useful_tools(attempt: Attempt, judge: Agent) -> Agent:
+    """Leave out the tools that could only fail: those that write, and with no file to look at those that read."""
+    if judge.plugins.tools is None:
+        return judge
+    has_files = judge.sandbox.read or judge.skills or any(attempt.workspace.path.iterdir())
+    useless = ("write", "edit") if has_files else PATH_ARGUMENTS
+    tools = tuple(tool for tool in judge.plugins.tools if tool not in useless)
+    return judge.model_copy(update={"plugins": judge.plugins.model_copy(update={"tools": tools})})
+
+
 async def ask_judge(attempt: Attempt, agent: str, role: str, prompt: str, schema: Schema) -> Any:
     """Return what the judge hands in."""
 
     async def ask() -> Any:
-        submission, judge = Submission(schema, is_trusted=True), attempt.run.spec.agent(judge_id(agent))
+        submission, judge = (
+            Submission(schema, is_trusted=True),
+            _with_useful_tools(attempt, attempt.run.spec.agent(judge_id(agent))),
+        )
         async with AsyncExitStack() as resources:
             session = await open_session(
                 replace(attempt, resources=resources), judge, role=role, tools=[submission.tool]

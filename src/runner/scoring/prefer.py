@@ -67,7 +67,7 @@ class PreferCheck(Check):
         task, scores, reasons = in_tags("task", unit.name, _common_task(unit, other.prompt)), set(), []
         for side, pair in (("A", (ours, theirs)), ("B", (theirs, ours))):
             shown = [in_tags("work", name, text) for name, text in zip("AB", pair, strict=True)]
-            prompt = "\n\n".join([PREFACE, task, *shown, f"Question: {question}"])
+            prompt = "\n\n".join([PREFACE, f"Question: {question}", task, *shown])
             role = f"{work.judge_role}.{'ab' if side == 'A' else 'ba'}"
             choice = await ask_judge(attempt, self.agent, role, prompt, CHOICE)
             scores.add(TIE if choice["winner"] == "tie" else WIN if choice["winner"] == side else LOSS)

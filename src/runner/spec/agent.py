@@ -53,9 +53,11 @@ class Model(Spec):
     reasoning_levels: tuple[Reasoning, ...] | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     max_tokens: PositiveInt | None = None
-    context_window: PositiveInt | None = None
+    # With `auto`, the server is asked.
+    context_window: PositiveInt | Literal["auto"] | None = None
     base_url: Url | None = None
     api_key_env: Variable | None = None
+    api: Literal["chat", "responses"] | None = None
     compat: dict[str, Any] = {}
     idle_timeout: Duration = 300
     retry_for: Duration = 300
@@ -73,9 +75,15 @@ class Model(Spec):
             raise ValueError("Anthropic models take no temperature while they reason. Remove one of the two.")
         if self.compat and self.provider in ("deepseek", "demo"):
             raise ValueError("`compat` is for the providers openai and anthropic.")
+        if (self.api or self.context_window == "auto") and self.provider != "openai":
+            raise ValueError("`api` and `context_window: auto` are for the provider openai.")
         if self.script and self.provider != "demo":
             raise ValueError("only model=demo takes a script.")
         return self
+
+    @property
+    def ignores_temperature(self) -> bool:
+        return self.provider == "deepseek" and self.reasoning != "off"
 
     @property
     def account(self) -> str:
@@ -214,8 +222,9 @@ class Agent(Spec):
     @cached_property
     def definition(self) -> dict[str, Any]:
         """Everything about the agent that can change its work. A skill stands as the hash of its files."""
+        unseen = {"price", "idle_timeout", "retry_for", *(["temperature"] if self.model.ignores_temperature else [])}
         return {
             **self.plain(exclude={"names", "skills"}),
-            "model": self.model.plain(exclude={"price", "idle_timeout", "retry_for"}),
+            "model": self.model.plain(exclude=unseen),
             "skills": {name: digest(skill.files) for name, skill in self.skills.items()},
         }

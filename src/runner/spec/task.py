@@ -212,6 +212,10 @@ class Task(TaskOrCheck):
         """Whether a resume must go on with a unit that has succeeded."""
         return False
 
+    async def preview(self, attempt: Any) -> Any:
+        """Return the `tasks.sessions.Opening` of its first model call, for `plan`. It must change and cost nothing."""
+        return None
+
     async def execute(self, attempt: Any) -> Any:
         """Do the work of an `engine.unit.Attempt`, and return an `Answer`. Raise TaskError to fail the attempt."""
         raise NotImplementedError

@@ -36,6 +36,16 @@ async def load_attachments(attempt: Attempt, context: Sequence[Attachment]) -> l
     return await attempt.run.external.context(attempt.unit.id, attempt.prompt, attempt.sources, load)
 
 
+async def preview_attachment(attempt: Attempt, attachment: Attachment) -> str:
+    """Return an attachment's text, or a note in its place if only the run can get it. A search may cost money."""
+    if attachment.knowledge:
+        return f"[the best passages of the knowledge base {attachment.knowledge}]"
+    try:
+        return await _attachment_text(attempt, attachment)
+    except (TaskError, UserError):
+        return f"[{attachment.file or attachment.session}, as it is when the task starts]"
+
+
 async def attached_versions(unit: Unit, context: Sequence[Attachment]) -> list[Any]:
     """Hash the files, sessions and knowledge bases that this one unit can read."""
     spec, project = unit.run.spec, unit.run.folder.project

@@ -10,9 +10,10 @@ from runner.errors import TaskError, error_context
 from runner.graph.templates import render
 from runner.spec.agent import AgentRef
 from runner.spec.task import Attachment, Task, Uses
-from runner.tasks.context import attached_versions, knowledge_tools, load_attachments
+from runner.tasks.context import attached_versions, knowledge_tools, load_attachments, preview_attachment
 from runner.tasks.persistent_session import earlier_log, task_session
-from runner.tasks.submit_result import Submission
+from runner.tasks.sessions import Opening, preview_text
+from runner.tasks.submit_result import REQUEST, Submission
 
 
 def _attachments(value: Any) -> Any:
@@ -45,6 +46,14 @@ class PromptTask(Task, AgentRef):
 
     async def fingerprint(self, unit: Unit) -> list[Any]:
         return [earlier_log(unit), await attached_versions(unit, self.context)]
+
+    async def preview(self, attempt: Attempt) -> Opening:
+        parts = {"context": "\n\n".join([await preview_attachment(attempt, each) for each in self.context])}
+        parts["prompt"] = await preview_text(self.prompt or "", attempt)
+        if self.schema_ is not None:
+            parts |= {"prompt": parts["prompt"].rstrip(), "how to answer": REQUEST}
+        tools = [*([] if self.schema_ is None else [Submission(self.schema_).tool]), *knowledge_tools(attempt)]
+        return Opening(attempt.run.spec.agent(attempt.unit.name), tools, {k: v for k, v in parts.items() if v})
 
     async def execute(self, attempt: Attempt) -> Answer:
         agent = attempt.run.spec.agent(attempt.unit.name)

@@ -1,13 +1,16 @@
 """A harness session as part of an attempt: logged, counted and held to the budget."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from runner.engine.budget import Reservation, price_call
 from runner.engine.unit import Attempt
 from runner.errors import AccountRefused, TaskError
+from runner.graph.templates import render
 from runner.harness.observer import Observer
 from runner.harness.providers import max_output
 from runner.harness.session import Session, Tool
@@ -17,6 +20,23 @@ from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent
 from runner.store.records import MAIN_ROLE, Tokens, Usage, is_judge
 from runner.store.sessionlog import Entry, append_entries, read_entries
+
+
+class Opening(NamedTuple):
+    """How a task would begin its conversation."""
+
+    agent: Agent
+    tools: list[Tool]
+    # The first message, by what each part is.
+    parts: dict[str, str]
+
+
+async def preview_text(template: str, attempt: Attempt) -> str:
+    """Render a template, or leave it as written if it reads what only the run will have."""
+    try:
+        return await render(template, attempt.unit.variables)
+    except TaskError:
+        return template
 
 
 async def open_session(
@@ -117,9 +137,14 @@ class Recorder(Observer):
         if self.wants_progress:
             least, most = (Tokens(input=input_tokens, output=output) for output in (0, max_output(self._agent.model)))
             reservation = Reservation(call, self._agent.model.account, self._price(least), self._price(most))
-            with self._attempt.timeouts.paused(), self._run.clock.blocked():
+            with self.waiting():
                 await self._run.reservations.reserve(reservation)
             self._reserved[call] = reservation
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        with self._attempt.timeouts.paused(), self._run.clock.blocked():
+            yield
 
     def _check_stopped(self) -> None:
         if refusal := self._run.batch.accounts[self._agent.model.account].stopped:

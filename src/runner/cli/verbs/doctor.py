@@ -3,21 +3,27 @@ import platform
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from runner.cli import FAILED
-from runner.cli.format import printable
+from runner.cli.format import format_usage, printable
 from runner.config.agents import Agents
 from runner.config.build import Builder
 from runner.config.skills import find_skills
+from runner.engine.budget import price_call
 from runner.engine.context import Services
 from runner.engine.preflight import try_agent
-from runner.errors import UserError
+from runner.errors import TaskError, UserError
+from runner.graph.templates import as_text
 from runner.harness.backends import describe_guarantees
+from runner.harness.live_check import LiveCall, call_once
 from runner.harness.providers import api_key
 from runner.harness.runtime import runtime_version
 from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent, AgentRef, Model
+from runner.spec.model_rules import check_model
+from runner.store.records import Usage
 from runner.tracking.queries import check_connection
 from runner.tracking.target import Target
 
@@ -26,6 +32,7 @@ RUNTIME_VERSION = "0.2.1rc2"
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Overrides such as model=glm or plugins=full choose what is checked."
+    parser.add_argument("--live", action="store_true", help="also make one tiny paid call to each model in the config")
 
 
 def main(project: ProjectDir, options: Namespace) -> int:
@@ -42,6 +49,9 @@ def main(project: ProjectDir, options: Namespace) -> int:
         **{f"MCP {name}": partial(_check_mcp, project, agents, name) for name in builder.composer.options("mcp")},
         "MLflow": lambda: check_connection(Target.of(project, settings.mlflow)),
     }
+    if options.live:
+        models = {config.choices["model"]: agents.run_model} | _models_in_config(builder, options.overrides)
+        checks |= {f"model {name}": partial(_check_live, project, name, model) for name, model in models.items()}
     failed = False
     for name, check in checks.items():
         try:
@@ -98,6 +108,41 @@ def _check_sandbox(agents: Agents) -> str:
 def _check_key(project: ProjectDir, agents: Agents, name: str) -> str:
     api_key(agents.run_model, name, project.environ)
     return f"{agents.run_model.api_key_env} is set" if agents.run_model.api_key_env else f"{name} needs none"
+
+
+def _models_in_config(builder: Builder, overrides: list[str]) -> dict[str, Model]:
+    """Return the models of the chosen pipeline's tasks, team members and judges, if it can be built."""
+    found: dict[str, Model] = {}
+    with suppress(UserError):  # it may lack an input, which `plan` says
+        for agent in builder.job(overrides).spec.agents.values():
+            found.setdefault(agent.names["model"], agent.model)
+    return found
+
+
+def _check_live(project: ProjectDir, name: str, model: Model) -> str:
+    if model.provider == "demo":
+        return "it is scripted, so there is nothing to call"
+    check_model(model)
+    project.add_keys(filter(None, [model.api_key_env]))
+
+    async def call_model() -> LiveCall:
+        services = Services(project)
+        try:
+            return await call_once(services.pool, name, model)
+        except TaskError as error:
+            raise UserError(str(error)) from error
+        finally:
+            await services.close()
+
+    call = asyncio.run(call_model())
+    usage = Usage.sum(price_call(each, model.known_price, estimated=call.is_estimated) for each in call.tokens)
+    facts = f"in {call.seconds:.1f} s; {format_usage(usage)}" + (f"; window {call.window:,}" if call.window else "")
+    if call.arguments is None:
+        raise UserError(
+            f"{model.id} said {call.text[:80]!r} {facts}, and did not call the tool. It can do only tasks with "
+            "plugins: none and no schema. Choose a model that calls tools, or turn tools on in its server."
+        )
+    return f"{model.id} called the tool with {as_text(call.arguments)[:80]} {facts}"
 
 
 def _check_mcp(project: ProjectDir, agents: Agents, name: str) -> str:

@@ -18,10 +18,11 @@ COLUMNS = ["task", "kind", "needs", "model", "persona", "tools", "skills", "sand
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-m", "--multirun", action="store_true", help="plan a sweep")
     parser.add_argument("--mermaid", action="store_true", help="print only the graph, as Mermaid")
+    parser.add_argument("--requests", action="store_true", help="also print each task's first request, with its size")
 
 
 def main(project: ProjectDir, options: Namespace) -> int:
-    command = Command.of(Builder(project, dry=True), options.overrides, multirun=options.multirun)
+    command = Command.of(Builder(project, dry=not options.requests), options.overrides, multirun=options.multirun)
     specs = [job.spec for job in (command.study.probes if command.study else command.jobs)]
     pipelines: dict[str, list[RunSpec]] = {}
     for spec in (spec for spec in specs if not spec.repeat):
@@ -38,6 +39,10 @@ def main(project: ProjectDir, options: Namespace) -> int:
         print(f"\n{len(specs)} runs{shown}:")
         rows = [[str(number), *spec.arm.values(), str(spec.repeat + 1)] for number, spec in enumerate(specs)]
         print_table(["job", *specs[0].arm, "repeat"], rows[:MAX_JOBS_SHOWN])
+    if options.requests:
+        from runner.cli.requests import print_requests  # it loads the engine
+
+        print_requests(project, [spec for arms in pipelines.values() for spec in arms])
     return 0
 
 

@@ -4,17 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from runner.engine.unit import Attempt
 from runner.errors import Outage, TaskError
 from runner.graph.schemas import violations
 from runner.harness.session import Session, Tool
-from runner.spec.agent import Persona
+from runner.spec.agent import Agent, Persona
 from runner.spec.team import RUNNER
 from runner.store.sessionlog import Entry, text_of
 from runner.store.team_board import Change, TeamMessage, Turn, TurnEnd
 from runner.tasks.sessions import open_session, read_history
 from runner.tasks.team.prompts import team_prompt, turn_heading, turn_prompt
 from runner.tasks.team.state import TeamState
-from runner.tasks.team.tools import TOOLS, Caller, TeamTool
+from runner.tasks.team.tools import MAX_TEXT_CHARS, TOOLS, Caller, TeamTool
 
 # A log that is cut after one of these holds no message that is still queued.
 _SETTLED = ("user/message", "assistant/message", "tool/result", "step/end", "turn/end")
@@ -68,17 +69,9 @@ class Member:
 
     async def _open(self) -> Session:
         state, attempt = self._state, self._state.attempt
-        agents = attempt.run.spec.members(attempt.unit.name)
-        agent = agents[self._name]
-        persona = Persona(prompt=f"{agent.persona.prompt.strip()}\n\n{team_prompt(state.team, self._name, agents)}")
-        tools = [
-            Tool(tool.name, tool.description, tool.parameters, partial(self._use, tool))
-            for tool in TOOLS
-            if self._name == state.team.leader or not tool.for_leader
-        ]
+        agent, tools = member_setup(attempt, self._name, self._use)
         attempt.skills_loaded += {agent.skills[name].name for name in agent.preload_skills} - {*attempt.skills_loaded}
         seed = state.conversations.pop(self._name, None) or read_conversation(state, self._name) or None
-        agent = agent.model_copy(update={"persona": persona})
         self._session = await open_session(attempt, agent, role=self._name, tools=tools, seed=seed, admit=self._admit)
         return self._session
 
@@ -86,11 +79,22 @@ class Member:
         given = {name: value for name, value in arguments.items() if value is not None}
         if problems := violations(tool.parameters, given):
             raise TaskError("\n".join(problems))
+        for name in (name for name, text in given.items() if len(text) > MAX_TEXT_CHARS):
+            raise TaskError(f"{name} is too long. It may have {MAX_TEXT_CHARS:,} characters.")
         await self._state.checkpoint()  # what a message speaks of must be kept before the message is
         change, reply = tool.act(Caller(self._state.team, self._state.board, self._name), **given)
         if change:
             self._state.post(change)
         return reply
+
+
+def member_setup(attempt: Attempt, name: str, use: Callable[[TeamTool, Any], Any]) -> tuple[Agent, list[Tool]]:
+    """Return a member's agent, which knows of its team, and its team tools."""
+    team, agents = attempt.run.spec.teams[attempt.unit.name], attempt.run.spec.members(attempt.unit.name)
+    persona = Persona(prompt=f"{agents[name].persona.prompt.strip()}\n\n{team_prompt(team, name, agents)}")
+    own = [tool for tool in TOOLS if name == team.leader or not tool.for_leader]
+    tools = [Tool(tool.name, tool.description, tool.parameters, partial(use, tool)) for tool in own]
+    return agents[name].model_copy(update={"persona": persona}), tools
 
 
 def was_delivered(state: TeamState, name: str) -> bool:

@@ -15,10 +15,11 @@ from runner.spec.task import Task, Uses
 from runner.spec.team import RUNNER, USER, Team
 from runner.store.folder import RunFolder
 from runner.store.team_board import Board, Change, Roster, TeamMessage
+from runner.tasks.sessions import Opening, preview_text
 from runner.tasks.team.files import Inbox, write_pages
 from runner.tasks.team.loop import TeamLoop
-from runner.tasks.team.member import was_delivered
-from runner.tasks.team.prompts import INTERRUPTED, board_text
+from runner.tasks.team.member import member_setup, was_delivered
+from runner.tasks.team.prompts import INTERRUPTED, board_text, turn_prompt
 from runner.tasks.team.state import TeamState
 
 
@@ -45,6 +46,11 @@ class TeamTask(Task):
 
     def has_new_input(self, folder: RunFolder, unit_id: str) -> bool:
         return bool(Inbox(folder, unit_id).waiting())
+
+    async def preview(self, attempt: Attempt) -> Opening:
+        leader = attempt.run.spec.teams[attempt.unit.name].leader
+        goal = TeamMessage(sender=USER, to=leader, text=await preview_text(self.goal or "", attempt))
+        return Opening(*member_setup(attempt, leader, lambda *_: None), {"goal": turn_prompt(1, [goal])})
 
     async def execute(self, attempt: Attempt) -> Answer:
         attempt.prompt = await render(self.goal or "", attempt.unit.variables)

@@ -10,7 +10,7 @@ from runner.store.team_board import Board, BoardTask, Change, TaskStatus, TeamMe
 from runner.tasks.team.prompts import board_text, task_text
 
 MAX_TEXT_CHARS = 100_000
-_TEXT = {"type": "string", "maxLength": MAX_TEXT_CHARS}
+_TEXT = {"type": "string"}
 _SOME_TEXT = {**_TEXT, "pattern": r"\S"}
 
 
