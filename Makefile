@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export REAL_MODEL_DIR ?= .real-model
 # Without bytecode, every process compiles what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-ray lint bench
+.PHONY: demo test test-slow test-ray test-real lint bench
 
 demo: .venv/ready
 	$(BIN)/python -m runner pipeline=report model=demo
@@ -16,6 +17,11 @@ test-slow: .venv/ready
 
 test-ray: .venv/ready
 	tests/loopback-only.sh $(BIN)/python -m pytest -v -m ray tests/executors
+
+# REAL_MODEL_URL names a llama-server that is already running. ONLY picks tests, as pytest's -k does.
+test-real: .venv/ready
+	test -n "$$REAL_MODEL_URL" || tests/real/setup.sh $(BIN)/python "$$REAL_MODEL_DIR"
+	$(BIN)/pytest -v -m real -k "$(ONLY)" tests/real
 
 lint: .venv/ready
 	$(BIN)/ruff check .

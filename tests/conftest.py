@@ -18,10 +18,11 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
 
 
 def pytest_collection_modifyitems(config, items):
-    """Ray's tests fail outside their namespace, so they run only when `-m` names them."""
-    if "ray" not in config.option.markexpr:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("ray")])
-        items[:] = [item for item in items if not item.get_closest_marker("ray")]
+    """Ray's tests need their namespace and the real model's need its set-up, so they run only when `-m` names them."""
+    for marker in ("ray", "real"):
+        if marker not in config.option.markexpr:
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture(autouse=True)
