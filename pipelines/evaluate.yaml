@@ -8,15 +8,13 @@ tasks:
     for_each: {file: "{{ inputs.dataset }}"}
     max_failures: 20%
     plugins: none
-    prompt: "{{ item.question }}"
-    schema:
-      type: object
-      required: [answer]
-      properties:
-        answer: {type: string, description: "The answer alone, with no units or explanation"}
+    prompt: |-
+      End your reply with a line "Answer: " and the answer alone, with no units.
+
+      {{ item.question }}
     scores:
       correct:
         # As a string, so that an answer such as [1, 2] is one answer and not two accepted ones.
         match: "{{ none if item.answer is none else item.answer | string }}"
-        value: data.answer
+        value: data.answer if data else text # with a `schema`, the answer is handed in as data
         as: ${inputs.kind}

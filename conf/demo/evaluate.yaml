@@ -1,3 +1,3 @@
 answer:
-  - {when: "item.get('id') == 'letters'", tool: submit_result, args: {answer: "3"}}
-  - {tool: submit_result, args: {answer: "{{ item.answer | string }}"}}
+  - {when: "item.get('id') == 'letters'", text: "Answer: 3"}
+  - text: "Answer: {{ item.answer | string }}"

@@ -20,7 +20,6 @@ QUESTIONS = [
 def local_model(llama, *places):
     # On a CPU, a long prompt is minutes of silence.
     settings = {"id": "granite", "base_url": llama.url, "temperature": 0, "max_tokens": 200, "idle_timeout": 1800}
-    settings["context_window"] = 16384
     return [f"{place}.{key}={value}" for place in places for key, value in settings.items()]
 
 
@@ -73,9 +72,7 @@ def conversation(exchanges):
 def test_ask(project, llama):
     project.write("workspace/word.txt", "marmalade\n")
     question = "Use the read tool on word.txt, and tell me the word in it."
-    # Offered skills, this model loads one and forgets the question.
-    args = ["plugins=files", "pipeline.tasks.ask.skills=[]", *steps(3, "ask")]
-    _, exchanges = run(project, llama, "ask", question, *args)
+    _, exchanges = run(project, llama, "ask", question, "plugins=files", *steps(3, "ask"))
     assert "tool" in [message["role"] for message in exchanges[-1].request["messages"]], "no tool was called"
 
 
@@ -92,6 +89,18 @@ def test_report(project, llama):
     project.write("results.csv", "model,accuracy\nsmall,0.61\nsmall,0.64\nlarge,0.82\nlarge,0.79\n")
     judge = ["agents.judge.model=local", *local_model(llama, "models.local")]
     run(project, llama, "pipeline=report", "inputs.data=results.csv", *judge, *steps(3, "findings", "risks", "write"))
+
+
+def test_judges(project, llama):
+    scores = {"polite": {"judge": "Is the greeting polite?"}}
+    project.pipeline({"greet": {"prompt": "Greet a guest in one line.", "plugins": "none", "scores": scores}})
+    judge = ["agents.judge.model=local", *local_model(llama, "models.local")]
+    assert run(project, llama, "pipeline=p", *judge)[0]["judge"]["calls"]
+
+
+def test_the_server_tells_its_window(project, llama):
+    shown = project.start("doctor", "--live", "pipeline=evaluate", "model=local", *local_model(llama, "model"))
+    assert "window 16,384" in shown.communicate(timeout=3600)[0]
 
 
 def test_team(project, llama):
