@@ -56,7 +56,7 @@ def test_evaluate_scores_a_dataset(project):
 def test_evaluate_compares_answers_as_their_kind(project, kind, rows):
     items = [{"id": n, "question": "?", "answer": answer, "said": said} for n, (answer, said, _) in enumerate(rows)]
     project.write("set.json", json.dumps(items))
-    project.write("conf/demo/evaluate.yaml", {"answer": [submit(answer="{{ item.said }}")]})
+    project.write("conf/demo/evaluate.yaml", {"answer": [{"text": "Let me see.\nAnswer: {{ item.said }}"}]})
     results = example(project, "evaluate", "inputs.dataset=set.json", f"inputs.kind={kind}")["tasks"]["answer"][
         "results"
     ]

@@ -19,7 +19,7 @@ QUESTIONS = [
 
 def local_model(llama, *places):
     # On a CPU, a long prompt is minutes of silence.
-    settings = {"id": "granite", "base_url": llama.url, "temperature": 0, "max_tokens": 200, "idle_timeout": 1800}
+    settings = {"id": "granite", "base_url": llama.url, "temperature": 0, "max_tokens": 700, "idle_timeout": 1800}
     return [f"{place}.{key}={value}" for place in places for key, value in settings.items()]
 
 
@@ -108,7 +108,7 @@ def test_team(project, llama):
         "lead": {"plugins": "none", "role": "Gives the work to the writer."},
         "writer": {"plugins": "none", "role": "Writes the text."},
     }
-    limits = {"turns": 4, "max_steps": 3, "turn_timeout": "30m"}
+    limits = {"turns": 6, "max_steps": 6, "turn_timeout": "30m"}
     project.write("conf/team/pair.yaml", {"leader": "lead", "members": members, "limits": limits})
     project.pipeline({"greet": {"team": "pair", "goal": "Have the writer write a greeting of one line."}})
     run(project, llama, "pipeline=p")

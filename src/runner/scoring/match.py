@@ -52,7 +52,8 @@ class MatchCheck(Check):
         kind = (await work.render(self.as_)).strip()
         value = work.text() if self.value is None else await _look_up(self.value, work)
         is_right, read = compare("" if value is None else as_text(value), accepted, kind)
-        found = f"{work.name if value == work.text() else self.value} gives " + (read or f"no {'answer' if kind == 'text' else kind}")
+        source = work.name if value == work.text() else self.value
+        found = f"{source} gives " + (read or f"no {'answer' if kind == 'text' else kind}")
         if not work.is_score:  # the reason goes back to the agent
             return Verdict.of(is_right, f"{found}, which is not the expected answer" if read else found)
         more = " or others" if len(accepted) > SHOWN_ANSWERS else ""

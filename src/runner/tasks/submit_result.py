@@ -10,7 +10,7 @@ from runner.harness.session import Session, Tool
 
 MAX_REJECTIONS = 3
 REMINDERS = 1
-REQUEST = f"When the work is done, hand in the result by calling `{SUBMIT_TOOL}`. That ends your turn."
+REQUEST = f"Hand in your final result by calling `{SUBMIT_TOOL}`. That ends your turn."
 
 
 class TooManyRejections(Exception):

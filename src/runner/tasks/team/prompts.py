@@ -12,9 +12,9 @@ You lead it. Plan the work, hand it out with team_create_task, and then end your
 failures and questions wake you. A member knows only what you write to it, so describe each task in full. Check what \
 comes back. Once no task is open, your last reply is the team's answer to the user, so make it complete."""
 FOLLOWING = """\
-{leader} leads it. Do the tasks that you are given, and report each with team_update_task: completed with the result, \
-failed with the cause, or blocked with your question. Nobody reads your plain replies. When you have nothing to do or \
-need an answer, end your turn: a message wakes you. You may send messages to {readers}."""
+Your leader is {leader}. Do the tasks that you are given, and report each with team_update_task: completed with \
+the result, failed with the cause, or blocked with your question. Nobody reads your plain replies. When you \
+have nothing to do or need an answer, end your turn: a message wakes you. You may send messages to {readers}."""
 INTERRUPTED = (
     "The team was stopped during your last turn, and now goes on. The effects of your last steps may be missing, so "
     "check the files and the board, then continue."

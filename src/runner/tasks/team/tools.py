@@ -39,7 +39,8 @@ def create_task(caller: Caller, title: str, description: str = "", owner: str = 
     task_id, status = f"t{len(caller.board.tasks) + 1}", "assigned" if owner else "pending"
     task = BoardTask(id=task_id, title=title, description=description, owner=owner or None, status=status)
     change = Change(board_tasks=[task], messages=caller.message(task.owner, _assignment(task)))
-    return change, f"Created {task.id}, {f'assigned to {owner}' if owner else 'with no owner yet'}."
+    advice = " If that is all for now, end your turn with a short reply. The result wakes you." * len(change.messages)
+    return change, f"Created {task.id}, {f'assigned to {owner}' if owner else 'with no owner yet'}.{advice}"
 
 
 def update_task(
@@ -83,7 +84,8 @@ def _from_owner(caller: Caller, old: BoardTask, task: BoardTask) -> list[TeamMes
 
 def _assignment(task: BoardTask) -> str:
     note = f"Note: {task.result}" if task.result else ""
-    return "\n".join(filter(None, [f"{task.id} is assigned to you: {task.title}", task.description, note]))
+    report = f"Do it, then call team_update_task with task_id {task.id}, status completed and your result."
+    return "\n".join(filter(None, [f"{task.id} is assigned to you: {task.title}", task.description, note, report]))
 
 
 def send_message(caller: Caller, to: str, content: str) -> tuple[Change, str]:
@@ -130,7 +132,7 @@ TOOLS = [
         "Change a task's status or result. completed, failed and blocked wake the leader, and running does not. "
         "Only the leader may change the owner, or send a task back with the status assigned.",
         {
-            "task_id": _TEXT,
+            "task_id": {**_TEXT, "description": "Such as t1."},
             "status": {"type": "string", "enum": list(get_args(TaskStatus))},
             "result": _TEXT,
             "owner": _TEXT,
