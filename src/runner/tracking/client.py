@@ -1,21 +1,52 @@
 """Any MLflow store, through MLflow's own client."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mlflow import MlflowClient, entities
-from mlflow.entities import Feedback, Metric, Param, RunTag, Span, TraceInfo, TraceLocation, TraceState
+from mlflow.entities import Feedback, Metric, Param, RunTag, Span, TraceData, TraceInfo, TraceLocation, TraceState
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracing.client import TracingClient
 
 from runner.store.files import locked, replacing
-from runner.tracking.destination import Files, OnProgress, RemoteRun, Values, deleted_experiment_name
+from runner.tracking.destination import (
+    Files,
+    NoTracesError,
+    OnProgress,
+    RefusedError,
+    RemoteRun,
+    Values,
+    deleted_experiment_name,
+)
 from runner.tracking.target import Target
-from runner.tracking.traces import NO_SCORE, OWN_TAG, RUN_KEY, SOURCE, Trace, as_json
+from runner.tracking.traces import NO_SCORE, OWN_TAG, RUN_KEY, SOURCE, SPANS_IN_STORE, Trace, as_json
 
 # Few enough for a server to answer before it is taken for hung.
 DELETIONS_PER_CALL = 100
+NO_SPAN_TABLE = "REST OTLP span logging is not supported"
+# The answers to a request that is wrong in itself. Any other may pass, also one that asks for a login.
+REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.REQUEST_URI_TOO_LONG)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (MlflowException, OSError) as error:
+        # A file's error has the response. Others have MLflow's code, or a gateway's status in their text.
+        quoted = re.search(r"failed with error code (\d+) != 200", str(error))
+        status = int(quoted[1]) if quoted else getattr(getattr(error, "response", None), "status_code", None)
+        if status in REFUSALS:
+            raise RefusedError(f"HTTP {status}, {HTTPStatus(status).phrase}") from error
+        if isinstance(error, MlflowException) and error.error_code == "INVALID_PARAMETER_VALUE":
+            raise RefusedError(error.message[:100]) from error
+        raise
 
 
 class ClientDestination:
@@ -76,14 +107,37 @@ class ClientDestination:
             [RunTag(name, value) for name, value in values.tags.items()],
         )
 
+    @_refusals()
     def log_traces(self, experiment: str, traces: list[Trace], *, is_retry: bool) -> None:
-        tracing = TracingClient(self._uri)
+        tracing, stored = TracingClient(self._uri), []
         if is_retry:  # its feedback would be added a second time
             self.delete_traces(experiment, [trace.id for trace in traces])
         for trace in traces:
-            tracing.start_trace(_trace_info(experiment, trace))
+            stored.append(tracing.start_trace(_trace_info(experiment, trace)))
+            if stored[-1].trace_id != trace.id:  # before 3.3, a server makes up the id and drops the feedback
+                self.delete_traces(experiment, [stored[-1].trace_id])
+                raise NoTracesError
             self._progress()
-        tracing.log_spans(experiment, [Span.from_dict(span.content) for trace in traces for span in trace.spans])
+        spans = [[Span.from_dict(span.content) for span in trace.spans] for trace in traces]
+        if not self._log_spans(tracing, experiment, [span for each in spans for span in each]):
+            for info, each in zip(stored, spans, strict=True):
+                files = get_artifact_repository(info.tags["mlflow.artifactLocation"], tracking_uri=self._uri)
+                files.upload_trace_data(as_json(TraceData(each).to_dict()))
+                self._progress()
+
+    def _log_spans(self, tracing: TracingClient, experiment: str, spans: list[Span]) -> bool:
+        """Put spans in the store's database. False if the server will look for them in each trace's artifacts."""
+        try:
+            tracing.log_spans(experiment, spans)
+        except NotImplementedError:  # it is older than 3.4
+            return False
+        except MlflowException as error:
+            # It keeps its runs in files, or a gateway passes on only /api.
+            if error.error_code in ("NOT_IMPLEMENTED", "ENDPOINT_NOT_FOUND") or NO_SPAN_TABLE in error.message:
+                return False
+            raise
+        self._progress()
+        return SPANS_IN_STORE.items() <= tracing.get_trace_info(spans[0].trace_id).tags.items()
 
     def trace_ids(self, experiment: str, run_id: str) -> list[str]:
         tracing, query = TracingClient(self._uri), f"request_metadata.`{RUN_KEY}` = '{run_id}'"
@@ -102,6 +156,7 @@ class ClientDestination:
             TracingClient(self._uri).delete_traces(experiment, trace_ids=trace_ids[start : start + DELETIONS_PER_CALL])
             self._progress()
 
+    @_refusals()
     def log_files(self, run_id: str, files: Files) -> None:
         with TemporaryDirectory() as staging:
             for name, source in files.items():
@@ -109,7 +164,6 @@ class ClientDestination:
                 if isinstance(source, str):
                     path.write_text(source, encoding="utf-8", errors="replace")
                 self._client.log_artifact(run_id, str(path), name.rpartition("/")[0] or None)
-                self._progress()
 
     def set_status(self, run_id: str, status: str, end: int | None) -> None:
         if end is None:

@@ -16,6 +16,14 @@ DESCRIPTION_TAG = "mlflow.note.content"
 NAME_TAG = "mlflow.runName"
 
 
+class RefusedError(Exception):
+    """The store will not take this file or these traces, however often they are sent."""
+
+
+class NoTracesError(Exception):
+    """The server is too old to keep traces under our ids and with their feedback."""
+
+
 @dataclass(frozen=True)
 class Values:
     params: dict[str, str]

@@ -13,6 +13,8 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import reduce
+from operator import add
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -20,7 +22,7 @@ from urllib.parse import unquote
 from runner.tracking.destination import NAME_TAG, Files, RemoteRun, Values, deleted_experiment_name
 from runner.tracking.relocate import BUSY_TIMEOUT
 from runner.tracking.target import ARTIFACTS
-from runner.tracking.traces import NO_SCORE, OWN_TAG, RUN_KEY, SESSION_KEY, SOURCE, Trace, as_json
+from runner.tracking.traces import COST, NO_SCORE, OWN_TAG, RUN_KEY, SESSION_KEY, SOURCE, SPANS_IN_STORE, Trace, as_json
 
 SCHEMA_VERSION = "a8f7c2d654e9"
 # Anything else is left to MLflow: another schema, artifacts that are not local files, or its optional roll-up tables.
@@ -177,12 +179,21 @@ def _trace_rows(trace: Trace, experiment: str, artifacts: str) -> dict[str, list
     place = {"mlflow.artifactLocation": f"{artifacts}/traces/{trace.id}/artifacts"}
     owner = {"trace_id": trace.id, "experiment_id": experiment}
     return {
-        "trace_info": [{**info, **trace.tokens, "total_cost": trace.cost}],
-        "trace_tags": _key_value_rows({**trace.tags, **place}, request_id=trace.id),
+        "trace_info": [{**info, **trace.tokens, **_trace_costs(trace)}],
+        "trace_tags": _key_value_rows({**trace.tags, **SPANS_IN_STORE, **place}, request_id=trace.id),
         "trace_request_metadata": _key_value_rows(metadata, request_id=trace.id),
         "spans": [{**owner, **row} for row in _span_rows(trace)],
         "assessments": [{**owner, **row} for row in _feedback_rows(trace)],
     }
+
+
+def _trace_costs(trace: Trace) -> Row:
+    """Work out the costs as MLflow does when it gets spans that have any: added up from the last, and unrounded."""
+    costs = [span.cost or 0.0 for span in trace.spans if COST in span.content["attributes"]]
+    if not costs:
+        return {"input_cost": None, "output_cost": None, "total_cost": trace.cost}
+    # Not sum(), which rounds differently from Python 3.12 on.
+    return {"input_cost": 0.0, "output_cost": 0.0, "total_cost": reduce(add, reversed(costs))}
 
 
 def _span_rows(trace: Trace) -> Iterator[Row]:

@@ -17,6 +17,8 @@ RUN_KEY, SESSION_KEY = "mlflow.sourceRun", "mlflow.trace.session"
 MODEL, PROVIDER, COST = "mlflow.llm.model", "mlflow.llm.provider", "mlflow.llm.cost"
 # Every trace of the runner's has this tag, and one that the user has added to a run does not.
 OWN_TAG = "runner.scripted"
+# A store adds this tag to a trace whose spans it reads from its database.
+SPANS_IN_STORE = {"mlflow.trace.spansLocation": "TRACKING_STORE"}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
@@ -65,8 +67,13 @@ class Trace:
         message: str | None,
     ) -> None:
         """`message` is what the user said, if the run is a turn of a session."""
-        start = result.started or run.created
-        end = max([start + result.seconds, *(call.ended for each in conversations.values() for call in each.calls)])
+        calls = [call for each in conversations.values() for call in each.calls]
+        steps = [(call.started, call.ended) for call in calls]
+        steps += [(tool.started, tool.ended) for call in calls for tool in call.tools]
+        # It covers every span, or MLflow would widen it.
+        began = result.started or run.created
+        start = min([began, *(started for started, _ in steps)])
+        end = max([began + result.seconds, *(ended for _, ended in steps)])
         # Equal inputs pair traces across runs, so nothing that a sweep varies may be in them.
         inputs: dict[str, Any] = {"task": result.task, **({} if result.key is None else {"item": result.item})}
         outputs: dict[str, Any] = {"text": result.text, **({} if result.data is None else {"data": result.data})}
@@ -88,7 +95,7 @@ class Trace:
             "mlflow.traceOutputs": _preview(as_json(outputs)),
         }
         self.metadata |= {SESSION_KEY: run.session[:MAX_SESSION_CHARS]} if run.session else {}
-        self.tags = {OWN_TAG: str(run.scripted).lower(), "mlflow.trace.spansLocation": "TRACKING_STORE"}
+        self.tags = {OWN_TAG: str(run.scripted).lower()}
         self.tags |= {"session": main.id} if (main := conversations.get(MAIN_ROLE)) else {}
         self.tags |= {"cached_from": result.cached.run} if result.cached else {}
         self.feedback = [

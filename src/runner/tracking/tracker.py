@@ -1,6 +1,7 @@
 """Uploads beside the run, in a process of its own: MLflow is slow to import, and a server may hang."""
 
 import json
+import logging
 import queue
 import subprocess
 import sys
@@ -21,23 +22,33 @@ from runner.tracking.target import MLFLOW_ENV_DEFAULTS, Target
 
 # How long a server may be silent once the run is over. An embedded store is only ever busy.
 SERVER_TIMEOUT, EMBEDDED_TIMEOUT = 4.0, 300.0
+# How long large files may go on after all else is up, even if that has used up the time for a server.
+LARGE_FILES_SECONDS = 0.5
+# MLflow's own limit covers the whole of sending a request, which a slow link can exceed.
+NO_REQUEST_TIMEOUT = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "86400"}
 UPLOAD_EVERY_SECONDS = 10.0
 # How often in a row a worker that dies is replaced.
 MAX_RESTARTS = 2
 
 
 class Tracker:
-    def __init__(self, project: ProjectDir) -> None:
+    def __init__(self, project: ProjectDir, *, waits_for_slow_links: bool = False) -> None:
         self._project = project
+        self._waits_for_slow_links = waits_for_slow_links
         self._worker: subprocess.Popen[str] | None = None
         # The worker's own: one that has died must take no request from its successor.
         self._requests: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._restarts_left = MAX_RESTARTS
         self._changed = threading.Condition()
         self._last_progress = 0.0
+        self._loaded = 0.0
         self._sent = 0
         # Run id -> its latest request, until that is answered.
         self._unanswered: dict[str, dict[str, Any]] = {}
+        # Request number -> what is left of it, in words. And the requests of which only large files are left.
+        self._left: dict[int, str] = {}
+        self._only_large: set[int] = set()
+        self._notes: set[str] = set()
         self._timeout = SERVER_TIMEOUT
         # Run id -> why its last upload failed.
         self.failures: dict[str, str] = {}
@@ -45,12 +56,13 @@ class Tracker:
     def _start(self) -> None:
         if self._worker is None:
             self._last_progress, self._requests = time.monotonic(), queue.SimpleQueue()
+            options, limits = (["--report-traffic"], NO_REQUEST_TIMEOUT) if self._waits_for_slow_links else ([], {})
             self._worker = subprocess.Popen(
-                [sys.executable, "-P", "-m", "runner.tracking.worker", str(self._project.root)],
+                [sys.executable, "-P", "-m", "runner.tracking.worker", str(self._project.root), *options],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**MLFLOW_ENV_DEFAULTS, **self._project.environ},
+                env={**MLFLOW_ENV_DEFAULTS, **limits, **self._project.environ},
                 text=True,
                 process_group=0,  # it must outlive Ctrl-C, to close the run as killed
             )
@@ -94,12 +106,22 @@ class Tracker:
         began = time.monotonic()
         with self._changed:
             while self._unanswered:
-                deadline = max(began, self._last_progress) + (timeout or self._timeout)
-                if (left := deadline - time.monotonic()) <= 0:
+                if (left := self._deadline(began, timeout or self._timeout) - time.monotonic()) <= 0:
                     break
                 self._changed.wait(left)
-            self.failures |= dict.fromkeys(self._unanswered, "the server did not answer in time")
+            self.failures |= {run: self._why_unfinished(each["number"]) for run, each in self._unanswered.items()}
             self._unanswered.clear()
+
+    def _deadline(self, began: float, timeout: float) -> float:
+        numbers = (each["number"] for each in self._unanswered.values())
+        if not self._waits_for_slow_links and all(number in self._only_large for number in numbers):
+            return max(max(began, self._loaded) + SERVER_TIMEOUT, self._last_progress + LARGE_FILES_SECONDS)
+        return max(began, self._last_progress) + timeout
+
+    def _why_unfinished(self, number: int) -> str:
+        if number in self._only_large and not self._waits_for_slow_links:
+            return f"a run does not wait for large files; left: {self._left[number]}"
+        return "the server did not answer in time" + (f"; left: {self._left[number]}" if number in self._left else "")
 
     def close(self) -> None:
         with self._changed:
@@ -131,10 +153,23 @@ class Tracker:
 
     def _on_reply(self, reply: dict[str, Any]) -> None:
         with self._changed:
-            if not reply.get("error"):
+            if "loading" in reply:
                 # Half, so that the import and a hung server together stay near the whole.
-                self._last_progress = time.monotonic() - ("loading" in reply) * SERVER_TIMEOUT / 2
-            if "run" in reply and self._unanswered.get(reply["run"], {}).get("number") == reply["number"]:
+                self._loaded = self._last_progress = time.monotonic() - SERVER_TIMEOUT / 2
+            elif not reply.get("error") and "left" not in reply and reply.get("number") not in self._only_large:
+                self._last_progress = time.monotonic()
+            for note in reply.get("notes", ()):
+                if note not in self._notes:
+                    self._notes.add(note)
+                    logging.getLogger(__name__).warning("MLflow:   %s", note)
+            if "left" in reply:
+                self._left[reply["number"]] = reply["left"]
+            if "only_large" in reply:
+                self._only_large.add(reply["number"])
+            if "error" in reply:
+                self._left.pop(reply["number"], None)
+                self._only_large.discard(reply["number"])
+            if "error" in reply and self._unanswered.get(reply["run"], {}).get("number") == reply["number"]:
                 del self._unanswered[reply["run"]]
                 self._restarts_left = MAX_RESTARTS
                 self.failures.pop(reply["run"], None)

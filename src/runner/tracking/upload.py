@@ -2,11 +2,13 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 
 from pydantic import BaseModel, ValidationError
 
 from runner.errors import UserError
+from runner.spec.base import digest
 from runner.spec.run import RunSpec
 from runner.store.files import locked, write_atomically
 from runner.store.folder import RunFolder
@@ -18,8 +20,10 @@ from runner.tracking.artifacts import artifacts
 from runner.tracking.charges import Charge, charges_by_unit
 from runner.tracking.destination import DESCRIPTION_TAG, NAME_TAG, Destination, OnProgress, RemoteRun, Values
 from runner.tracking.embedded import SqliteDestination
+from runner.tracking.file_upload import FileUpload, OnLeft
 from runner.tracking.links import sweep_views
 from runner.tracking.metrics import run_metrics
+from runner.tracking.problems import MAX_FAILURES, Problems
 from runner.tracking.target import Target
 from runner.tracking.traces import Trace, trace_id
 
@@ -39,7 +43,11 @@ class UploadState(BaseModel):
     experiment_id: str | None = None
     run_id: str | None = None
     metrics: list[str] = []
+    # A digest of the metrics last logged. A server that keeps its runs in files would append them a second time.
+    metrics_digest: str | None = None
     traces: list[str] = []
+    # Whether the server was too old for traces when it was last tried.
+    no_traces: bool = False
     # Whether a trace may have gone up without being recorded above.
     unsure: bool = False
     status: str = "RUNNING"
@@ -55,9 +63,12 @@ class UploadState(BaseModel):
     replaced: str | None = None
 
 
-def upload(folder: RunFolder, target: Target, progress: OnProgress) -> None:
+def upload(folder: RunFolder, target: Target, progress: OnProgress, on_left: OnLeft) -> "Upload":
+    """Upload all but a server's large files, which the result can send."""
     with locked(folder.path / ".upload.lock"):
-        Upload(folder, target, _destination(target, progress), progress).run()
+        started = Upload(folder, target, _destination(target, progress), progress, on_left)
+        started.run()
+        return started
 
 
 def _destination(target: Target, progress: OnProgress) -> Destination:
@@ -70,11 +81,21 @@ def _destination(target: Target, progress: OnProgress) -> Destination:
 
 
 class Upload:
-    def __init__(self, folder: RunFolder, target: Target, store: Destination, progress: OnProgress) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        target: Target,
+        store: Destination,
+        progress: OnProgress,
+        on_left: OnLeft = lambda _: None,
+    ) -> None:
         self._folder = folder
         self._target = target
         self._store = store
         self._progress = progress
+        self._on_left = on_left
+        self._files: FileUpload | None = None
+        self.problems = Problems(lambda: store.get_run(self._state.run_id or ""))
         self._read = cache(Conversation.read)  # for its trace, and again for its transcript
         self._own_logs = f"{folder.sessions.relative_to(folder.project.root)}/"
         self._tried_before = folder.tracking.exists()
@@ -132,14 +153,45 @@ class Upload:
             run_id = self._with_true_params(run_id)
             self._folder.add_tracking(record)
             self._log_values(run_id, run_metrics(record))
-            if record.runs:
-                self._store.set_experiment_tags(self._experiment, sweep_views(run_id, by_arm=self._layout().by_arm))
-            self._delete_superseded(current=self._log_traces(run_id, record.results))
-            files = artifacts(self._folder, record, self._spec, self._read, inputs=self._target.log_inputs)
-            self._store.log_files(run_id, files)
             self._set_status(run_id, STATUSES.get(record.status, "KILLED"))
-        if not record.is_open and self._folder.refresh(record):
-            pending.unmark(self._folder)
+            if record.runs:
+                views = sweep_views(run_id, by_arm=self._layout().by_arm)
+                with self.problems.attempt("the sweep's views"):
+                    self._store.set_experiment_tags(self._experiment, views)
+            self._log_small_files(run_id)
+            self._on_left(" and ".join(filter(None, ["traces", self.large_files])))
+            self._delete_superseded(current=self._log_traces(run_id, record.results))
+        self._settle(is_whole=not self.large_files)
+
+    @property
+    def large_files(self) -> str:
+        """What is left for `send_large_files`, in words."""
+        return self._files.large_in_words if self._files else ""
+
+    def notes(self) -> list[str]:
+        """Return what the user should know of parts that the server will never take."""
+        return [] if self._record.is_open else self.problems.notes(self._folder.id)
+
+    def send_large_files(self) -> None:
+        assert self._files
+        self._files.send_large(self._progress, self._on_left)
+        self._settle(is_whole=True)
+
+    def _settle(self, *, is_whole: bool) -> None:
+        if not self._record.is_open and self._folder.refresh(self._record):
+            if is_whole and not self.problems.errors:
+                pending.unmark(self._folder)
+            else:  # a run that was named to `sync` has no marker yet
+                pending.mark(self._folder, replace(self._target, even_if_deleted=False))
+
+    def _log_small_files(self, run_id: str) -> None:
+        with self.problems.attempt("files"):
+            files = artifacts(self._folder, self._record, self._spec, self._read, inputs=self._target.log_inputs)
+            self._files = FileUpload(self._folder, self._store, run_id, files, self.problems)
+        if self._files and self._target.database:
+            self._files.copy(self._progress)
+        elif self._files:
+            self._files.send_small(self._progress, lambda files: self._on_left(f"traces and {files}"))
 
     def _create(self) -> str:
         record, state = self._record, self._state
@@ -205,10 +257,11 @@ class Upload:
     def _delete_replaced(self) -> None:
         """Delete the run that this one has replaced, and its traces, which the Dashboard would go on counting."""
         if old := self._state.replaced:
-            self._store.delete_traces(self._experiment, self._store.trace_ids(self._experiment, old))
+            with self.problems.attempt("deleting the replaced run's traces") as attempt:
+                self._store.delete_traces(self._experiment, self._store.trace_ids(self._experiment, old))
             if (remote := self._store.get_run(old)) and not remote.is_deleted:
                 self._store.delete_run(old)
-            self._state.replaced = None
+            self._state.replaced = None if attempt.succeeded or self.problems.no_traces else old
             self._save_state()
 
     def _log_values(self, run_id: str, metrics: dict[str, float]) -> None:
@@ -221,8 +274,11 @@ class Upload:
         tags = {**summary.tags(self._record), **changed, **self._description(), **self._name()} if metrics else {}
         # MLflow cannot delete a metric, so one that a resume has left without a value becomes NaN.
         gone = dict.fromkeys(self._state.metrics if metrics else (), math.nan)
-        self._store.log_values(run_id, Values(new, tags, gone | metrics, int((self._record.ended or 0) * 1000)))
-        self._state.metrics = list(metrics) or self._state.metrics
+        ended = int((self._record.ended or 0) * 1000)
+        is_logged = (measured := digest([metrics, ended])) == self._state.metrics_digest
+        self._store.log_values(run_id, Values(new, tags, {} if is_logged else gone | metrics, ended))
+        if metrics:
+            self._state.metrics, self._state.metrics_digest = list(metrics), measured
         self._save_state()
 
     def _description(self) -> dict[str, str]:
@@ -246,29 +302,46 @@ class Upload:
     def _delete_superseded(self, current: set[str]) -> None:
         """Delete the traces of results that a resume has replaced, removed or scored since."""
         if superseded := [each for each in self._state.traces if each not in current]:
-            self._store.delete_traces(self._experiment, superseded)
-            self._state.traces = [each for each in self._state.traces if each in current]
+            with self.problems.attempt("deleting replaced traces"):
+                self._store.delete_traces(self._experiment, superseded)
+                self._state.traces = [each for each in self._state.traces if each in current]
             self._save_state()
 
     def _log_traces(self, run_id: str, results: list[Result]) -> set[str]:
         """Upload the traces that are missing, and return the ids of all that these results have."""
         state, step = self._state, self._store.traces_per_call
         wanted = {trace_id(run_id, r, self._charges.get(r.unit, [])): r for r in results if r.status != "waiting"}
-        uploaded, is_retry = set(state.traces), state.unsure
+        if state.no_traces and self._record.is_open:  # it is tried again at the end
+            return set(wanted)
+        uploaded, is_retry, is_clean = set(state.traces), state.unsure, True
         if is_retry:  # what went up unrecorded may have been superseded since
-            strays = {*self._store.trace_ids(self._experiment, run_id)} - uploaded - wanted.keys()
-            self._store.delete_traces(self._experiment, sorted(strays))
+            with self.problems.attempt("deleting replaced traces") as attempt:
+                strays = {*self._store.trace_ids(self._experiment, run_id)} - uploaded - wanted.keys()
+                self._store.delete_traces(self._experiment, sorted(strays))
+            is_clean = attempt.succeeded
         results = [result for each, result in wanted.items() if each not in uploaded]
+        limit = len(self.problems.errors) + MAX_FAILURES
+
+        def send(batch: list[Result], *, is_retry: bool) -> bool:
+            if self.problems.no_traces or len(self.problems.errors) >= limit:
+                return False
+            with self.problems.attempt(f"the trace of {batch[0].unit}", is_last=len(batch) == 1) as attempt:
+                traces = [self._trace(run_id, result) for result in batch]
+                self._store.log_traces(self._experiment, traces, is_retry=is_retry)
+                state.traces += [trace.id for trace in traces]
+                self._progress()
+            return attempt.succeeded
+
         for start in range(0, len(results), step):
             if not state.unsure:
                 state.unsure = True
                 self._save_state()
-            traces = [self._trace(run_id, result) for result in results[start : start + step]]
-            self._store.log_traces(self._experiment, traces, is_retry=is_retry)
-            state.traces += [trace.id for trace in traces]
-            self._progress()
+            if not send(batch := results[start : start + step], is_retry=is_retry):
+                # One bad trace must not keep the others out, and a request may just have been too large.
+                alone = [send([result], is_retry=True) for result in batch] if len(batch) > 1 else [False]
+                is_clean &= all(alone)
         if state.unsure:
-            state.unsure = False
+            state.unsure, state.no_traces = not is_clean, self.problems.no_traces
             self._save_state()
         return set(wanted)
 

@@ -3,17 +3,22 @@
 import gc
 import json
 import os
+import queue
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
+from runner.tracking.problems import describe
 from runner.tracking.relocate import relocate_artifacts
 from runner.tracking.target import Target
-from runner.tracking.upload import upload
+from runner.tracking.traffic import watch_traffic
+from runner.tracking.upload import Upload, upload
 
 # A large run is many small objects that all stay in use, and by default they are searched for cycles again and again.
 OBJECTS_PER_COLLECTION = 50_000
@@ -39,36 +44,78 @@ class RequestQueue:
             return self._requests.pop(next(iter(self._requests)))
 
 
-def _load_client(replies: TextIO) -> None:
-    """Import MLflow and report progress meanwhile, so that a slow import is not taken for a silent server."""
-    if "runner.tracking.client" not in sys.modules:
-        loading = threading.Thread(target=import_module, args=["runner.tracking.client"])
-        loading.start()
-        while loading.is_alive():
-            print(json.dumps({"loading": True}), file=replies)
-            loading.join(0.2)
+class Worker:
+    def __init__(self, project: ProjectDir) -> None:
+        self._project = project
+        self._replies = os.fdopen(os.dup(1), "w", buffering=1)
+        self._writing = threading.Lock()
+        self._relocated: set[str] = set()
+        self._large: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+
+    def say(self, **reply: object) -> None:
+        with self._writing:
+            print(json.dumps(reply), file=self._replies)
+
+    def serve(self, request: dict[str, Any]) -> None:
+        folder = RunFolder(self._project, Path(request["folder"]))
+        reply = partial(self.say, run=folder.id, number=request["number"])
+        try:
+            if not (target := Target(**request["target"])).database:
+                self._load_client()
+            elif target.uri not in self._relocated:
+                relocate_artifacts(target)
+                self._relocated.add(target.uri)
+            started = upload(folder, target, self.say, lambda left: reply(left=left))
+        except Exception as failure:  # whatever it is, the run folder still has everything
+            reply(error=self._shown(describe(failure)))
+            return
+        reply(notes=self._notes(started))
+        if started.large_files:
+            reply(left=started.large_files, only_large=True)
+            self._large.put(partial(self._finish, started, reply))
+        else:
+            reply(error=self._shown(started.problems.error))
+
+    def send_large_files(self) -> None:
+        """Send them in a thread of their own, so that they hold up no other run of a sweep."""
+        while True:
+            self._large.get()()
+
+    def _finish(self, started: Upload, reply: Callable[..., None]) -> None:
+        try:
+            started.send_large_files()
+            error = started.problems.error
+        except Exception as failure:
+            error = describe(failure)
+        reply(error=self._shown(error), notes=self._notes(started))
+
+    def _notes(self, started: Upload) -> list[str]:
+        return [self._project.redact(note) for note in started.notes()]
+
+    def _shown(self, error: str | None) -> str | None:
+        return error and self._project.redact(error)[:300]
+
+    def _load_client(self) -> None:
+        """Import MLflow and report progress meanwhile, so that a slow import is not taken for a silent server."""
+        if "runner.tracking.client" not in sys.modules:
+            loading = threading.Thread(target=import_module, args=["runner.tracking.client"])
+            loading.start()
+            while loading.is_alive():
+                self.say(loading=True)
+                loading.join(0.2)
 
 
 def main() -> None:
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    worker = Worker(ProjectDir.open(sys.argv[1]))
     os.dup2(2, 1)  # MLflow prints
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     requests = RequestQueue()
     threading.Thread(target=requests.read_stdin, daemon=True).start()
-    project, seen = ProjectDir.open(sys.argv[1]), set()
+    threading.Thread(target=worker.send_large_files, daemon=True).start()
+    if "--report-traffic" in sys.argv[2:]:
+        threading.Thread(target=watch_traffic, args=[worker.say], daemon=True).start()
     while True:
-        request = requests.take()
-        folder, error = RunFolder(project, Path(request["folder"])), None
-        try:
-            if not (target := Target(**request["target"])).database:
-                _load_client(replies)
-            elif target.uri not in seen:
-                relocate_artifacts(target)
-                seen.add(target.uri)
-            upload(folder, target, lambda: print("{}", file=replies))
-        except Exception as failure:  # whatever it is, the run folder still has everything
-            error = project.redact(f"{type(failure).__name__}: {failure}")[:300]
-        print(json.dumps({"run": folder.id, "number": request["number"], "error": error}), file=replies)
+        worker.serve(requests.take())
 
 
 if __name__ == "__main__":

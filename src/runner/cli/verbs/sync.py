@@ -13,6 +13,7 @@ from runner.tracking.relocate import relocate_artifacts
 from runner.tracking.target import Target
 from runner.tracking.tracker import Tracker
 
+# How long the server may neither answer nor take any more bytes.
 TIMEOUT_SECONDS = 40
 
 
@@ -32,7 +33,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     if options.run:
         work = {name: (folder, replace(target, even_if_deleted=True)) for name, (folder, target) in work.items()}
     relocate_artifacts(Target.of(project, Mlflow()))
-    with closing(Tracker(project)) as tracker:
+    with closing(Tracker(project, waits_for_slow_links=True)) as tracker:
         tracker.close_abandoned()
         for folder, target in work.values():
             tracker.upload(folder, target)
