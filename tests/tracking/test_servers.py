@@ -7,8 +7,8 @@ import uuid
 
 import pytest
 from mlflow import MlflowClient
-from mlflow_proxy import Proxy, as_version
 from support import UserProject, wait_for
+from tracking.mlflow_proxy import Proxy, as_version
 
 from runner.cli.verbs.sync import TIMEOUT_SECONDS
 
