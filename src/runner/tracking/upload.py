@@ -208,7 +208,10 @@ class Upload:
         else:
             default = (record.project or record.pipeline) + (" (scripted)" if record.scripted else "")
             state.experiment_id = self._store.experiment(self._target.experiment or default)
-        if self._tried_before and (found := self._store.find_run(self._experiment, summary.RUN_TAG, record.id)):
+        # mlflow.json may have been lost since an earlier upload.
+        is_resumed = sum(event["type"] == "started" for event in self._events) > 1
+        may_exist = self._tried_before or record.mlflow_run_id or is_resumed
+        if may_exist and (found := self._store.find_run(self._experiment, summary.RUN_TAG, record.id)):
             state.run_id, state.unsure, self._remote = found, True, self._store.get_run(found) or self._remote
         else:
             write_atomically(self._folder.tracking, state.model_dump_json())  # a later try will look for it first
