@@ -39,7 +39,7 @@ def failing(project, items=("x", "y"), command="false", **keys):
 
 def test_spans_and_traces_add_up_to_the_bill_over_retries_failing_judges_and_resumes(project):
     tasks = {"judged": {"prompt": "go", **JUDGED}, "fails": {"prompt": "go", "retries": 1, "outputs": ["none"]}}
-    project.pipeline(tasks, {"judged.judge": [{"text": "No verdict."}]})
+    project.pipeline(tasks, {"judged.judge": [{"text": "No verdict."}], "fails": [{"text": "No file."}]})
     bills = []
     for command in (["pipeline=p", "model=demo", *TRACKED], ["resume", "last"]):
         record = project.cli(*command, "--json", code=1).json

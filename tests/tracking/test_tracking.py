@@ -236,9 +236,9 @@ def test_a_project_that_was_moved_or_copied_keeps_its_artifacts(project, tmp_pat
 @pytest.mark.parametrize("through_client", [False, True])
 @pytest.mark.slow
 def test_what_the_user_deleted_or_wrote_in_mlflow_stays_so(project, through_client):
-    project.pipeline({"a": {"prompt": "go"}})
+    project.pipeline({"a": {"prompt": "go"}, "b": {"run": ["false"]}})
     tracked = ["mlflow.enabled=true", "-m", "persona=analyst,critic"]
-    kept, deleted = (record["mlflow_run_id"] for record in project.demo(*tracked))
+    kept, deleted = (record["mlflow_run_id"] for record in project.demo(*tracked, code=1))
     client = project.mlflow()
     if through_client:  # the store is written directly only while all its artifacts are local
         client.create_experiment("other", "s3://bucket")
