@@ -2,27 +2,23 @@
 
 import asyncio
 import json
-import time
 import uuid
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from runner.errors import AccountRefused, Outage, TaskError, is_disk_full
+from runner.errors import TaskError, is_disk_full
 from runner.graph.tool_schemas import portable_tool
 from runner.harness import reaper
-from runner.harness.calls import Call
+from runner.harness.model_calls import ModelCalls
 from runner.harness.observer import Observer
 from runner.harness.pool import Pool
-from runner.harness.provider_errors import Diagnosis, diagnose
-from runner.harness.providers import context_window, limit_fields, max_output
+from runner.harness.providers import context_window
 from runner.harness.runtime import Message, Runtime
 from runner.harness.session_options import session_options, spill_folder
-from runner.harness.shared_prefixes import STORE_SECONDS, prefix_key, wait_for_cache
-from runner.harness.throttle import Backoff
+from runner.harness.shared_prefixes import prefix_key, wait_for_cache
 from runner.spec.agent import Agent
 from runner.store.records import estimated_tokens
 from runner.store.sessionlog import Entry, text_of
@@ -61,15 +57,8 @@ class Session:
         self._runtime: Runtime | None = None
         self._session_ids = {self.id}
         self._request_tasks: set[asyncio.Task[None]] = set()
-        self._calls: dict[str, Call] = {}
-        # By session: what the adapter reported of its last call.
-        self._reports: dict[str, dict[str, Any]] = {}
-        # Whether it has yet to say anything, and the event to set once its first call has filled the prefix cache.
         self._is_new = True
-        self._prefix_cached: asyncio.Event | None = None
-        self._backoffs: dict[str, Backoff] = defaultdict(Backoff)
         self._used_shell = False
-        self._steps_left = self._max_steps = 0
         self._start_timer: asyncio.TimerHandle | None = None
         self._stopping = False
         self._error: Exception | None = None
@@ -85,6 +74,7 @@ class Session:
         """Open the session, as a fork if `seed` has the events of a finished log. Always `close` after."""
         self.agent, self._is_new = await self._pool.with_window(self.agent), not seed
         self._runtime = await self._pool.runtime(self.agent)
+        self._calls = ModelCalls(self.agent.model, self.runtime.throttle, self.observer, self._fail)
         self.runtime.receivers[self.id] = self._receive
         tools = [
             {"name": name, "concludes": tool.concludes, **portable_tool(tool.description, tool.parameters)}
@@ -101,10 +91,11 @@ class Session:
     def attach(self, observer: Observer, tools: Sequence[Tool]) -> None:
         """Replace the observer and tool handlers between turns. The tools must be those it was opened with."""
         self.observer, self._tools = observer, {tool.name: tool for tool in tools}
+        self._calls.observer = observer
 
     async def turn(self, prompt: str, max_steps: int) -> str:
         """Send a prompt, wait until the agent and its subagents are done, and return its last message."""
-        self._steps_left = self._max_steps = max_steps
+        self._calls.begin_turn(max_steps)
         self._text, self._end_reason, self._stopping, self._error = "", {}, False, None
         self._check_fits(prompt)
         try:
@@ -118,7 +109,7 @@ class Session:
             raise
         finally:
             self._release_start_slot()
-            self._release_prefix()
+            self._calls.release_prefix()
         if self._error:
             raise self._error
         self._check_end_reason()
@@ -129,8 +120,8 @@ class Session:
         tokens, window = estimated_tokens(len(prompt.encode(errors="replace"))), context_window(self.agent.model)
         if self._has_asked_window and tokens > 1.25 * window:
             raise TaskError(
-                f"the prompt has about {tokens:,} tokens, and the server's window for {self.agent.model.id} is "
-                f"{window:,}. Shorten it, or start the server with a larger one, as with OLLAMA_CONTEXT_LENGTH."
+                f"the prompt has about {tokens:,} tokens, and the window for {self.agent.model.id} is {window:,}. "
+                "Shorten it, or give the server a larger window. If it has one, set model.context_window."
             )
 
     async def _wait_for_prefix(self, prompt: str) -> None:
@@ -138,19 +129,10 @@ class Session:
         if is_new and (key := prefix_key(self.agent, self.tool_names, prompt)):
             cached, is_first = self._pool.prefixes.claim(key)
             if is_first:
-                self._prefix_cached = cached
+                self._calls.prefix_cached = cached
             elif not cached.is_set():
                 with self.observer.waiting():
                     await wait_for_cache(cached)
-
-    def _release_prefix(self) -> None:
-        if self._prefix_cached:
-            self._prefix_cached.set()
-            self._prefix_cached = None
-
-    def _diagnose(self, session_id: str, failure: dict[str, str]) -> Diagnosis:
-        report = self._reports.get(session_id, {})
-        return diagnose(failure, report.get("status"), report.get("error", ""), self.agent.model)
 
     def _release_start_slot(self) -> None:
         if self._start_timer:
@@ -163,7 +145,7 @@ class Session:
         if kind == "max-tokens":
             raise TaskError("the reply was cut off at the output limit. Raise the model's max_tokens, or ask for less.")
         if kind == "error":
-            raise self._diagnose(self.id, self._end_reason["error"]).error
+            raise self._calls.diagnose(self.id, self._end_reason["error"]).error
         if kind != "completed":
             raise TaskError(f"the agent's turn ended as '{kind}'.")
 
@@ -192,8 +174,7 @@ class Session:
         finally:
             if self._runtime:
                 self.runtime.receivers.pop(self.id, None)
-                for call_id in list(self._calls):
-                    self._end_call(call_id)
+                self._calls.end_all()
             self._confinement.remove()
 
     def _receive(self, messages: list[Message]) -> None:
@@ -204,7 +185,7 @@ class Session:
                 return
             for message in messages:
                 if kind in ("calling", "called"):
-                    self._update_call(message)
+                    self._calls.update(message)
                 else:
                     self._handle_request(message)
         except Exception as error:  # such as a full disk: `turn` raises it
@@ -220,45 +201,6 @@ class Session:
             elif session_id == self.id and entry["type"] == "turn/end":
                 self._end_reason = entry["data"]["reason"]
         self.observer.log(session_id, entries)
-
-    def _update_call(self, message: Message) -> None:
-        if call := self._calls.get(message["call"]):
-            call.report = message["seen"]
-            if message["kind"] == "called":
-                self._end_call(message["call"])
-            elif tokens := call.tokens()[0]:
-                self.observer.on_progress(message["call"], tokens)
-            if self._prefix_cached and call.report["received"]:
-                asyncio.get_running_loop().call_later(STORE_SECONDS, self._release_prefix)
-
-    def _end_call(self, call_id: str) -> None:
-        call = self._calls.pop(call_id)
-        self._reports[call.session] = call.report
-        error, code = self._diagnose(call.session, call.failure) if call.failure else (None, "")
-        if call.admitted_at is not None:
-            self.runtime.throttle.release(call.admitted_at, rate_limited=code == "RATE_LIMIT")
-        tokens, estimated = call.tokens()
-        if "status" not in call.report and self.observer.is_refused():  # it was cut before its own refusal came
-            tokens = None
-        self.observer.on_call_end(call_id, call.session, tokens, estimated=estimated)
-        if not error:
-            self._release_prefix()
-            self._backoffs.pop(call.session, None)
-            return
-        self._steps_left += 1
-        if isinstance(error, AccountRefused):
-            self.observer.on_account_refused(str(error))
-            self._fail(error)
-        elif isinstance(error, Outage):
-            self.observer.on_delay(call.seconds)
-
-    @contextmanager
-    def _measure_delay(self) -> Iterator[None]:
-        began = time.monotonic()
-        try:
-            yield
-        finally:
-            self.observer.on_delay(time.monotonic() - began)
 
     def _handle_request(self, request: Message) -> None:
         """Handle a request from the adapter. Reply even when cancelled, because the runtime waits."""
@@ -281,43 +223,11 @@ class Session:
 
     async def _on_call(self, request: Message) -> dict[str, Any]:
         self._release_start_slot()
-        if self._steps_left <= 0:
-            raise TaskError(f"the agent did not finish within {self._max_steps} model calls. Raise its max_steps.")
-        self._steps_left -= 1
-        call_id, call, model = uuid.uuid4().hex, Call(request["session"]), self.agent.model
-        await self.observer.reserve(call_id, estimated_tokens(request["size"]))
-        self._calls[call_id] = call
-        try:
-            with self._measure_delay():
-                call.admitted_at = await self.runtime.throttle.acquire()
-            self.observer.admit(call.session)
-        except BaseException:
-            if call_id in self._calls:
-                self._end_call(call_id)
-            raise
-        wanted = request.get("limit") if request.get("purpose") == "compaction" else None
-        return {
-            "call": call_id,
-            "progress": self.observer.wants_progress or self._prefix_cached is not None,
-            "fields": limit_fields(model, estimated_tokens(request["size"]), wanted or max_output(model)),
-            "withhold": self.observer.withholds_requests,
-        }
+        return await self._calls.admit(request)
 
     async def _on_failed(self, request: Message) -> dict[str, str] | None:
-        session = request["session"]
-        if body := self._reports.get(session, {}).get("body"):
-            self.observer.on_withheld(body)
-            return None
-        error, code = self._diagnose(session, request["failure"])
-        if (delay := self._backoffs[session].next_delay(code, self.agent.model.retry_for)) is None:
-            del self._backoffs[session]
-            if session != self.id and isinstance(error, Outage):
-                raise error  # its parent would take the outage for the subagent's answer
-            return None
-        self.runtime.throttle.report_wait(self._backoffs[session], str(error))
-        with self._measure_delay():
-            await asyncio.sleep(delay)
-        return {"kind": "retry"}
+        is_retried = await self._calls.should_retry(request, is_subagent=request["session"] != self.id)
+        return {"kind": "retry"} if is_retried else None
 
     async def _on_guard(self, request: Message) -> str | None:
         return self._confinement.denial_reason(request["tool"], request.get("path"), request.get("command"))
