@@ -64,6 +64,7 @@ def test_evaluate_compares_answers_as_their_kind(project, kind, rows):
 
 
 @pytest.mark.parametrize(("name", "tests"), [("fix", 2), ("feature", 3)])
+@pytest.mark.slow
 def test_a_code_change_leaves_a_patch_that_applies_and_passes(project, tmp_path, name, tests):
     record = example(project, name)
     copy = shutil.copytree(SHIPPED / "pipelines/data/shop", tmp_path / "shop")
@@ -72,6 +73,7 @@ def test_a_code_change_leaves_a_patch_that_applies_and_passes(project, tmp_path,
     assert f"Ran {tests} tests" in tested.stderr
 
 
+@pytest.mark.slow
 def test_announce_waits_for_approval(project):
     assert statuses(example(project, "announce", code=3))["sign-off"] == "waiting"
     assert "Scripted" in artifact(project.cli("approve", "last", "sign-off", "--json").json, "publish/notice.txt")

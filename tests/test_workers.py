@@ -41,6 +41,7 @@ def test_endless_regexes_schemas_and_templates_meet_the_timeout(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_ends_an_endless_regex_and_keeps_the_work(project, number):
     project.pipeline({"a": {"run": ["echo", SENTENCE], "scores": {"words": {"regex": ENDLESS}}}})
     process = project.start("pipeline=p", "--json")

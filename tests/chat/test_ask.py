@@ -136,8 +136,8 @@ def agent_of(composer, *overrides):
 def test_the_sdk_variables_are_only_defaults(composer, project, monkeypatch):
     monkeypatch.setenv("DSH_MODEL", "deepseek-v4-pro")
     monkeypatch.setenv("DSH_SYSTEM_PROMPT", "From the variable")
-    agent = agent_of(composer, "model.temperature=0.5")
-    assert (agent.names["model"], agent.model.temperature) == ("deepseek-v4-pro", 0.5)
+    agent = agent_of(composer, "model.max_tokens=500")
+    assert (agent.names["model"], agent.model.max_tokens) == ("deepseek-v4-pro", 500)
     assert agent.persona.prompt == "From the variable"
     agent = agent_of(composer, "model=deepseek-chat", "persona.prompt=Typed")
     assert (agent.model.id, agent.persona.prompt) == ("deepseek-flash", "Typed")

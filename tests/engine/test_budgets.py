@@ -38,6 +38,7 @@ def test_a_budget_stops_work_in_flight_and_a_higher_one_resumes(project, model, 
 
 
 @pytest.mark.parametrize("scope", ["budget", "budget.sweep"])
+@pytest.mark.slow
 def test_a_budget_is_overshot_by_one_call_at_most_at_any_concurrency(project, model, scope):
     chance, sizes = random.Random(scope), []
 

@@ -69,6 +69,7 @@ def cached(project, model):
     return calls
 
 
+@pytest.mark.slow
 def test_each_part_of_the_key_makes_a_miss(cached, monkeypatch):
     assert (cached(), cached()) == (1, 0)
     assert {name: cached(edit=edit) for name, edit in CHANGES.items()} == dict.fromkeys(CHANGES, 1)
@@ -113,12 +114,14 @@ def test_a_sweep_runs_identical_tasks_once_even_in_flight(project, model):
         (["persona=critic,analyst", "inputs.seed=1,2"], 4),
     ],
 )
+@pytest.mark.slow
 def test_separate_samples_never_share_an_answer(project, model, arguments, calls):
     project.pipeline({"a": {"prompt": "go"}}, inputs={"seed": 0})
     project.run("-m", *arguments)
     assert len(model.requests) == calls
 
 
+@pytest.mark.slow
 def test_always_reruns_only_what_was_edited_or_is_not_cacheable(project, model):
     model.reply = lambda request: Reply(fault=400) if prompt_of(request) == "fails" else Reply("ok")
     tasks = {

@@ -32,13 +32,14 @@ def critics_figures(project):
     ("provider", "status", "words", "fix"),
     [
         ("deepseek-chat", 401, "Invalid key", "Check the key in DEEPSEEK_API_KEY"),
-        pytest.param("deepseek-chat", 402, "Insufficient Balance", "Top up", marks=pytest.mark.slow),
+        ("deepseek-chat", 402, "Insufficient Balance", "Top up"),
         ("local", 402, "Pay first", "Top up"),
-        pytest.param("local", 400, "Your credit balance is too low", "Top up", marks=pytest.mark.slow),
-        pytest.param("local", 400, "Make sure your account is in good standing", "Top up", marks=pytest.mark.slow),
-        pytest.param("local", 404, "No such model", "Check the model's id", marks=pytest.mark.slow),
+        ("local", 400, "Your credit balance is too low", "Top up"),
+        ("local", 400, "Make sure your account is in good standing", "Top up"),
+        ("local", 404, "No such model", "Check the model's id"),
     ],
 )
+@pytest.mark.slow
 def test_a_refused_account_stops_all_work_and_a_resume_finishes_it(project, model, provider, status, words, fix):
     model.reply = lambda request: Reply("ok") if len(model.requests) <= 10 else Reply(fault=status, error=words)
     project.pipeline({"a": {**SCORED, "for_each": "range(20) | list", "max_failures": "100%", "retries": 2}})
@@ -60,6 +61,7 @@ def test_a_refusal_leaves_other_models_at_work(project, model):
     assert [run["status"] for run in runs] == ["failed", "succeeded"] and len(model.requests) == 4
 
 
+@pytest.mark.slow
 def test_a_number_in_a_refusal_of_one_request_is_not_taken_for_a_bad_key(project, model):
     model.reply = lambda r: Reply(fault=400, error="token 401 is not allowed") if prompt_of(r) == "q1" else Reply("ok")
     project.pipeline({"a": {**SCORED, "for_each": [1, 2, 3], "max_failures": 1}})
@@ -68,6 +70,7 @@ def test_a_number_in_a_refusal_of_one_request_is_not_taken_for_a_bad_key(project
 
 
 @pytest.mark.parametrize("scored_later", [False, True])
+@pytest.mark.slow
 def test_items_that_never_started_are_unscored(project, model, scored_later):
     model.reply = lambda r: Reply(fault=400) if is_critic(r) and prompt_of(r) == "q5" else Reply("ok")
     items = {"for_each": "range(40) | list"}

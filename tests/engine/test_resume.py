@@ -65,6 +65,7 @@ def test_resume_reruns_only_failed_items_and_what_a_change_invalidates(project, 
 @pytest.mark.parametrize(
     "how", [signal.SIGINT, *(pytest.param(each, marks=pytest.mark.slow) for each in (signal.SIGTERM, signal.SIGKILL))]
 )
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_process_and_resumes(project, model, how):
     project.pipeline(CHAIN)
     script_replies(model, Reply(tools=[("bash", bash("trap '' TERM; setsid sleep 601 & sleep 602")["args"])]))

@@ -216,6 +216,7 @@ def test_each_run_gets_no_call_past_its_budget(project, model, executor):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.slow
 def test_work_is_journalled_before_it_is_scored(project, model, executor, start, number):
     def is_slow_judge(request):
         return is_judge(request) and "work-b" in prompt_of(request)
@@ -243,6 +244,7 @@ def test_work_is_journalled_before_it_is_scored(project, model, executor, start,
 @pytest.mark.parametrize(
     "workspace", [pytest.param(None, id="separate"), pytest.param({"git": "repo"}, id="git", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_an_edited_score_is_given_anew_with_no_agent_call(project, model, executor, workspace):
     def pipeline(**scores):
         tasks = {
@@ -279,6 +281,7 @@ def test_an_edited_score_is_given_anew_with_no_agent_call(project, model, execut
     assert not model.requests
 
 
+@pytest.mark.slow
 def test_mlflow_gets_each_run_once_also_over_a_resume(project, model, executor):
     model.reply = lambda request: Reply(fault=400) if prompt_of(request) == "b" else Reply("ok", usage=USAGE)
     project.pipeline({"say": {"prompt": "{{ inputs.word }}"}}, inputs=WORD)

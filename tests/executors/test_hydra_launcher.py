@@ -19,6 +19,7 @@ LAUNCHERS = ["basic", *(pytest.param(name, marks=pytest.mark.slow) for name in (
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.slow
 def test_a_stock_launcher_runs_the_jobs_and_gets_their_objective(project, launcher):
     project.pipeline({**HILL, "b": {"prompt": "x", "plugins": "none"}}, inputs={"x": 0})
     project.write("recorder.py", CALLBACK)

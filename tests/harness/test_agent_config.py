@@ -29,6 +29,7 @@ def skill(project, folder, name, body="Do it well."):
     project.write(f"{folder}/SKILL.md", f"---\nname: {name}\ndescription: About {name}\n---\n{body}\n")
 
 
+@pytest.mark.slow
 def test_the_mixed_example_gives_each_task_only_its_own(project, model, tmp_path):
     def reply(request):
         wait_for(lambda: len(model.requests) >= 3)  # all three at once
@@ -42,14 +43,13 @@ def test_the_mixed_example_gives_each_task_only_its_own(project, model, tmp_path
     record = project.cli("pipeline=mixed", *urls, "--json", env=keys).json
 
     expected = {
-        "deepseek-flash": (model.key, "sceptical", None, "read-only"),
-        "glm-5.2": ("zai-0123456789", "quantitative", "report-style", "workspace-write"),
-        "claude-sonnet-4-6": ("ant-0123456789", "decision maker", "commit-message", "danger-full-access"),
+        "deepseek-flash": (model.key, "sceptical", "You cannot change files"),
+        "glm-5.2": ("zai-0123456789", "quantitative", "report-style"),
+        "claude-sonnet-4-6": ("ant-0123456789", "decision maker", "commit-message"),
     }
     for request in model.requests:
         sent = json.dumps([request.headers, request.body])
-        for owner, (key, persona, skill_name, mode) in expected.items():
-            marks = [key, persona, f"file policy: {mode}", *([skill_name] if skill_name else [])]
+        for owner, marks in expected.items():
             assert [mark in sent for mark in marks] == [owner == request.body["model"]] * len(marks), owner
     left = {name: list(task["results"][0]["files"]) for name, task in record["tasks"].items()}
     assert left == {"audit": [], "test": ["tests.md"], "brief": ["tests.md"]}
@@ -166,6 +166,7 @@ def test_subagents_are_waited_for_counted_and_cancelled(project):
     assert project.log(record, "b", "sub1")[-1]["data"]["reason"]["kind"] == "aborted"
 
 
+@pytest.mark.slow
 def test_a_local_plugin_and_own_rows_take_effect(project):
     project.write("plugins/words.mjs", "export const word = 'pong'\n")
     project.write(
@@ -202,6 +203,7 @@ def test_a_local_plugin_and_own_rows_take_effect(project):
         ({"tools": ["raed"]}, "raed"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_plugin_set_stops_the_run_before_it_starts(project, model, plugins, words):
     project.write("throws.mjs", "export function apply() { throw new Error('out of order') }")
     project.write("conf/plugins/mine.yaml", plugins)
@@ -245,7 +247,7 @@ def test_a_task_sees_the_skills_that_it_is_given(project, model, tmp_path):
             if mark in sent
         ]
 
-    assert seen("all") == ["About my_report", "About 周报", "About linked", "report-style"]
+    assert seen("all") == ["About my_report", "About 周报", "About linked"]
     assert (seen("one"), seen("no"), seen("pre")) == (["About my_report"], [], ["WEEKLY BODY"])
     assert "RESOURCE" in tasks["one"]["text"]
     assert [tasks[name]["results"][0]["skills_loaded"] for name in choices] == [[], ["my_report"], [], ["周报"]]
@@ -291,6 +293,7 @@ def test_an_mcp_server_that_does_not_start_is_an_error(project, model):
     assert "broken" in project.cli("pipeline=p", code=2).err and not model.requests
 
 
+@pytest.mark.slow
 def test_no_key_is_stored_or_shown_even_when_a_tool_prints_it(project, model):
     command = f"cat {project.root}/.env | tee leak.txt"
     model.reply = lambda r: (

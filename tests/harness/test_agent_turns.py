@@ -71,7 +71,7 @@ def test_nothing_of_the_host_goes_to_the_model(project, model, tmp_path):
     (request,) = model.requests
     assert "HOSTMARK" not in json.dumps(request.body)
     assert set(request.body) <= {"model", "messages", "system", "tools", "max_tokens", "stream", "thinking"}
-    assert set(request.tools) == {"bash", "read", "write", "edit", "glob", "grep", "skill"}
+    assert set(request.tools) == {"bash", "read", "write", "edit", "glob", "grep"}
 
 
 def test_each_kind_of_bad_reply_fails_its_task_and_passing_faults_are_retried(project):

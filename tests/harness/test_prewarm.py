@@ -42,6 +42,7 @@ def runtimes(project):
     return run
 
 
+@pytest.mark.slow
 def test_a_runtime_starts_before_the_config_is_composed_and_serves_only_the_same_model(runtimes, model):
     early, serving = runtimes(model)
     assert (len(early), len(serving)) == (0, 1)  # a new project has no last model
@@ -53,6 +54,7 @@ def test_a_runtime_starts_before_the_config_is_composed_and_serves_only_the_same
     assert len(early) == len(serving) == 1 and serving != early
 
 
+@pytest.mark.slow
 def test_a_prewarmed_runtime_has_todays_key_and_address(runtimes, model):
     runtimes(model)
     other, key = ModelServer(), "sk-another-key-0123456789"

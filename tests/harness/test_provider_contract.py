@@ -115,6 +115,7 @@ PASSING = {
         "requests-a-minute": (refusal(429, "You have exceeded your request limit.", code="limit_requests"), 0),
     },
     "llama.cpp": {
+        "error-line": (Raw(body='error: {"code": 500, "message": "Compute error."}\n\n'), None),
         "loading": (refusal(503, "Loading model", code=503, type="unavailable_error"), 0),
         "server-in-stream": (chunks(error={"code": 500, "message": "Compute error.", "type": "server_error"}), None),
     },

@@ -47,7 +47,7 @@ def test_two_projects_send_the_same_bytes_with_tool_results(project, model, tmp_
     files = [write(f"{name}.txt") for name in "qwertyuiop"]
     looks = [{"tool": "glob", "args": {"pattern": "*.txt"}}, {"tool": "grep", "args": {"pattern": "x"}}]
     skill = [{"tool": "skill", "args": {"name": "report-style"}}, read("/dsh/skills/report-style/SKILL.md")]
-    script = write("s.py", "print(open('/dsh/work/q.txt').read(), __file__)")
+    script = write("s.py", "print(open('q.txt').read(), __file__)")
     model.reply = follows(*files, *looks, *skill, script, bash("pwd; python3 s.py"), read("no"), read("s.py"))
     other, sent = UserProject(tmp_path / "another" / "place"), []
     for each in (project, other):
@@ -58,12 +58,12 @@ def test_two_projects_send_the_same_bytes_with_tool_results(project, model, tmp_
         model.requests.clear()
     assert sent[0] == sent[1]
     assert results[10].split() == sorted(f"{name}.txt" for name in "qwertyuiop") and "name: report-style" in results[13]
-    assert results[15].split() == ["/dsh/work", "x", "/dsh/work/s.py"] and script["args"]["content"] in results[17]
+    assert results[15].split() == [".", "x", "./s.py"] and script["args"]["content"] in results[17]
 
 
 @pytest.mark.slow
 def test_paths_in_the_users_own_folder_and_look_alikes_stay_as_they_are(project, model):
-    text = "see src/dsh/work and /dsh/workshop"
+    text = "see ./a, src/dsh/tmp and /dsh/tmpfiles"
     project.write("site/x", "")
     model.reply = follows(write("a.txt", text), bash("pwd"))
     project.pipeline({"a": {"prompt": "go"}}, workspace={"path": "site"})
@@ -127,6 +127,50 @@ def test_a_small_window_leaves_room_to_reply_and_is_compacted(project, model, pr
     assert any(event["type"] == "compaction/summary" for event in project.log(record, "a"))
     assert all(512 <= request.body["max_tokens"] < 4096 for request in model.requests)
     assert max(len(json.dumps(request.body)) for request in model.requests) < 4 * 4096
+
+
+@pytest.mark.slow
+def test_a_script_with_the_paths_that_tools_showed_works_in_a_later_task(project, model):
+    def reply(request):
+        steps = [
+            write("n.txt", "7"),
+            bash("realpath n.txt"),
+            write("run.sh", f"cat {(request.tool_results or [''])[-1]}"),
+        ]
+        return follows(*steps)(request)
+
+    model.reply = reply
+    project.pipeline({"a": {"prompt": "go"}, "b": {"run": ["sh", "run.sh"], "needs": "a"}})
+    assert project.run()["result"] == "7"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("outages", "failure"), [(4, None), (10**6, "outage")])
+def test_an_outage_during_compaction_is_tried_again_and_blames_no_agent(project, model, outages, failure):
+    summaries = []
+
+    def reply(request):
+        if "summar" in request.texts_from("user")[-1].lower():
+            summaries.append(request)
+            return Reply("A summary.", fault=503 if len(summaries) <= outages else None)
+        if len(json.dumps(request.body["messages"])) > 9000:
+            return Reply(fault=400, error="the request exceeds the available context size")
+        if len(summaries) > outages:
+            return Reply("ok")
+        return Reply(f"{len(model.requests)} words " * 250, [("bash", bash(f"echo {len(model.requests)}")["args"])])
+
+    model.reply = reply
+    project.pipeline({"a": {"prompt": "go"}})
+    record = project.run(*local(model, 4096), f"model.retry_for={1 if failure else 60}", code=int(bool(failure)))
+    assert record["tasks"]["a"]["failure"] == failure and len(summaries) > 2
+
+
+@pytest.mark.slow
+def test_one_long_tool_result_does_not_fill_a_small_window(project, model):
+    model.reply = follows(bash("seq 1 3000"))
+    project.pipeline({"a": {"prompt": "go"}})
+    project.run(*local(model, 4096))
+    assert len(model.requests[-1].tool_results[0]) < 4096
 
 
 SERVERS = {

@@ -163,6 +163,7 @@ def test_with_no_backend_a_shell_is_refused_and_never_unconfined(project, tmp_pa
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="on Linux the harness's own backend is bubblewrap")
+@pytest.mark.slow
 def test_the_harness_backend_confines_writes(project):
     target = Path(sys.prefix, f"sandbox-probe-{os.getpid()}")
     command = f"touch {target}; echo in > a; cat a"
@@ -174,6 +175,7 @@ def test_the_harness_backend_confines_writes(project):
 
 
 @pytest.mark.parametrize("place", [".", "..", "conf", "outputs/x"])
+@pytest.mark.slow
 def test_a_confined_task_cannot_work_in_the_project_itself(project, place):
     project.pipeline({"a": {"run": ["true"]}}, workspace={"path": place})
     assert "workspace.path" in project.cli("pipeline=p", code=2).err
@@ -206,6 +208,7 @@ def test_off_linux_the_harness_backend_must_be_asked_for(monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["landlock", "bubblewrap"])
+@pytest.mark.slow
 def test_network_none_closes_the_network(project, backend):
     with socket.create_server(("127.0.0.1", 0)) as server:
         command = f"(: > /dev/tcp/127.0.0.1/{server.getsockname()[1]}) 2> /dev/null && echo open || echo closed"

@@ -77,6 +77,7 @@ def test_replay_needs_no_key_or_server_for_any_provider(project, model):
     assert artifact(replayed, "a/二二/n") == "6 a.txt\n" and replayed["cost_usd"] == 0 and replayed["scripted"]
 
 
+@pytest.mark.slow
 def test_replay_names_the_first_step_that_diverged(project):
     project.write("shared/value", "1")
     steps = [bash("echo same"), bash(f"tee out < {project.root}/shared/value"), {"text": "done"}]

@@ -165,6 +165,7 @@ def test_work_that_an_edit_replaced_does_not_make_an_arm_dearer(project, model):
     ("override", "message"),
     [("persona=critic", "this sweep varies persona"), ("persona.prompt=x", "would be the same")],
 )
+@pytest.mark.slow
 def test_a_resume_cannot_change_what_a_sweep_varies(project, model, override, message):
     pipeline(project, right=RIGHT)
     project.run(*ARMS)

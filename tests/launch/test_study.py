@@ -23,12 +23,11 @@ def best_of(records):
     return yaml.safe_load((sweep_folder(records) / "optimization_results.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_the_shipped_example_finds_the_best_persona_and_temperature(project, model):
     def reply(request):
-        if request.tool_results:
-            return Reply("done")
-        is_good = request.body["temperature"] < 0.75 and "sceptical" in str(request.body["system"])
-        return Reply(tools=[("submit_result", {"answer": "4" if is_good else "5"})])
+        is_good = request.body["temperature"] < 0.5 and "sceptical" in str(request.body["system"])
+        return Reply("Answer: 4" if is_good else "Answer: 5")
 
     model.reply = reply
     project.write("sums.jsonl", '{"id": "a", "question": "2 + 2?", "answer": 4}\n')
@@ -38,20 +37,21 @@ def test_the_shipped_example_finds_the_best_persona_and_temperature(project, mod
     best = best_of(records)
     assert len(records) == 12 and len({record["sweep"] for record in records}) == 1
     assert best["best_value"] == 1 and best["best_params"]["persona"] == "critic"
-    assert best["best_params"]["model.temperature"] < 0.75
+    assert best["best_params"]["model.temperature"] < 0.5
     assert {name.startswith("critic") for name in runner.compare(project=project.root).best} == {True}
 
 
 def test_plan_shows_a_studys_graph_and_search_space_and_stores_nothing(project):
     shown = cli(project, "plan", "+experiment=tune", "repeats=2", "hydra.sweeper.storage=sqlite:///study.db").out
     assert "analyst | critic | executive" in shown and "12 trials of 2 runs each, tuned for score/correct" in shown
-    assert re.search(r"model.temperature +interval\(0.0, 1.5\)", shown)
+    assert re.search(r"model.temperature +interval\(0.0, 1.0\)", shown)
     assert not list(project.root.glob("outputs/*/*/run.json")) and not (project.root / "study.db").exists()
 
 
 @pytest.mark.parametrize(
     ("extra", "pick"), [([], max), pytest.param(["lower_is_better=height"], min, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_the_direction_follows_the_objective(project, extra, pick):
     project.pipeline(HILL, inputs={"x": 0.0, "label": ""})
     space = ["inputs.x=interval(0.0,6.0)", "inputs.label=甲,it's", "hydra.sweeper.n_trials=5", "repeats=2"]

@@ -58,6 +58,7 @@ def backdate(record, moment):
     folder.rename(day / folder.name)
 
 
+@pytest.mark.slow
 def test_an_empty_day_calls_no_model(project, model):
     record = daily(project)
     assert statuses(record) == {"collect": "succeeded", "summarise": "skipped", "save": "succeeded"}
@@ -65,6 +66,7 @@ def test_an_empty_day_calls_no_model(project, model):
     assert "cannot read 'someday' as a day" in daily(project, "inputs.date=someday", code=1)["error"]
 
 
+@pytest.mark.slow
 def test_the_demo_summarises_a_real_day(project):
     ask(project, "整理三月评测", "model=demo")
     record = daily(project, "model=demo")
@@ -98,6 +100,7 @@ def test_running_it_again_adds_only_todos_from_new_entries_however_they_are_word
     assert "THE-SUMMARY" not in json.dumps(model.requests[-1].body)
 
 
+@pytest.mark.slow
 def test_thinking_is_left_out(project, model, monkeypatch):
     answering = messages._anthropic
 

@@ -11,6 +11,7 @@ def listed(project, *args):
     return [run["id"] for run in cli(project, "runs", "--json", *args).json]
 
 
+@pytest.mark.slow
 def test_runs_are_listed_by_project_and_a_damaged_one_hides_no_other(project):
     project.write("conf/project/评测.yaml", "")
     project.write("conf/project/idle.yaml", "")

@@ -86,6 +86,7 @@ def test_due_times_as_people_type_them(typed, meant):
         (["buy milk"], "todo add TEXT"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_changes_nothing(project, args, message):
     before = todo(project, "add", "keep")
     assert message in cli(project, "todo", *args, code=2).err

@@ -67,6 +67,7 @@ def conversation_of(request):
     return "\n".join(request.texts_from("user", "assistant"))
 
 
+@pytest.mark.slow
 def test_a_late_occurrence_knows_its_date_and_continues_the_conversation(project, model):
     project.write("conf/project/east.yaml", {"timezone": "Asia/Shanghai"})
     inputs = {"day": "???", "clock": "${scheduled.time}"}
@@ -126,6 +127,7 @@ def test_a_prompt_is_told_its_day_and_follows_edits_to_its_overrides(project, mo
     assert "Week to 2027-01-01?" in conversation_of(model.requests[1])
 
 
+@pytest.mark.slow
 def test_two_schedulers_run_each_occurrence_once_and_never_overlap(project, model):
     project.pipeline({"t": {"plugins": "none", "prompt": "Go"}})
     schedule(project, "cron 0 * * * *", "pipeline=p")

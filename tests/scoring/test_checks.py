@@ -25,7 +25,7 @@ def test_every_form_measures_without_gating(project):
         "broken": ({"call": "marks:half", "with": {"over": 0}}, None),
         "skill": ({"skill_loaded": "report-style"}, 0),
     }
-    task = {"prompt": "go", "scores": {name: form for name, (form, _) in scores.items()}}
+    task = {"prompt": "go", "skills": ["report-style"], "scores": {name: form for name, (form, _) in scores.items()}}
     project.pipeline({"a": task}, {"a": [write("a.md", "x\n# Title\n"), {"text": "hello"}]}, inputs={"word": "ell"})
     assert project.demo()["scores"] == {name: value for name, (_, value) in scores.items()}
 
@@ -50,14 +50,16 @@ def test_the_judge_is_its_own_read_only_agent_and_follows_no_sweep(project, mode
         return Reply(tools=[verdict if request.tool_results else ("write", write("f")["args"])], usage={"output": 1})
 
     model.reply = reply
-    project.pipeline({"a": {"prompt": "go", "scores": {"good": {"judge": "Is it clear?"}}}})
-    runs = project.run("-m", "persona=critic,executive", "model=deepseek-v4-pro", "model.temperature=0.9")
+    project.pipeline({"a": {"prompt": "go", "scores": {"good": {"judge": "Is it clear?"}}}}, files={"n": "n"})
+    project.write("n", "A note")
+    runs = project.run("-m", "persona=critic,executive", "model.id=other", "model.temperature=0.9")
 
     judged = model.asked("Is it clear?")
     assert {(r.body["model"], r.body.get("temperature"), "bash" in r.tools) for r in judged} == {
         ("deepseek-flash", None, False)
     }
     assert not any(word in json.dumps(r.body) for r in judged for word in ("sceptical", "critic", "executive"))
+    assert judged[0].tools.keys() == {"read", "glob", "grep", "submit_result"}
     assert "cannot write" in judged[-1].tool_results[0] and "The work." in prompt_of(judged[0])
     for run in runs:
         assert (run["scores"], run["tokens"]["output"], run["judge"]["tokens"]["output"]) == ({"good": 0.75}, 10, 2)

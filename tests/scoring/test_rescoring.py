@@ -44,6 +44,7 @@ def test_a_resume_works_out_only_the_scores_that_changed(project, model):
     assert "is byte-identical" in project.cli("replay", "last").out
 
 
+@pytest.mark.slow
 def test_work_and_scores_are_cached_apart(project, model):
     scored(project, good={"judge": "Good?"})
     project.run("cache=always")

@@ -182,7 +182,7 @@ def test_turns_wait_in_order_within_limits_while_other_sessions_go_on(setting):
     assert cancel(bridge, "busy")
     first, _, third = (list(stream)[-1][1] for stream in streams)
     assert first["finishReason"] == "cancelled"
-    assert json.loads(third["reply"]) == ["hang: busy", "second", "third"]
+    assert json.loads(third["reply"]) == ["hang: busy", "\n\n", "second", "third"]
     assert not cancel(bridge, "busy")
 
 

@@ -70,6 +70,7 @@ def team(project, model):
     return ScriptedTeam(project, model)
 
 
+@pytest.mark.slow
 def test_members_share_the_workspace_and_nothing_else(project, team):
     project.write(".dsh/skills/secret-sauce/SKILL.md", "---\nname: secret-sauce\ndescription: Sauce\n---\nStir.")
     members = {
@@ -335,6 +336,7 @@ def test_a_spent_budget_stops_every_member(project, team):
     assert members["ann"]["estimated"] and members["ann"]["tokens"]["output"] == 0
 
 
+@pytest.mark.slow
 def test_each_item_has_a_team_of_its_own(project, team):
     team.define(task={"for_each": ["a", "b"], "goal": "Ship {{ item }}"})
     team.model.reply = lambda request: Reply("ok", usage={"input": 111 if "Ship a" in inbox_of(request)[0] else 222})

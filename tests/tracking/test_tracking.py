@@ -38,6 +38,7 @@ def traces_of(project, run):
     return project.mlflow().search_traces(locations=[run.info.experiment_id], run_id=run.info.run_id)
 
 
+@pytest.mark.slow
 def test_a_sweep_is_a_parent_with_a_full_run_for_each_job(project):
     project.pipeline(TASKS, SCRIPT, inputs={"topic": "x" * 7000})
     records = project.demo("-m", "persona=analyst,critic", "mlflow.enabled=true")
@@ -103,6 +104,7 @@ def test_a_server_that_is_down_or_hung_loses_nothing(project, hung):
 
 
 @pytest.mark.parametrize("state", ["hung", pytest.param("dead", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_hung_or_dead_server_delays_a_run_no_longer_than_the_manual_says(project, model, state):
     manual = (Path(__file__).parents[2] / "docs/runs.md").read_text(encoding="utf-8")
     promised = int(re.search(r"delays\s+a\s+run\s+by\s+at\s+most\s+(\d+)\s+s", manual)[1])

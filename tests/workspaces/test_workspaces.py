@@ -4,6 +4,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+import pytest
 from support import artifact
 
 from runner.mock_model.messages import Reply
@@ -109,6 +110,7 @@ def test_a_path_workspace_works_in_place(project):
     assert artifact(project.run("cache=always"), "a/n.txt") == (project.root / "notes/n.txt").read_text() == "1\n2\n2\n"
 
 
+@pytest.mark.slow
 def test_a_resumed_git_run_never_changes_what_a_kept_task_built_on(project):
     project.write("repo/log", "")
     project.write("flaky.py", "import os\ndef f(workspace, n):\n    assert n == 1 or os.getenv('FINE')\n    return n")

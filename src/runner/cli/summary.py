@@ -56,7 +56,7 @@ def _headline(record: RunRecord, runs: list[RunRecord]) -> str:
 def _score_text(record: RunRecord, name: str) -> str:
     score, values = record.scores[name], run_scores(record, name).values
     notes = [f"{count:,} of {len(values):,} {kind}" for kind in ("failed", "unscored") if (count := values.count(kind))]
-    return f"{name} no score" if score is None else f"{name} {score:.3g}" + (f" ({', '.join(notes)})" if notes else "")
+    return f"{name} unscored" if score is None else f"{name} {score:.3g}" + (f" ({', '.join(notes)})" if notes else "")
 
 
 def _source_of(run: RunRecord) -> str | None:
@@ -120,4 +120,4 @@ def _print_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
         for name, reason in list(dict(reversed(reasons)).items())[:MAX_FILES_SHOWN]:
             eprint(f"Unscored: {name}, because {reason[:MAX_REASON_CHARS]}")
         lacking = sum(bool(result.unscored) for result in results)
-        eprint(f"{lacking} results lack a score. To score the same work again: {program()} rescore {record.id}")
+        eprint(f"Results that lack a score: {lacking:,}. To score the same work again: {program()} rescore {record.id}")

@@ -161,7 +161,8 @@ class _Dependencies:
         if uses.skill and not is_template(uses.skill):
             own = [agent for agent_id, agent in self.agents_by_id.items() if agent_id.partition(".")[0] == name]
             if harness_name(uses.skill) not in (skills := {skill for agent in own for skill in agent.skills}):
-                raise UserError(f"skill_loaded: the task has no such skill: {unknown('skill', uses.skill, skills)}")
+                problem = unknown("skill", uses.skill, skills)
+                raise UserError(f"skill_loaded: the task has no such skill: {problem} Name a shipped one in `skills`.")
 
 
 def check_prices(spec: RunSpec) -> None:

@@ -74,7 +74,7 @@ class Replay(Live):
         def respond(request: Request) -> Reply:
             if not (call := next(summaries if "x-deepseek-harness-compact" in request.headers else steps, None)):
                 raise TaskError("the replay needs a model reply that the recorded run does not have")
-            # Models write absolute paths, and the workspace is a new one. Logs of format 1 have no aliases.
+            # Models write absolute paths, and the workspace is a new one.
             tools = [(tool.name, json.loads(tool.arguments.replace(past.cwd, str(workspace)))) for tool in call.tools]
             return Reply(call.text, tools, fault="cut" if call.cut_off else None, usage=call.tokens.model_dump())
 

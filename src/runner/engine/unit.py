@@ -56,6 +56,11 @@ class Unit:
         return next((scope.stopped for scope in self.scopes if scope.stopped), None)
 
     @property
+    def refusal(self) -> Stop | None:
+        """The stop of one of its models' accounts, if that is all that stops it."""
+        return None if self.run.stopped else self.stopped
+
+    @property
     def next_attempt(self) -> int:
         """A journal that lost its end has forgotten attempts whose logs are still there."""
         number = self.run.folder.state.attempts[self.id] + 1

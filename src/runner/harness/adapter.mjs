@@ -124,10 +124,10 @@ export function apply(ctx) {
       output.enqueue(bytes)
       const lines = (line + Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString('latin1')).split('\n')
       line = lines.pop()
-      for (const each of lines.filter((each) => /_tokens"|"error"/.test(each))) {
+      for (const each of lines.filter((each) => /_tokens"|"error"|^error:/.test(each))) {
         try {
           const event = JSON.parse(each.slice(each.indexOf('{')))
-          const error = event.error ?? event.response?.error ?? (event.type === 'error' && event)
+          const error = event.error ?? event.response?.error ?? ((event.type === 'error' || each.startsWith('error:')) && event)
           if (error) seen.error = Buffer.from(JSON.stringify(error), 'latin1').toString().slice(0, ERROR_CHARS)
           const isFirst = !seen.counts
           seen.counts = { ...seen.counts, ...(event.usage ?? event.message?.usage ?? event.response?.usage) }

@@ -12,6 +12,7 @@ class Call:
     """What the adapter has reported of a call so far."""
 
     session: str
+    is_compaction: bool = False
     # When the throttle let it through.
     admitted_at: float | None = None
     # Bytes `sent` and `received`; the provider's `status`, `counts` and `error`; the harness's `usage` and `finish`.

@@ -1,6 +1,7 @@
 """Fixed names for the runner's temporary folders, so that the same work sends the same bytes on any machine.
 
-Tools answer with the fixed name, and get the real folder when they are given it. The user's own folder keeps its name.
+Tools show the workspace as `.`, so that a model writes relative paths, which also hold in later tasks and in scores.
+They show other folders by an alias, and get the real one when they are given that. A user's folder keeps its name.
 """
 
 import re
@@ -8,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-WORKSPACE, TEMPORARY, SPILL, SCRATCH = "/dsh/work", "/dsh/tmp", "/dsh/spill", "/dsh/run"
+WORKSPACE, TEMPORARY, SPILL, SCRATCH = ".", "/dsh/tmp", "/dsh/spill", "/dsh/run"
 # Their arguments are words for another model, which has the same names.
 MESSAGE_TOOLS = ["subagent", "subagent_fork", "send_message", "todo_write"]
 # The harness's hint after a refusal, to use an argument that the model is not offered.
@@ -23,7 +24,7 @@ def alias_options(scratch: Path, folders: Mapping[str, Path], own_tools: Sequenc
     """Return the options of the adapter's `open` command that give these folders their aliases."""
     real = {alias: str(path) for alias, path in {**folders, SCRATCH: scratch}.items() if path.is_relative_to(scratch)}
     return {
-        "inArguments": [(rf"(?<![\w.~-]){_whole(alias)}", path) for alias, path in real.items()],
+        "inArguments": [(rf"(?<![\w.~-]){_whole(alias)}", path) for alias, path in real.items() if alias != WORKSPACE],
         "inResults": [*((_whole(path), alias) for alias, path in real.items()), (ESCALATION_HINT, "")],
         "verbatimTools": [*own_tools, *MESSAGE_TOOLS],
     }

@@ -4,7 +4,7 @@ The harness guesses its codes from the message, so the HTTP status and the provi
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runner.errors import AccountRefused, Outage, TaskError
 from runner.spec.agent import Model
@@ -43,7 +43,8 @@ OVER_RATE_LIMIT = _pattern(r"request too large for .{0,200}per min")
 RATE_LIMITED = _pattern(rf"rate.?limit|throttling|limit_requests|{_glm(1302, 1303)}")
 OVERLOADED = _pattern(rf"overloaded|insufficient_system_resource|service.?unavailable|slow.down|{_glm(1305)}")
 # The harness's failure codes for a request or a reply that is itself at fault.
-AGENT_CODES = ("INVALID_REQUEST", "CONTEXT_WINDOW_EXCEEDED", "EMPTY_RESPONSE", "MALFORMED_RESPONSE")
+AGENT_CODES = ("INVALID_REQUEST", "EMPTY_RESPONSE", "MALFORMED_RESPONSE")
+WINDOW_EXCEEDED = "CONTEXT_WINDOW_EXCEEDED"
 FIXES = {
     "TRANSPORT": "Check the model's base_url, the network and any proxy.",
     "RATE_LIMIT": "Lower `concurrency`, or resume later.",
@@ -56,10 +57,12 @@ class Diagnosis(NamedTuple):
     code: str
 
 
-def diagnose(failure: dict[str, str], status: int | None, body: str, model: Model) -> Diagnosis:
-    """`failure` is the harness's account. `body` is the provider's error, from the response or inside its stream."""
-    message = failure["message"].rstrip(".")
-    kind, code, fix = _cause(failure["code"], status or 200, f"{message} {body}", model.api_key_env or "api_key_env")
+def diagnose(failure: dict[str, str], report: dict[str, Any], model: Model) -> Diagnosis:
+    """`failure` is the harness's account. `report` has the provider's `status` and `error`, if it gave them."""
+    message, status, body = failure["message"].rstrip("."), report.get("status", 200), report.get("error", "")
+    if status == 200 and body and failure["code"] == "TRANSPORT":  # the harness could not read the error
+        message, failure = body, {**failure, "code": "SERVER"}
+    kind, code, fix = _cause(failure["code"], status, f"{message} {body}", model.api_key_env or "api_key_env")
     return Diagnosis(kind(f"the call to {model.id} failed ({code or failure['code']}): {message}. {fix}".strip()), code)
 
 
@@ -69,7 +72,9 @@ def _cause(code: str, status: int, text: str, key: str) -> tuple[type[TaskError]
         return AccountRefused, "", f"Top up the account behind {key}."
     if ACCOUNT_LIMIT.search(text):
         return AccountRefused, "", f"Check the account and the plan behind {key}."
-    if status in (400, 422, 500) and code != "CONTEXT_WINDOW_EXCEEDED" and SETTING_REFUSED.search(text):
+    if (code == WINDOW_EXCEEDED and status != 429) or "Context size has been exceeded" in text:
+        return TaskError, "", "It does not fit the window even with compaction. Use a larger one, or give it less."
+    if status in (400, 422, 500) and SETTING_REFUSED.search(text):
         return AccountRefused, "", "Change the model's settings."
     if status in (400, 413, 422) or (status in (200, 403) and CONTENT_REFUSED.search(text)):
         return TaskError, "", ""

@@ -18,6 +18,8 @@ DEFAULT_CONTEXT_WINDOW = 128_000
 DEFAULT_MAX_TOKENS = 8_192
 DEEPSEEK_MAX_TOKENS, DEEPSEEK_CONTEXT_WINDOW = 256_000, 1_000_000
 HARNESS_HEADROOM = 65_536
+# The harness moves a longer tool result to a file, and under pressure shortens one of more characters.
+INLINE_TOKENS, MIN_INLINE_TOKENS, PRUNED_CHARS = 12_500, 256, 8192
 # The `llm-pi-ai` row keeps this much of the window unused, and in a small one lowers a reply's limit to a single token.
 PI_AI_MARGIN = 4096
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -100,8 +102,15 @@ def provider_rows(model: Model, url: str) -> Rows:
 
 
 def _compaction_rows(window: int) -> Rows:
-    """Scale the headroom to the window. With its default, the harness silently never compacts a small one."""
-    return [{"id": "compaction-basic", "config": {"headroomTokens": min(HARNESS_HEADROOM, window // 8 + 1)}}]
+    """Scale the harness's sizes to the window. With its own, it silently never compacts a small one."""
+    headroom, summary = (min(HARNESS_HEADROOM, window // share + 1) for share in (8, 4))
+    rows: Rows = [{"id": "compaction-basic", "config": {"headroomTokens": headroom, "maxTokens": summary}}]
+    if window // 6 < INLINE_TOKENS:
+        rows.append({"id": "spill-policy", "config": {"maxInlineTokens": max(MIN_INLINE_TOKENS, window // 6)}})
+    if MIN_INLINE_TOKENS <= window // 2 < PRUNED_CHARS:
+        pruning = {"thresholdChars": window // 2, "headChars": window // 4, "tailChars": window // 16}
+        rows.append({"id": "tool-result-pruner", "config": pruning})
+    return rows
 
 
 def _reasoning_efforts(model: Model) -> dict[str, str | None] | bool:

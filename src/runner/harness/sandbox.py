@@ -89,7 +89,7 @@ class Confinement:
             if target is None or {target, *target.parents}.isdisjoint(allowed):
                 is_listable = target in self._access.listable
                 pieces = [str(each) for each in allowed if is_listable and each.parent == target]
-                hint = f"You may use: {', '.join(pieces[:40])}" if pieces else f"Your workspace is {self.workspace}."
+                hint = f"You may use: {', '.join(pieces[:40])}" if pieces else "Use a path inside your working folder."
                 return f"[sandbox: cannot {'write' if writes else 'read'} {path} under {self.sandbox.mode} mode] {hint}"
         return None
 

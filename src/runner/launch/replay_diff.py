@@ -8,7 +8,7 @@ from runner.store.records import Result
 from runner.store.sessionlog import Conversation
 
 # Workspaces, temporary folders and skills lie somewhere new in each run. Tools show them by an alias.
-_SCRATCH = re.compile(r"/[^\s\"'<>]*dsh-runner-\w+(/[a-z]+-\d{6})?|/dsh/(work|tmp|run)\b")
+_SCRATCH = re.compile(r"/[^\s\"'<>]*dsh-runner-\w+(/[a-z]+-\d{6})?|/dsh/(tmp|run)\b")
 
 
 def divergences(recorded: RunFolder, replay: RunFolder) -> list[str]:
@@ -61,4 +61,4 @@ def _first_different_step(folder: RunFolder, old: Result, new: Result) -> str | 
 
 
 def _anywhere(text: str) -> str:
-    return _SCRATCH.sub("SCRATCH", text)
+    return _SCRATCH.sub(".", text)
