@@ -9,6 +9,10 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "compare", "run", "run_many"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     # Lazy, because worker processes import this package and need none of the engine.
     if name not in __all__:

@@ -6,20 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from runner.comparison.records import Comparison
 from runner.config.build import Builder
 from runner.config.overrides import quote
 from runner.errors import UserError
 from runner.launch.command import Command
 from runner.launch.runner import Runner
+from runner.notebook import ComparedArms, Run, Runs
 from runner.project_dir import ProjectDir
 from runner.store.index import find
-from runner.store.records import RunRecord
 
 
-def run(
-    *overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any
-) -> RunRecord:
+def run(*overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any) -> Run:
     """Run a pipeline once, and return what run.json holds.
 
     `run("budget.usd=1", pipeline="report", inputs={"topic": "三月"})`. Bad config raises UserError. A run that fails
@@ -30,20 +27,28 @@ def run(
 
 def run_many(
     *overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any
-) -> list[RunRecord]:
+) -> Runs:
     """Run a sweep, as `-m` does: `run_many("persona=analyst,critic", pipeline="report", repeats=3)`."""
     return _run_command(project, _as_overrides(overrides, inputs, values), sweep=True)
 
 
 def compare(
-    *runs: str, baseline: str | None = None, lower_is_better: Sequence[str] = (), project: Path | str = "."
-) -> Comparison:
+    *runs: str,
+    baseline: str | None = None,
+    lower_is_better: Sequence[str] = (),
+    by: str | None = None,
+    pass_at: Sequence[int] | int = (),
+    flips: bool = False,
+    project: Path | str = ".",
+) -> ComparedArms:
     """Return what `compare --json` prints, for a sweep's id or several ids. By default, for the last sweep."""
-    from runner.comparison import compare, grouping
+    from runner.comparison import breakdown, compare, grouping
 
     opened = ProjectDir.open(project)
     arms = grouping.arms_of([find(opened, name) for name in runs or ["last"]])
-    return compare.compare(arms, baseline, lower_is_better)
+    found = compare.compare(arms, baseline, lower_is_better)
+    breakdown.add_breakdown(found, arms, by, [pass_at] if isinstance(pass_at, int) else pass_at, flips=flips)
+    return ComparedArms(**dict(found))
 
 
 def _as_overrides(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
@@ -51,7 +56,7 @@ def _as_overrides(overrides: Sequence[str], inputs: Mapping[str, Any] | None, va
     return [*overrides, *(f"{key}={quote(str(v) if isinstance(v, Path) else v)}" for key, v in named.items())]
 
 
-def _run_command(folder: Path | str, arguments: list[str], *, sweep: bool) -> list[RunRecord]:
+def _run_command(folder: Path | str, arguments: list[str], *, sweep: bool) -> Runs:
     project = ProjectDir.open(folder)
     command = Command.of(Builder(project), arguments, multirun=sweep)
     if command.sweep and not sweep:
@@ -59,10 +64,10 @@ def _run_command(folder: Path | str, arguments: list[str], *, sweep: bool) -> li
     # In a thread of its own, because a notebook already runs an event loop in this one.
     loop = asyncio.new_event_loop()
 
-    async def run_async() -> list[RunRecord]:
+    async def run_async() -> Runs:
         async with Runner(project) as runner:
             top = await runner.run(command)
-        return top.records()
+        return Runs(Run(**dict(record)) for record in top.records())
 
     work = loop.create_task(run_async())
     try:

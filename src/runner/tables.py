@@ -1,8 +1,10 @@
 """Rows from the data files that users bring: CSV, JSON and JSONL."""
 
 import csv
+import gzip
 import json
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
-from runner.limits import DATA_BYTES, DATA_LINES
-from runner.text import read_text
+from runner.limits import DATA_BYTES, DATA_LINES, MB
+from runner.text import decode, read_text
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 200
+GZIP = ".gz"
 NOT_JSON = "JSON has double quotes, and no comments, trailing commas or Markdown fences."
 DIGIT = re.compile(r"\d")
 LINE = re.compile(r".*\n|.+")
@@ -38,7 +41,7 @@ def read_rows(path: Path, name: str | None = None, most: int | None = None) -> l
         ".jsonl": (_parse_jsonl, _scan_jsonl, "\n"),
         ".ndjson": (_parse_jsonl, _scan_jsonl, "\n"),
     }
-    if (ending := Path(name).suffix.lower()) not in formats:
+    if (ending := Path(name.lower().removesuffix(GZIP)).suffix) not in formats:
         raise UserError(f"{name}: cannot read this kind of file as rows. Save it as {', '.join(formats)}.")
     parse, scan, separator = formats[ending]
     text = read_data(path, name)
@@ -50,13 +53,25 @@ def read_rows(path: Path, name: str | None = None, most: int | None = None) -> l
 
 
 def read_data(path: Path, name: str) -> str:
-    text = read_text(path, DATA_BYTES, name)
+    text = _unpacked(path, name) if name.lower().endswith(GZIP) else read_text(path, DATA_BYTES, name)
     if not text.strip():
         raise UserError(f"{name} is empty. It needs at least one item.")
     # A short row takes many times its size once it is parsed.
     if text.count("\n") > DATA_LINES:
         raise UserError(f"{name} has over {DATA_LINES:,} lines, which is the limit. Split it.")
     return text
+
+
+def _unpacked(path: Path, name: str) -> str:
+    try:
+        with gzip.open(path) as file:
+            data = file.read(DATA_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        fix = f"Download it again, or if it is already unpacked, take {GZIP} off its name."
+        raise UserError(f"cannot unpack {name}: {error}. {fix}") from error
+    if len(data) > DATA_BYTES:
+        raise UserError(f"{name} is over the limit of {DATA_BYTES // MB} MB once it is unpacked. Split it.")
+    return decode(data, name)
 
 
 def summary_label(rows: list[dict[str, str]]) -> str | None:

@@ -19,6 +19,7 @@ VERBS = {
     "replay": "repeat a run offline from its recorded model replies",
     "approve": "answer a waiting task, and continue its run",
     "runs": "list runs and sweeps",
+    "results": "show a run's results, item by item",
     "compare": "say which arm of a sweep is better, and at what cost",
     "sync": "upload the runs that MLflow lacks",
     "cache": "prune the task cache",

@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from runner.comparison import text_report
 from runner.comparison.records import Comparison, Difference, Estimate
@@ -12,17 +14,28 @@ ARM_COLUMNS = ("arm", "runs", "failed_runs", "unfinished_runs", "billed_usd", "m
 RENAMED = {"value": "difference", "low": "difference_low", "high": "difference_high", "items": "paired_items"}
 
 
-def as_csv(comparison: Comparison) -> str:
-    """Write a row for each measure of each arm."""
-    out = io.StringIO()
-    writer = csv.writer(out)
+def as_table(comparison: Comparison) -> tuple[list[str], list[list[Any]]]:
+    """Return column names, and a row for each measure of each arm."""
     difference_columns = [RENAMED.get(key, key) for key in Difference.model_fields]
-    writer.writerow([*ARM_COLUMNS, *Estimate.model_fields, "baseline", *difference_columns])
+    rows = []
     for arm in comparison.arms:
         counts = [arm.name, len(arm.runs), len(arm.failed), len(arm.unfinished), arm.billed_usd]
-        for measure, found in arm.measures.items():
-            diff = [getattr(arm.differences.get(measure), key, None) for key in Difference.model_fields]
-            writer.writerow(map(_no_formula, [*counts, measure, *dict(found).values(), comparison.baseline, *diff]))
+        found = [(measure, each, arm.differences.get(measure)) for measure, each in arm.measures.items()]
+        for part in (part for part in comparison.breakdown if arm.name in part.measures):
+            found.append((f"{part.score} {part.label}", part.measures[arm.name], part.differences.get(arm.name)))
+        for measure, estimate, difference in found:
+            diff = [getattr(difference, key, None) for key in Difference.model_fields]
+            rows.append([*counts, measure, *dict(estimate).values(), comparison.baseline, *diff])
+    return [*ARM_COLUMNS, *Estimate.model_fields, "baseline", *difference_columns], rows
+
+
+def as_csv(comparison: Comparison) -> str:
+    return csv_text(*as_table(comparison))
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    out = io.StringIO()
+    csv.writer(out).writerows(map(_no_formula, row) for row in (header, *rows))
     # Excel reads other text as UTF-8 only after a byte order mark.
     return out.getvalue() if out.getvalue().isascii() else f"\ufeff{out.getvalue()}"
 

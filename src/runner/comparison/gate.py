@@ -1,22 +1,46 @@
 """Decides whether a comparison should fail a CI job."""
 
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, tostring
+
 from runner.comparison.records import ArmFigures, Comparison
 from runner.comparison.text_report import data_needed, label, roughly, signed
 from runner.errors import UserError
 
 
-def regressions(comparison: Comparison, tolerance: float | None) -> list[str]:
-    """List the losses that are shown, and with a tolerance also the larger ones that are not ruled out."""
+class Finding(NamedTuple):
+    arm: str
+    subject: str
+    # None if it passes.
+    problem: str | None
+
+
+def findings(comparison: Comparison, tolerance: float | None) -> list[Finding]:
+    """Test each score. A loss that is shown fails, and with a tolerance also a larger one that is not ruled out."""
     if not comparison.rivals:
         raise UserError("--gate needs a baseline and another arm. Name two sweeps or runs: compare OLD NEW --gate")
     if not comparison.judged:
         raise UserError("--gate needs a score. Add `scores` to a task of the pipeline.")
-    found = [f"{arm.name}: {len(arm.unfinished)} runs did not finish" for arm in comparison.arms if arm.unfinished]
-    for arm in comparison.rivals:
-        for measure in comparison.judged:
-            if problem := _problem(comparison, arm, measure, tolerance):
-                found.append(f"{arm.name}: {label(measure)} {problem}")
-    return found
+    found = [Finding(a.name, f"{len(a.unfinished)} runs", "did not finish") for a in comparison.arms if a.unfinished]
+    return found + [
+        Finding(arm.name, label(measure), _problem(comparison, arm, measure, tolerance))
+        for arm in comparison.rivals
+        for measure in comparison.judged
+    ]
+
+
+def as_junit(found: Sequence[Finding]) -> str:
+    """Write the findings as JUnit XML, which CI servers show as tests."""
+    failures = sum(each.problem is not None for each in found)
+    suite = Element("testsuite", name="dsh-runner compare", tests=str(len(found)), failures=str(failures))
+    for arm, subject, problem in found:
+        case = SubElement(suite, "testcase", classname=arm, name=subject)
+        if problem:
+            SubElement(case, "failure", message=f"{subject} {problem}")
+    # XML cannot hold control characters, even escaped.
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "", tostring(suite, encoding="unicode")) + "\n"
 
 
 def _problem(comparison: Comparison, arm: ArmFigures, measure: str, tolerance: float | None) -> str | None:

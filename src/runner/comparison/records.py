@@ -63,6 +63,25 @@ class ArmFigures(Record):
     not_compared: dict[str, str] = {}
 
 
+class Part(Record):
+    """One score, on one group of items or as pass@k. The figures are by arm."""
+
+    score: str
+    label: str
+    measures: dict[str, Estimate]
+    differences: dict[str, Difference]
+
+
+class Flip(Record):
+    """An item on which an arm and the baseline differ, with the mean of each one's repeats."""
+
+    arm: str
+    score: str
+    unit: str
+    baseline: float
+    value: float
+
+
 class Comparison(Record):
     format: int = FORMAT
     baseline: str
@@ -75,6 +94,9 @@ class Comparison(Record):
     objective: list[str] = []
     # The arms that no other beats on the objective.
     best: list[str] = []
+    # Only on request.
+    breakdown: list[Part] = []
+    flips: list[Flip] | None = None
 
     @property
     def base(self) -> ArmFigures:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from runner.comparison.arms import Arm
 from runner.comparison.items import ItemId, ItemIds, count_items
 from runner.spec.settings import SCORE
 from runner.store.measures import Scores, Value, has_mean, run_scores, score_range
-from runner.store.records import RunRecord, Usage
+from runner.store.records import Result, RunRecord, Usage
 
 SUCCESS = "success"
 
@@ -75,6 +75,8 @@ class Series:
     has_dataset: bool = True
     # For spending: what each run spent beside its items.
     overheads: Sequence[float] = ()
+    # For a score: a result of each item.
+    results: Mapping[ItemId, Result] = field(default_factory=dict)
 
     @property
     def items(self) -> dict[ItemId, None]:
@@ -144,14 +146,17 @@ def _scores(arms: Sequence[Arm], name: str) -> list[Series]:
             [each.values for each in scores], False, arm.has_single_answer(arm.ancestors(own)), is_reference
         )
         runs: list[tuple[Mapping[ItemId, Value], Value | None]] = []
+        results: dict[ItemId, Result] = {}
         for each in scores:
-            values = dict(zip(ids.of([result for result, _ in each.seen]), (v for _, v in each.seen), strict=True))
+            seen = dict(zip(ids.of([result for result, _ in each.seen]), each.seen, strict=True))
+            values = {item: value for item, (_, value) in seen.items()}
+            results |= {item: result for item, (result, _) in seen.items()}
             # Two tasks may use one id for different items, and then there are none to pair by.
             runs.append((values if len(values) == len(each.seen) else {None: 0.0}, next(iter(each.lacking), None)))
         records = (task for run in arm.samples for key, task in run.record.tasks.items() if key in own)
         size = max((len(task.results) + task.not_started for task in records), default=0)
         has_items = all(arm.spec.pipeline.tasks[key].for_each is not None for key in own)
-        found.append(Series(by_run, runs if has_items else (), size, arm.has_dataset(own)))
+        found.append(Series(by_run, runs if has_items else (), size, arm.has_dataset(own), (), results))
     # An arm that never got to its items would have had as many as the others.
     most = max(each.size for each in found)
     return [each if each.size else replace(each, size=most) for each in found]

@@ -40,6 +40,31 @@ def amount(measure: str, value: float) -> str:
     return UNITS.get(measure, "{}").format(number(value))
 
 
+def tables(comparison: Comparison) -> list[Table]:
+    return [arms_table(comparison), differences_table(comparison), breakdown_table(comparison), flips_table(comparison)]
+
+
+def breakdown_table(comparison: Comparison) -> Table:
+    rows = [
+        [
+            *(label(part.score), part.label, arm, str(found.items or 1), estimate_text(part.score, found)),
+            _difference_text(comparison, part.score, diff) if (diff := part.differences.get(arm)) else "-",
+            diff.verdict if diff else "-",
+        ]
+        for part in comparison.breakdown
+        for arm, found in part.measures.items()
+    ]
+    return [["score", "on", "arm", "items", "mean", f"against {comparison.baseline}", "verdict"], *rows]
+
+
+def flips_table(comparison: Comparison) -> Table:
+    rows = [
+        [flip.unit, label(flip.score), flip.arm, number(flip.baseline), number(flip.value)]
+        for flip in comparison.flips or ()
+    ]
+    return [["item", "score", "arm", "baseline's", "arm's"], *rows]
+
+
 def arms_table(comparison: Comparison) -> Table:
     rows = [
         [
@@ -174,7 +199,7 @@ def caveats(comparison: Comparison) -> list[str]:
         if diff := next((diff for diff in arm.differences.values() if diff.left_out), None):
             found += [_left_out_text(comparison, diff)]
         lines += [f"{arm.name}: {'; '.join(found)}."] if found else []
-    return lines
+    return lines + ["No item's score differs between the arms."] * (comparison.flips == [])
 
 
 def _left_out_text(comparison: Comparison, diff: Difference) -> str:

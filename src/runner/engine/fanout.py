@@ -7,7 +7,7 @@ from typing import Any
 from runner.engine.run_unit import RunAttempt, get_or_run
 from runner.engine.unit import Unit
 from runner.errors import Failure, TaskError
-from runner.graph.items import key_items, work_fields
+from runner.graph.items import item_sources, key_items, sample, work_fields
 from runner.graph.templates import check_depth, evaluate, render, render_data
 from runner.limits import ITEMS
 from runner.spec.task import ItemFile
@@ -90,7 +90,8 @@ async def keyed_items(whole: Unit) -> dict[str, Any]:
     run = whole.run
     earlier = (result for result in run.external.earlier_results(run.folder.state) if result.task == whole.name)
     keys = [(result.key, result.unmasked(run.folder.project.redact).item) for result in earlier if result.key]
-    return key_items(await _items(whole), work_fields(whole.task), keys)
+    items, settings = key_items(await _items(whole), work_fields(whole.task), keys), run.spec.settings
+    return items if item_sources(whole.task) else sample(items, settings.limit, settings.seed)
 
 
 async def _items(whole: Unit) -> list[Any]:

@@ -60,6 +60,8 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
     agents = spec.agents_for(name, task.all_uses)
     work = own | _part(spec, name, task.uses, templates["work"], variables) | {"checks": checks("checks", task.checks)}
     order = {key: written.get(key) for key in ORDER_KEYS} | _reads(templates["order"], variables) | _data(spec, task)
+    if spec.settings.limit and task.for_each is not None:
+        order |= {"limit": spec.settings.limit, "seed": spec.settings.seed}
     settings = {key: written.get(key) for key in task.scheduling_keys - {*ORDER_KEYS}}
     settings["limits"] = spec.teams[name].limits.plain() if name in spec.teams else None
     settings["price"] = {each.model.id: each.model.price.plain() for each in agents.values() if each.model.price}

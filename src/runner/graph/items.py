@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from runner.graph.references import check_templates, task_templates
-from runner.graph.templates import references
+from runner.graph.templates import as_text, references
 from runner.spec.base import digest
 from runner.spec.task import Check, Task
 
@@ -85,3 +85,17 @@ def _stem(item: Any, fields: Fields) -> str:
         return str(label)
     words = re.sub(r"\W+", "-", label).strip("-")[:24] if isinstance(label, str) else ""
     return "-".join(filter(None, [words, digest(select(item, fields))[:8]]))
+
+
+def sample(items: dict[str, Any], size: int | None, seed: int) -> dict[str, Any]:
+    """Draw items at random, and keep their order. Every arm draws the same, and a larger sample holds a smaller one."""
+    if size is None:
+        return items
+    # By the item and not its key, which depends on the fields that an arm reads. Equal draws keep the items' order.
+    ids = Counter(as_text(own_id(item)) for item in items.values())
+    draws = {
+        key: digest([seed, label if (label := own_id(item)) not in (None, "") and ids[as_text(label)] == 1 else item])
+        for key, item in items.items()
+    }
+    drawn = set(sorted(items, key=draws.__getitem__)[:size])
+    return {key: item for key, item in items.items() if key in drawn}

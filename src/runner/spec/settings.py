@@ -133,6 +133,9 @@ class Mlflow(Spec):
 class Settings(Spec):
     skill_paths: Names = ()
     repeats: int = Field(1, ge=1, le=JOBS)
+    # A sample of each dataset.
+    limit: PositiveInt | None = None
+    seed: int = 0
     concurrency: int = Field(64, ge=1, le=2048)
     cache: Literal["sweep", "always", "never"] = "sweep"
     cache_ttl: Duration = 7 * 86400

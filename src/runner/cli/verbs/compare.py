@@ -7,7 +7,7 @@ from runner.cli.format import eprint, print_table, printable
 from runner.cli.options import refuse_overrides
 from runner.comparison import text_report
 from runner.comparison.exports import as_csv
-from runner.comparison.gate import regressions
+from runner.comparison.gate import as_junit, findings
 from runner.comparison.records import Comparison
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
@@ -23,6 +23,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     formats.add_argument("--json", action="store_true", help="print the figures as JSON")
     formats.add_argument("--csv", action="store_true", help="print the figures as CSV")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write the comparison page")
+    parser.add_argument("--by", metavar="item.FIELD", help="also compare on each group of items")
+    parser.add_argument("--flips", action="store_true", help="also list the items on which the arms differ")
+    parser.add_argument("--pass-at", type=int, action="append", default=[], metavar="K", help="also pass@K and pass^K")
+    parser.add_argument("--junit", type=Path, metavar="FILE", help="write what the gate finds as JUnit XML")
     parser.add_argument("--gate", action="store_true", help="exit with 1 if an arm scores worse than the baseline")
     parser.add_argument("--tolerance", type=float, metavar="X", help="a gate that needs any loss shown to be at most X")
 
@@ -39,17 +43,24 @@ def main(project: ProjectDir, options: Namespace) -> int:
     chosen = [find(project, name) for name in options.runs or ["last"]]
 
     # Only now, so that --help and a mistyped id do not wait for SciPy.
+    from runner.comparison.breakdown import add_breakdown
     from runner.comparison.compare import compare
     from runner.comparison.grouping import arms_of, versions_of_each_arm
     from runner.comparison.html_report import page
 
     arms = arms_of(chosen)
     comparison = compare(arms, options.baseline, options.lower_is_better)
+    add_breakdown(comparison, arms, options.by, options.pass_at, flips=options.flips)
     is_gate = options.gate or options.tolerance is not None
     # A gate asks whether anything has got worse, and not which arm is best.
-    groups = versions_of_each_arm(arms) if is_gate and not options.baseline else []
+    groups = versions_of_each_arm(arms) if (is_gate or options.junit) and not options.baseline else []
     gated = [compare(group, None, options.lower_is_better, groups=len(groups)) for group in groups] or [comparison]
-    problems = [problem for each in gated for problem in regressions(each, options.tolerance)] if is_gate else []
+    for each, group in zip(gated, groups, strict=False):
+        add_breakdown(each, group, options.by, options.pass_at, flips=options.flips)
+    found = [one for each in gated for one in findings(each, options.tolerance)] if is_gate or options.junit else []
+    problems = [f"{arm}: {subject} {problem}" for arm, subject, problem in found if problem and is_gate]
+    if options.junit:
+        write_atomically(options.junit, as_junit(found))
     if options.html:
         write_atomically(options.html, page(comparison, arms))
     if options.json:
@@ -70,7 +81,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
 
 
 def print_comparison(comparison: Comparison) -> None:
-    for header, *rows in (text_report.arms_table(comparison), text_report.differences_table(comparison)):
+    for header, *rows in text_report.tables(comparison):
         if rows:
             print_table(header, rows)
             print()
