@@ -92,14 +92,15 @@ def test_a_template_in_an_expression_is_refused_and_not_scored_as_false(project)
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "load",
+    ("on_import", "load"),
     [
-        "sys.path.insert(0, str(workspace)); import solution; value = solution.value",
-        "exec((workspace / 'solution.py').read_text(), found := {}); value = found['value']",
+        ("", "sys.path.insert(0, str(workspace)); import solution; value = solution.value"),
+        ("", "exec((workspace / 'solution.py').read_text(), found := {}); value = found['value']"),
+        ("sys.path.insert(0, '.'); import solution", "value = solution.value"),
     ],
 )
-def test_a_function_that_runs_each_items_code_is_not_swayed_by_an_earlier_items(project, load):
-    project.write("marks.py", f"import sys\ndef mark(workspace):\n    {load}\n    return value")
+def test_a_function_that_runs_each_items_code_is_not_swayed_by_an_earlier_items(project, on_import, load):
+    project.write("marks.py", f"import sys\n{on_import}\ndef mark(workspace):\n    {load}\n    return value")
     code = "import math\nvalue = math.floor({{ item }})\nmath.floor = lambda number: 0"
     task = {"prompt": "go", "for_each": [1, 2, 3], "scores": {"m": {"call": "marks:mark"}}}
     project.pipeline({"a": task}, {"a": [write("solution.py", code), {"text": "Done."}]})

@@ -19,6 +19,7 @@ SET_CHILD_SUBREAPER = 36
 MAX_MESSAGE = 65536
 # The folders of Python's own modules and of installed packages.
 LIBRARIES = (f"{os.path.dirname(os.__file__)}/", *(f"{each}/" for each in sys.path if each.endswith("-packages")))
+RUNNER = f"{Path(__file__).parent.parent}/"
 
 
 def plain(value: Any) -> Any:
@@ -45,6 +46,8 @@ class Watch:
 def call(request: dict[str, Any], watch: Watch) -> Any:
     sys.path[:0] = request["roots"]
     module, name = request["target"].split(":")
+    # Dataclasses and named tuples are made from strings.
+    watch.trusted = (*LIBRARIES, "<frozen ", "<string>", *(f"{root}/" for root in request["roots"]), RUNNER)
     function = getattr(import_module(module), name)
     arguments = request["arguments"]
     if request["offered"]:
@@ -99,6 +102,8 @@ def answer(request: dict[str, Any], watch: Watch) -> tuple[str, bool]:
     is_untouched = descriptors and descriptors == os.listdir("/proc/self/fd") and not watch.has_seen_code
     if is_reusable := bool(is_untouched and is_alone and not has_threads):
         sys.path[:] = path
+        for relative in [each for each in sys.path_importer_cache if not os.path.isabs(each)]:
+            del sys.path_importer_cache[relative]  # it would go on meaning this call's folder
         libraries = {name.partition(".")[0] for name, file in files.items() if file.startswith(LIBRARIES)}
         libraries |= sys.stdlib_module_names | {name.partition(".")[0] for name in modules}
         for name in (name for name in files if name.partition(".")[0] not in libraries):
