@@ -1,4 +1,4 @@
-"""Rows from the data files that users bring: CSV, JSON and JSONL."""
+"""Rows from the data files that users bring: CSV, JSON, JSONL, Excel and Parquet."""
 
 import csv
 import gzip
@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
-from runner.limits import DATA_BYTES, DATA_LINES, MB
+from runner.frames import parquet_rows
+from runner.limits import DATA_BYTES, DATA_CELLS, DATA_LINES, ITEMS, MB
 from runner.text import decode, read_text
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 200
-GZIP = ".gz"
+GZIP, WORKBOOKS, PARQUET = ".gz", (".xlsx", ".xlsm"), (".parquet", ".pq")
+LFS_POINTER = b"version https://git-lfs"
 NOT_JSON = "JSON has double quotes, and no comments, trailing commas or Markdown fences."
 DIGIT = re.compile(r"\d")
 LINE = re.compile(r".*\n|.+")
@@ -30,9 +32,13 @@ SUMMARY = re.compile(r"((grand )?total|sum|average|avg|mean|合计|总计|平均
 Row = tuple[int, list[str]]
 
 
-def read_rows(path: Path, name: str | None = None, most: int | None = None) -> list[Any]:
+def read_rows(path: Path, name: str | None = None, most: int | None = None, sheet: str | None = None) -> list[Any]:
     """Read the file's rows, refusing over `most`. `name` gives the format, and names the file in errors."""
     name = name or path.name
+    if sheet is not None and not name.lower().endswith(WORKBOOKS):
+        raise UserError(f"{name} has no sheets. Remove `sheet`.")
+    if name.lower().endswith((*WORKBOOKS, *PARQUET)):
+        return _binary_rows(path, name, most or ITEMS, sheet)
     # Ending -> the parser, a scan that keeps no item, and a character that lies between any two items.
     formats = {
         ".csv": (_csv_items, _scan_csv, "\n"),
@@ -42,7 +48,9 @@ def read_rows(path: Path, name: str | None = None, most: int | None = None) -> l
         ".ndjson": (_parse_jsonl, _scan_jsonl, "\n"),
     }
     if (ending := Path(name.lower().removesuffix(GZIP)).suffix) not in formats:
-        raise UserError(f"{name}: cannot read this kind of file as rows. Save it as {', '.join(formats)}.")
+        raise UserError(
+            f"{name}: cannot read this kind of file as rows. Save it as {', '.join(formats)}, .xlsx or .parquet."
+        )
     parse, scan, separator = formats[ending]
     text = read_data(path, name)
     # Counted first, since parsed rows take many times their size on disk.
@@ -50,6 +58,40 @@ def read_rows(path: Path, name: str | None = None, most: int | None = None) -> l
         for _ in islice(scan(text, name), most, None):
             raise UserError(f"{name} has over {most:,} items, which is the limit. Split it.")
     return list(parse(text, name))
+
+
+def _binary_rows(path: Path, name: str, most: int, sheet: str | None) -> list[Any]:
+    try:
+        with path.open("rb") as file:
+            if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                raise UserError("it is a Git LFS pointer, and not the data. Run `git lfs pull`.")
+        if name.lower().endswith(PARQUET):
+            return parquet_rows(path, most)
+        from runner.workbook import table_rows  # openpyxl is slow to import
+
+        rows = table_rows(path, sheet, most + SAMPLE_ROWS)
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from error
+    except Exception as error:  # what a parser raises for a damaged file is not limited to any list
+        cause = " ".join(str(error).split())[:120]
+        raise UserError(f"{name} is damaged, or is no {Path(name).suffix} file ({cause}). Save it again.") from error
+    if len(rows) == most + SAMPLE_ROWS or len(items := _sheet_items(rows, name)) > most:
+        raise UserError(f"{name} has over {most:,} items, which is the limit. Split it.")
+    return items
+
+
+def _sheet_items(written: list[Row], name: str) -> list[dict[str, str]]:
+    """Read a sheet as the CSV file that it would be saved as, wherever on it the table lies."""
+    if not written:
+        raise UserError(f"{name} is empty. It needs a header row and data.")
+    rows = [(line, [_trimmed(cell) for cell in cells]) for line, cells in written]
+    used = {index for _, cells in rows for index, cell in enumerate(cells) if cell}
+    left, right = min(used), max(used) + 1
+    if len(rows) * (right - left) > DATA_CELLS:
+        raise UserError(f"{name} is over the limit of {DATA_CELLS:,} cells. Delete what lies far to the right.")
+    rows = [(line, (cells + [""] * (right - len(cells)))[left:right]) for line, cells in rows]
+    start = _header_index([cells for _, cells in rows[:SAMPLE_ROWS]])
+    return _only_items(_records(rows[start], rows[start + 1 :], name), name)
 
 
 def read_data(path: Path, name: str) -> str:
@@ -83,7 +125,10 @@ def summary_label(rows: list[dict[str, str]]) -> str | None:
 
 
 def _csv_items(text: str, name: str) -> list[dict[str, str]]:
-    rows = parse_csv(text, name)
+    return _only_items(parse_csv(text, name), name)
+
+
+def _only_items(rows: list[dict[str, str]], name: str) -> list[dict[str, str]]:
     if label := summary_label(rows):
         raise UserError(f"{name}: the last row, '{label}', looks like a summary. Delete it, or move an item up.")
     if _holds_units(rows):
@@ -102,8 +147,12 @@ def _holds_units(rows: list[dict[str, str]]) -> bool:
 
 def parse_csv(text: str, name: str) -> list[dict[str, str]]:
     """Return one mapping per row, by the header. Drop blank rows, empty columns and titles above the header."""
-    delimiter, (header_line, header), below = split_csv(text, name)
-    rows = list(below)
+    delimiter, header, rows = split_csv(text, name)
+    return _records(header, list(rows), name, f" quote values that hold {delimiter!r},")
+
+
+def _records(header_row: Row, rows: list[Row], name: str, more_advice: str = "") -> list[dict[str, str]]:
+    header_line, header = header_row[0], [title.strip() for title in header_row[1]]
     columns = [(index, title) for index, title in enumerate(header) if title]
     # pandas and R write the index as an untitled first column. Row numbers say nothing, and names do.
     if not header[0] and any(_is_name(row[0]) for _, row in rows):
@@ -116,7 +165,7 @@ def parse_csv(text: str, name: str) -> list[dict[str, str]]:
         if stray or len(row) <= columns[-1][0]:
             raise UserError(
                 f"{name}, line {line}: this row does not fit the {len(columns)} titles on line {header_line}. Use one "
-                f"header row that titles every column, quote values that hold {delimiter!r}, and remove notes."
+                f"header row that titles every column,{more_advice} and remove notes."
             )
         if not _repeats_header(header, row) and any(row[index] for index, _ in columns):
             records.append({title: row[index] for index, title in columns})
@@ -178,12 +227,18 @@ def _nonempty_rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
     try:
         for row in reader:
             line = reader.line_num
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := [_trimmed(cell) for cell in row]):
                 yield line, cells
     except csv.Error as error:
         raise UserError(
             f'{name}, line {line + 1}: a quote is out of place. Write "" for a quote in a value.'
         ) from error
+
+
+def _trimmed(cell: str) -> str:
+    """Strip a cell, unless it may be code, whose indentation and last line end matter."""
+    bare = cell.strip()
+    return cell if "\n" in bare or (bare and cell.endswith("\n") and cell.startswith(("  ", "\t"))) else bare
 
 
 def _delimiter_score(text: str, delimiter: str) -> tuple[int, int]:

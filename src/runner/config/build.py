@@ -8,14 +8,15 @@ from typing import Any
 
 from runner.config.agents import Agents
 from runner.config.compose import Composer, Config
+from runner.config.datasets import Datasets
 from runner.config.files import PipelineFiles
 from runner.config.functions import Functions
+from runner.config.hidden_files import without_hidden_files
 from runner.config.inputs import bind_inputs
 from runner.config.interpolation import escape
 from runner.config.scripts import load_script
 from runner.config.skills import find_skills
 from runner.errors import UserError, error_context, unknown
-from runner.graph.order import Graph
 from runner.graph.references import check_expressions
 from runner.graph.schemas import check_schema
 from runner.graph.templates import is_template
@@ -52,6 +53,7 @@ class Builder:
         self.project = project
         self.composer = composer or Composer(project)
         self.snapshots = Snapshots(project, Blobs(project.state, dry=dry))
+        self.datasets = Datasets(self.snapshots)
         self.code = Functions(project)
         self._skills = cache(partial(find_skills, project))
 
@@ -69,7 +71,7 @@ class Builder:
         demo = agents.run_model if agents.run_model.provider == "demo" else None
         with error_context(file):
             pipeline = self._read_task_files(pipeline, config)
-            files = PipelineFiles(pipeline, Graph.of(pipeline), inputs, self.snapshots)
+            files = PipelineFiles(pipeline, inputs, self.snapshots, self.datasets)
             resolved = _Dependencies(config, pipeline, agents, self.code, files)
         distinct = {id(agent): agent for agent in resolved.agents_by_id.values()}
         names = {key: digest(agent.plain())[:12] for key, agent in distinct.items()}
@@ -89,6 +91,7 @@ class Builder:
             files=files.files,
             data=files.data,
             context_files=files.context_files,
+            task_files=files.task_files,
             workspace=files.workspace,
             code=resolved.code,
             script=load_script(config, demo, pipeline) if demo else {},
@@ -96,6 +99,8 @@ class Builder:
             inline=inline is not None,
         )
         check_prices(spec)
+        with error_context(file):
+            spec = without_hidden_files(self.project, spec)
         return Job(spec, config.get())
 
     def _read_task_files(self, pipeline: Pipeline, config: Config) -> Pipeline:

@@ -31,9 +31,15 @@ def protect_text(value: Any, key: str = "") -> Any:
     """Escape the values of the keys that hold text. A mapping, such as a task called `run`, is not text."""
     if key in TEXT_TREES or (key in TEXT_KEYS and not isinstance(value, dict)):
         return escape(value)
+    if key == "files" and isinstance(value, dict):
+        return {name: escape(each) if _is_file_text(each) else protect_text(each, name) for name, each in value.items()}
     if isinstance(value, dict):
         return {name: protect_text(each, name) for name, each in value.items()}
     return [protect_text(each) for each in value] if isinstance(value, list) else value
+
+
+def _is_file_text(entry: Any) -> bool:
+    return isinstance(entry, dict) and entry.keys() == {"text"}
 
 
 def resolve(project: ProjectDir, tree: dict[str, Any], *path: str) -> Any:

@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from runner.engine.activity import activity
+from runner.engine.own_files import in_fresh_folder
 from runner.engine.unit import PENDING, Attempt, workspace_path
 from runner.errors import AccountRefused, CheckError, Outage, TaskError, classify_error
 from runner.graph.references import ACTIVITY, check_templates
@@ -71,22 +73,29 @@ def as_verdict(value: Any, otherwise: str) -> Verdict:
     return Verdict(score=float(score), passed=passed, reason=str(fields.get("reason", "" if passed else otherwise)))
 
 
-async def _evaluate(attempt: Attempt, check: Check, role: str, *, is_score: bool) -> Verdict:
+async def _evaluate(attempt: Attempt, key: str, role: str, *, is_score: bool) -> Verdict:
     """Return the check's verdict, which has no score if the check could not be carried out."""
+    check = (attempt.unit.task.scores if is_score else attempt.unit.task.checks)[key]
+    prefix = f"{'scores' if is_score else 'checks'}.{key}."
     variables = {**attempt.unit.variables, "text": attempt.answer.text, "data": attempt.answer.data}
     try:
         read = {reference[0] for _, template in check_templates(check) for reference in references(template)}
         if names := read.intersection(ACTIVITY):
             variables |= await activity(attempt, names, is_score=is_score)
         name = await workspace_path(check.file, variables) if check.file else "the reply"
-        path = _find_file(attempt, check, name)
-        if check.file and not path and not check.is_pairwise:
-            return Verdict.of(False, f"{name} does not exist")
-        verdict: Verdict = await check.evaluate(Work(attempt, variables, name, path, role, is_score))
+        place = in_fresh_folder(attempt, prefix, check, variables) if check.has_own_folder else nullcontext(attempt)
+        async with place as there:
+            path = _find_file(there, check, name)
+            if check.file and not path and not check.is_pairwise:
+                return Verdict.of(False, f"{name} does not exist")
+            verdict: Verdict = await check.evaluate(Work(there, variables, name, path, role, is_score))
     except Exception as error:
         failure, reason = classify_error(error)
         cause = failure if isinstance(error, Outage) else "stopped" if attempt.unit.stopped else "check"
         return Verdict(score=None, passed=isinstance(error, CannotFail), reason=reason, failure=cause)
+    # The reason may go back to the agent, to which the folder's real name means nothing.
+    if there.workspace.path.is_relative_to(attempt.run.services.scratch.root):
+        return verdict.model_copy(update={"reason": verdict.reason.replace(str(there.workspace.path), ".")})
     return verdict
 
 
@@ -111,7 +120,7 @@ async def failed_checks(attempt: Attempt) -> list[str]:
         role = judge_role(name, 1 + sum(is_judge(each) and owner_of(each) == each for each in attempt.sessions))
         # A command or a function may run the agent's code, so its time counts as the agent's.
         attempt.own_check = None if check.uses.commands or check.uses.function else name
-        verdict = attempt.checks[name] = await _evaluate(attempt, check, role, is_score=False)
+        verdict = attempt.checks[name] = await _evaluate(attempt, name, role, is_score=False)
         attempt.own_check = None
         if verdict.score is None and not verdict.passed:
             kind = {"outage": Outage, "account": AccountRefused}.get(verdict.failure or "", CheckError)
@@ -130,7 +139,7 @@ async def score(attempt: Attempt) -> None:
         scoring = replace(attempt, sessions={}, log_suffix=unit.scorers[name][:8])
         try:
             async with attempt.timeouts.after(unit.task.timeout):
-                verdict = await _evaluate(scoring, unit.task.scores[name], judge_role(name), is_score=True)
+                verdict = await _evaluate(scoring, name, judge_role(name), is_score=True)
         except TimeoutError:
             verdict = Verdict(score=None, passed=False, reason="it timed out", failure="check")
         except asyncio.CancelledError:

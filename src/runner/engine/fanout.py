@@ -10,7 +10,7 @@ from runner.errors import Failure, TaskError
 from runner.graph.items import item_sources, key_items, sample, work_fields
 from runner.graph.templates import check_depth, evaluate, render, render_data
 from runner.limits import ITEMS
-from runner.spec.task import ItemFile
+from runner.spec.task import Dataset
 from runner.store.records import Result, Status
 from runner.store.snapshots import SINGLE_FILE
 from runner.tables import read_rows
@@ -90,15 +90,17 @@ async def keyed_items(whole: Unit) -> dict[str, Any]:
     run = whole.run
     earlier = (result for result in run.external.earlier_results(run.folder.state) if result.task == whole.name)
     keys = [(result.key, result.unmasked(run.folder.project.redact).item) for result in earlier if result.key]
-    items, settings = key_items(await _items(whole), work_fields(whole.task), keys), run.spec.settings
+    items = key_items(await _items(whole), work_fields(whole.task), keys, run.folder.project.redact)
+    settings = run.spec.settings
     return items if item_sources(whole.task) else sample(items, settings.limit, settings.seed)
 
 
 async def _items(whole: Unit) -> list[Any]:
     source = whole.task.for_each
-    if isinstance(source, ItemFile):
-        path = await render(source.file, whole.variables)
-        return check_depth(read_rows(whole.run.services.blobs.path(whole.run.spec.data[path].files[SINGLE_FILE]), path))
+    if isinstance(source, Dataset):
+        name = source.key(await render(source.template, whole.variables))
+        stored = whole.run.services.blobs.path(whole.run.spec.data[name].files[SINGLE_FILE])
+        return check_depth(read_rows(stored, name, sheet=source.sheet))
     variables = whole.variables
     items = await (evaluate(source, variables) if isinstance(source, str) else render_data(source, variables))
     if not isinstance(items, list):

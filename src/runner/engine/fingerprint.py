@@ -1,9 +1,12 @@
 """Hashes what decides a unit's result, and each of its scores. Resume and the cache both go by these hashes."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from runner.engine.context import TaskHashes
+from runner.engine.own_files import frozen_files
 from runner.engine.unit import Unit
+from runner.errors import TaskError
 from runner.graph.definition import script_for, task_definition
 from runner.graph.items import Fields, check_fields, fields_in, select, union, work_fields
 from runner.harness.runtime import runtime_version
@@ -14,19 +17,25 @@ from runner.spec.task import TaskOrCheck
 async def with_fingerprints(unit: Unit) -> Unit:
     """Return the unit with its fingerprint and the hash of each of its scorers. Its needs have finished."""
     work, fields = _task_hashes(unit).work
-    fingerprint = digest([work, unit.key, select(unit.item, fields), await unit.task.fingerprint(unit)])
-    return with_scorers(replace(unit, fingerprint=fingerprint))
+    own = [await frozen_files(unit, key) for key, part in unit.task.parts.items() if part.files and _is_work(key)]
+    fingerprint = digest([work, unit.key, select(unit.item, fields), await unit.task.fingerprint(unit), *own])
+    return await with_scorers(replace(unit, fingerprint=fingerprint))
 
 
-def with_scorers(unit: Unit) -> Unit:
+def _is_work(key: str) -> bool:
+    return not key.startswith("scores.")
+
+
+async def with_scorers(unit: Unit) -> Unit:
     """Return the unit with the hashes of the scores that are due: the pairwise ones with a baseline, else the rest."""
-    baseline = unit.run.baseline
+    baseline, scorers = unit.run.baseline, {}
     theirs = baseline.work_hash(unit.name, unit.key, unit.item) if baseline else None
-    scorers = {
-        name: digest([scorer, select(unit.item, fields), theirs])
-        for name, (scorer, fields) in _task_hashes(unit).scores.items()
-        if unit.task.scores[name].is_pairwise == bool(baseline)
-    }
+    for name, (scorer, fields) in _task_hashes(unit).scores.items():
+        if (check := unit.task.scores[name]).is_pairwise == bool(baseline):
+            own = []
+            with suppress(TaskError):  # the score will say what it lacks
+                own = await frozen_files(unit, f"scores.{name}.") if check.files else []
+            scorers[name] = digest([scorer, select(unit.item, fields), theirs, *own])
     return replace(unit, scorers=scorers)
 
 

@@ -36,6 +36,8 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
             parts = agent.plain(exclude={"names", "persona", "skills", "preload_skills"})
             if digest(parts) not in services.checked:
                 untried.setdefault(digest(parts), agent)
+    if any(map(_exposes_check_files, specs)):
+        logging.getLogger(__name__).warning("This sandbox confines no reads, so an agent could find a check's `files`.")
     await sync_bases(services.project, every_run, services.indexing)
     outcomes = await asyncio.gather(*(try_agent(services, agent) for agent in untried.values()), return_exceptions=True)
     for outcome in outcomes:
@@ -45,6 +47,13 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
     services.pool.kill_prewarmed()
     if untried:
         prewarm.save_last_model(services.project, list(untried.values()))
+
+
+def _exposes_check_files(spec: RunSpec) -> bool:
+    tasks = [name for name, task in spec.pipeline.tasks.items() if any(k and p.files for k, p in task.parts.items())]
+    agents = [each for name in tasks for each in spec.agents_for(name, [spec.pipeline.tasks[name].uses]).values()]
+    sandboxes = [agent.sandbox for agent in agents if agent.plugins.tools != ()]
+    return any(not sandbox.confined or sandbox.backend == "harness" for sandbox in sandboxes)
 
 
 def _describe_agent(agent_id: str) -> str:

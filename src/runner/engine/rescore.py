@@ -18,7 +18,7 @@ NEVER_RAN: Event = {"status": "pending", "error": None, "failure": None, "not_st
 async def rescore_task(run: RunContext, name: str, ended: Event, run_attempt: RunAttempt) -> tuple[TaskOutcome, bool]:
     """Return the task's outcome, and whether later tasks could build on its work. `ended` is how it ended before."""
     stored, redact = [run.folder.state.results[unit] for unit in ended["units"]], run.folder.project.redact
-    units = [with_scorers(Unit(run, name, r.key, r.unmasked(redact).item, r.fingerprint)) for r in stored]
+    units = [await with_scorers(Unit(run, name, r.key, r.unmasked(redact).item, r.fingerprint)) for r in stored]
     if run.spec.pipeline.tasks[name].for_each is not None and units:
         run.folder.append("items", task=name, count=len(units) + ended["not_started"])
     for unit in units:  # at once, so that a kill leaves no score that looks current and is not

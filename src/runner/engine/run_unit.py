@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from runner.engine import cache, checks
 from runner.engine.fingerprint import with_fingerprints
+from runner.engine.own_files import own_files
 from runner.engine.unit import PENDING, Answer, Attempt, Unit, workspace_path
 from runner.errors import CheckError, Outage, TaskError, classify_error
 from runner.graph.templates import check_depth
@@ -138,11 +139,14 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
     if mode == "score":
         past = unit.result.unmasked(run.services.project.redact)
         needs_files = any(unit.task.scores[name].needs_workspace for name in unit.unscored)
-        async with (run.workspaces.reopen(past) if needs_files else None) or nullcontext(NO_FOLDER) as workspace:
+        opening = run.workspaces.reopen(past, await own_files(unit, "", unit.variables)) if needs_files else None
+        async with opening or nullcontext(NO_FOLDER) as workspace:
             attempt = Attempt(unit, past.attempt, workspace, asyncio.current_task(), prompt=past.prompt)
             await checks.score(replace(attempt, answer=Answer(past.text, past.data), skills_loaded=past.skills_loaded))
         return False
-    async with run.workspaces.open(unit.name, writes=unit.may_write) as workspace:
+    async with run.workspaces.open(
+        unit.name, await own_files(unit, "", unit.variables), writes=unit.may_write
+    ) as workspace:
         attempt = Attempt(unit, unit.next_attempt, workspace, asyncio.current_task(), mode == "retry")
         run.folder.append("attempt", task=unit.name, unit=unit.id, number=attempt.number)
         fields: dict[str, Any] = {"status": "succeeded", "attempt": attempt.number, "started": attempt.started}

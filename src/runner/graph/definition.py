@@ -13,6 +13,8 @@ from runner.spec.task import Check, Task, Uses
 
 Definition = dict[str, Any]
 ORDER_KEYS = ("needs", "when", "for_each")
+# In the definition of a scorer: the hash of each path that its `files` stand for.
+OWN_FILES = "its file"
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".R")
 
 
@@ -60,6 +62,8 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
     agents = spec.agents_for(name, task.all_uses)
     work = own | _part(spec, name, task.uses, templates["work"], variables) | {"checks": checks("checks", task.checks)}
     order = {key: written.get(key) for key in ORDER_KEYS} | _reads(templates["order"], variables) | _data(spec, task)
+    if frozen := spec.frozen_files(name, of_scores=False):
+        order["frozen"] = digest({key: [source.files for source in each.values()] for key, each in frozen.items()})
     if spec.settings.limit and task.for_each is not None:
         order |= {"limit": spec.settings.limit, "seed": spec.settings.seed}
     settings = {key: written.get(key) for key in task.scheduling_keys - {*ORDER_KEYS}}
@@ -99,7 +103,7 @@ def score_files(spec: RunSpec, name: str, check: Check) -> Manifest:
     if not (named := check.named_paths):
         return {}
     task = spec.pipeline.tasks[name]
-    inputs = [mount for mount, path in spec.pipeline.files.items() if is_template(path)]
+    inputs = [mount for mount, path in spec.pipeline.files.items() if is_template(str(path))]
     words = " ".join(template for key, template in task_templates(task) if not key.startswith("scores."))
     return {
         path: entry
@@ -123,14 +127,19 @@ def scorer_definitions(spec: RunSpec) -> dict[str, list[Definition]]:
             own = {key: value for key, value in parts.items() if key != "sandbox" and _input_of(key) not in shared}
             if spec.scripted and "agent" in own:  # a scripted judge has the run's model
                 own["agent"] = {**own["agent"], "model": None}
-            found[score].append(own)
+            entries = [
+                each for key, each in spec.task_files.get(name, {}).items() if key.startswith(f"scores.{score}.")
+            ]
+            hashes = {path: digest(source.files) for each in entries for path, source in each.items()}
+            found[score].append(own | ({OWN_FILES: hashes} if hashes else {}))
     return found
 
 
 def work_inputs(spec: RunSpec) -> set[str]:
     """Name the inputs that anything but a score reads."""
     shared = spec.pipeline.workspace
-    templates = [*spec.pipeline.files.values(), *([shared.git or shared.path or ""] if shared else [])]
+    templates = [entry if isinstance(entry, str) else entry.text for entry in spec.pipeline.files.values()]
+    templates += [shared.git or shared.path or ""] if shared else []
     for task in spec.pipeline.tasks.values():
         templates += [template for key, template in task_templates(task) if not key.startswith("scores.")]
     paths = [reference[1:] for each in templates for reference in references(each) if reference[0] == "inputs"]
@@ -170,7 +179,8 @@ def flatten_definition(definition: Definition) -> dict[tuple[str, str], Any]:
     for path, files in definition["files"].items():
         found |= {("", f"file {path}/{name}".rstrip("/")): entry for name, entry in files.items()}
     for name, task in definition["tasks"].items():
-        merged = {**task["work"], "scores": task["scores"], **task["order"], **task["settings"], "data": None}
+        merged = {**task["work"], "scores": task["scores"], **task["order"], **task["settings"]}
+        merged |= {"data": None, "frozen": None}
         found |= {(name, key): value for key, value in leaves(merged, "")}
     return found
 

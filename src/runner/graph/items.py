@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from runner.graph.references import check_templates, task_templates
@@ -12,6 +13,9 @@ from runner.spec.task import Check, Task
 
 # None stands for all of them.
 Fields = frozenset[str] | None
+_ID_FIELD = re.compile(
+    r"((task|question|problem|instance|unique|sample|example|item|case)_?)?id|u?uid|qid|编号|题号", re.I
+)
 _USABLE = re.compile(r"\w[\w-]{0,39}")
 
 
@@ -56,15 +60,18 @@ def own_id(item: Any) -> Any:
     return next((item[key] for key in ("id", "key", "name") if key in item), None) if isinstance(item, dict) else None
 
 
-def key_items(items: list[Any], fields: Fields, earlier: Iterable[tuple[str, Any]] = ()) -> dict[str, Any]:
+def key_items(
+    items: list[Any], fields: Fields, earlier: Iterable[tuple[str, Any]], redact: Callable[[str], str]
+) -> dict[str, Any]:
     """Give each item a key, in order. A key comes from the item's id or else its `fields`, and not from its place.
 
     An item that is among the `earlier` keys and items keeps the key that it had.
     """
     known: dict[str, list[str]] = defaultdict(list)
+    stem_of = partial(_stem, fields=fields, id_field=_id_field(items), redact=redact)
     for key, item in sorted(earlier, key=lambda pair: (len(pair[0]), pair[0]), reverse=True):
-        known[_stem(item, fields)].append(key)
-    stems = [_stem(item, fields) for item in items]
+        known[stem_of(item)].append(key)
+    stems = [stem_of(item) for item in items]
     kept = [known[stem].pop() if known.get(stem) else None for stem in stems]
     taken = {key.lower() for key in kept if key}  # in lower case, because keys become folder names
     found: dict[str, Any] = {}
@@ -79,12 +86,27 @@ def key_items(items: list[Any], fields: Fields, earlier: Iterable[tuple[str, Any
     return found
 
 
-def _stem(item: Any, fields: Fields) -> str:
-    label = own_id(item) if isinstance(item, dict) else item
+def _id_field(items: list[Any]) -> str | None:
+    """Find a field such as `task_id` that tells all the items apart."""
+    if not items or not all(isinstance(item, dict) for item in items):
+        return None
+    names = (name for name in items[0] if _ID_FIELD.fullmatch(str(name)))
+    return next((name for name in names if len({as_text(item.get(name)) for item in items}) == len(items)), None)
+
+
+def _stem(item: Any, fields: Fields, id_field: str | None, redact: Callable[[str], str]) -> str:
+    label = item
+    if isinstance(item, dict):
+        label = item.get(id_field) if (own := own_id(item)) in (None, "") else own
+        label = re.sub(r"[/.:]", "-", label) if isinstance(label, str) else label
     if isinstance(label, str | int) and _USABLE.fullmatch(str(label)):
         return str(label)
-    words = re.sub(r"\W+", "-", label).strip("-")[:24] if isinstance(label, str) else ""
-    return "-".join(filter(None, [words, digest(select(item, fields))[:8]]))
+    read = select(item, fields)
+    if isinstance(item, dict) and label in (None, ""):
+        # Keys are never masked, so they may not hold the start of a secret.
+        label = redact(max((value for value in read.values() if isinstance(value, str)), key=len, default=""))
+    words = re.sub(r"\W+", "-", label[:200]).strip("-")[:24].rstrip("-") if isinstance(label, str) else ""
+    return "-".join(filter(None, [words, digest(read)[:8]]))
 
 
 def sample(items: dict[str, Any], size: int | None, seed: int) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from runner.errors import UserError, unknown
-from runner.graph.templates import Reference, references
+from runner.graph.templates import Reference, is_template, references
 from runner.spec.pipeline import Pipeline
 from runner.spec.task import Check, Task
 
@@ -22,6 +22,8 @@ def templates_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
         yield key, value
     elif isinstance(value, Mapping):
         for name, each in value.items():
+            if key.rpartition(".")[2] == "files" and is_template(str(name)):  # so may a file's name be
+                yield f"{key}.{name}", name
             yield from templates_in(each, f"{key}.{name}")
     elif isinstance(value, list | tuple):
         for each in value:
@@ -32,7 +34,7 @@ def task_templates(task: Task) -> Iterator[tuple[str, str]]:
     """Yield (key, template) for all that a task renders. Bare expressions come wrapped in braces."""
     written = task.plain()
     yield from _pop_expressions(written, ("when", "for_each"), "")
-    for key in ("for_each", *task.template_keys, "outputs"):
+    for key in ("for_each", "files", *task.template_keys, "outputs"):
         yield from templates_in(written.get(key), key)
     for group, checks in (("checks", task.checks), ("scores", task.scores)):
         for name, check in checks.items():

@@ -81,6 +81,15 @@ def as_text(value: Any) -> str:
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
+def _code(reply: Any) -> str:
+    """Return a reply's longest fenced block of code, or without one the reply. Thinking does not count."""
+    from markdown_it import MarkdownIt
+
+    text = as_text(reply).rpartition("</think>")[2]
+    blocks = [token.content for token in MarkdownIt().disable("html_block").parse(text) if token.type == "fence"]
+    return max(reversed(blocks), key=len, default=text)
+
+
 # No `{# #}` comments: shell scripts write `${#list}`, and Markdown writes `{#anchor}`.
 _ENVIRONMENT = _Environment(
     undefined=StrictUndefined,
@@ -90,7 +99,7 @@ _ENVIRONMENT = _Environment(
     comment_end_string="#\0}",
 )
 _ENVIRONMENT.filters["tojson"] = lambda value, indent=None: json.dumps(_data(value), ensure_ascii=False, indent=indent)
-_ENVIRONMENT.filters |= {"int": to_int, "float": to_float}
+_ENVIRONMENT.filters |= {"int": to_int, "float": to_float, "code": _code}
 
 
 def _bracket_names(code: str) -> str:

@@ -4,8 +4,6 @@ from runner.errors import UserError
 from runner.limits import MB
 
 FILE_BYTES = 100 * MB
-# The parts of an Office file together.
-UNPACKED_BYTES = 200 * MB
 TEXT_CHARS = 20_000_000
 TEXT_LINES = 1_000_000
 HEADING_CHARS = 800

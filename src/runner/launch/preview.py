@@ -9,6 +9,7 @@ from typing import Any
 from runner.engine.budget_scope import Batch
 from runner.engine.context import RunContext, Services
 from runner.engine.fanout import keyed_items
+from runner.engine.own_files import own_files
 from runner.engine.unit import Attempt, Unit
 from runner.errors import TaskError, UserError, error_context
 from runner.harness.observer import Observer
@@ -16,7 +17,7 @@ from runner.harness.session import Session
 from runner.spec.run import RunSpec
 from runner.store.folder import RunFolder
 from runner.tasks.sessions import Opening
-from runner.workspaces.folder import Folder, TrackedFolder
+from runner.workspaces.folder import Folder, TrackedFolder, overlay
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,17 @@ async def previews(services: Services, spec: RunSpec) -> AsyncIterator[Preview]:
         services, Batch(spec.settings), RunFolder(services.project, services.scratch.new_path("plan")), spec
     )
     starting = TrackedFolder(services.scratch.new_folder("work"), services.blobs)
-    if any(each.file for task in spec.pipeline.tasks.values() for each in task.uses.attachments):
-        starting.sync_to(spec.starting_files)
     own = spec.in_place and Folder(services.project.locate(spec.in_place).resolve(), services.blobs)
     for name in run.graph.needs:
         unit = Unit(run, name)
         with suppress(TaskError, StopIteration):  # its items may come from an earlier task
             if unit.task.for_each is not None:
                 unit = Unit(run, name, *next(iter((await keyed_items(unit)).items())))
+        if any(each.file for each in unit.task.uses.attachments):
+            files = spec.starting_files
+            with suppress(TaskError):
+                files = overlay(files, await own_files(unit, "", unit.variables))
+            starting.sync_to(files)
         if opening := await unit.task.preview(Attempt(unit, 1, own or starting, None)):
             with error_context(f"tasks.{name}"):
                 yield Preview(unit.id, opening, await _request(services, opening, starting))

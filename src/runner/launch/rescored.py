@@ -38,6 +38,7 @@ def rescored(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[s
         "code": past.code | now.code,
         "script": _steps(past, of_judges=False) | _steps(now, of_judges=True),
         **_with_score_files(past, now),
+        "task_files": {name: files for name in tasks if (files := _with_own_files(past, now, name))},
         **{key: getattr(now, key) for key in ("format", "settings", "overrides", "lost_secrets")},
         "rescore_of": run_id,
         "rerun_of": None,
@@ -91,6 +92,12 @@ def _with_score_files(past: RunSpec, now: RunSpec) -> dict[str, Any]:
     return {"files": {name: each for name, each in files.items() if each.files}, "workspace": workspace}
 
 
+def _with_own_files(past: RunSpec, now: RunSpec, name: str) -> dict[str, dict[str, Source]]:
+    """Return a task's frozen files, with those of its scores as they are now. An item that is gone keeps its own."""
+    old, new = past.frozen_files(name, of_scores=True), now.frozen_files(name, of_scores=True)
+    return past.frozen_files(name, of_scores=False) | {key: old.get(key, {}) | each for key, each in new.items()}
+
+
 def unused_edits(past: RunSpec, now: RunSpec) -> list[str]:
     """List the edits that a rescore passes over."""
     found = [f"the task '{name}' is new" for name in now.pipeline.tasks if name not in past.pipeline.tasks]
@@ -106,4 +113,4 @@ def unused_edits(past: RunSpec, now: RunSpec) -> list[str]:
 def _own_work(spec: RunSpec, name: str) -> dict[str, Any]:
     """Describe a task's work, without the judge of its checks, which scores share."""
     checks = {key: check.plain() for key, check in spec.pipeline.tasks[name].checks.items()}
-    return {**task_definition(spec, name)["work"], "checks": checks}
+    return {**task_definition(spec, name)["work"], "checks": checks, "frozen": spec.frozen_files(name, of_scores=False)}

@@ -45,9 +45,11 @@ class CommandCheck(Check):
 
     async def evaluate(self, work: Work) -> Verdict:
         argv = [await work.render(part) for part in self.run]
-        done, command = await run_command(work.attempt, argv), f"`{' '.join(argv)}`"
+        done = await run_command(work.attempt, argv)
+        # The arguments of a hidden check may be its tests, or name them.
+        command = "its command" if self.has_own_folder else f"`{' '.join(argv)}`"
         if problem := _start_failure(work, argv, done):
-            raise CheckError(f"{command} cannot start: {problem}. A script must be among the pipeline's `files`.")
+            raise CheckError(f"{command} cannot start: {problem}. A script must be among the check's `files`.")
         line = done.stdout.strip().rpartition("\n")[2].strip()
         printed = done.data if isinstance(done.data, dict) else _value_of(line)
         is_object = isinstance(printed, dict) and "score" in printed
@@ -101,4 +103,4 @@ def _is_agents(work: Work, word: str, *, is_on_path: bool) -> bool:
     names = [path] if "/" in word or word.endswith(SCRIPT_SUFFIXES) else [f"{path}.py", f"{path}/"]
     if any(name in attempt.workspace.manifest for name in names):
         return not any(map(attempt.workspace.file, names))
-    return any(name in attempt.prompt or attempt.workspace.file(name) for name in names)
+    return any(name in attempt.prompt or name in attempt.outputs or attempt.workspace.file(name) for name in names)

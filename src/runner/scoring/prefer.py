@@ -34,6 +34,7 @@ PREFACE = (
 
 class PreferCheck(Check):
     is_pairwise = True
+    unsupported_keys = ("files", "keep")
 
     prefer: str
     agent: str = "judge"

@@ -7,7 +7,7 @@ from runner.store.records import Verdict
 
 
 class SkillLoadedCheck(Check):
-    unsupported_keys = ("file",)
+    unsupported_keys = ("file", "files", "keep")
 
     skill_loaded: str
 

@@ -50,7 +50,9 @@ def validate(kind: type[SpecT], data: Any, source: str, prefix: str = "") -> Spe
         # Of a union's complaints, the deepest is about the form that the user meant.
         problem = max(error.errors(), key=lambda each: (each["type"] == "value_error", len(each["loc"])))
         steps = [
-            step for step in map(str, problem["loc"]) if not re.search(r"\[|^(str|int|float|bool|ItemFile)$", step)
+            step
+            for step in map(str, problem["loc"])
+            if not re.search(r"\[|^(str|int|float|bool|Dataset|FileText)$", step)
         ]
         key = ".".join(filter(None, [prefix, *steps]))
         message = problem["msg"].removeprefix("Value error, ")

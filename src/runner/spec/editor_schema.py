@@ -30,5 +30,7 @@ def pipeline_schema() -> dict[str, Any]:
             definitions[base]["properties"] |= definitions.pop(each.__name__)["properties"]
     task, schema = definitions["Task"]["properties"], definitions.pop("Pipeline")
     task |= {key: {"anyOf": [task[key], form]} for key, form in SHORT_FORMS.items()}
+    check = definitions["Check"]["properties"]
+    check["keep"] = {"anyOf": [check["keep"], TEXT]}
     schema["properties"]["defaults"] = {"type": "array", "description": "Hydra's defaults list, to extend a pipeline"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "$defs": definitions, "required": []}

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, model_validator
 
 from runner.limits import TASKS
-from runner.spec.base import Name, Spec, WorkspacePath
-from runner.spec.task import AnyTask
+from runner.spec.base import Name, Spec
+from runner.spec.task import AnyTask, Files
 
 
 class SharedWorkspace(Spec):
@@ -31,6 +31,6 @@ def _some_tasks(tasks: Any) -> Any:
 class Pipeline(Spec):
     description: str = ""
     inputs: dict[Name, Any] = {}
-    files: dict[WorkspacePath, str] = {}
+    files: Files = {}
     workspace: SharedWorkspace | None = None
     tasks: Annotated[dict[Name, AnyTask], BeforeValidator(_some_tasks)]

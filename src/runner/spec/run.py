@@ -61,6 +61,8 @@ class RunSpec(Spec):
     data: dict[str, Source] = {}
     # The project's files that a `context` path may name once the item or an earlier task's result is filled in.
     context_files: dict[str, Source] = {}
+    # For the `files` of tasks and checks: task -> the entry's key there -> each path that it may stand for -> source.
+    task_files: dict[str, dict[str, dict[str, Source]]] = {}
     workspace: Source | None = None
     # Module -> hash of its code and of the project's modules that it imports.
     code: dict[str, str] = {}
@@ -141,7 +143,13 @@ class RunSpec(Spec):
     @property
     def sources(self) -> list[Source]:
         named = (*self.files.values(), *self.data.values(), *self.context_files.values())
-        return [*named, *([self.workspace] if self.workspace else [])]
+        entries = (each for task in self.task_files.values() for each in task.values())
+        return [*named, *(s for each in entries for s in each.values()), *([self.workspace] if self.workspace else [])]
+
+    def frozen_files(self, task: str, *, of_scores: bool) -> dict[str, dict[str, Source]]:
+        """Select the entries of `task_files` that belong to a task's scores, or else to its work and checks."""
+        entries = self.task_files.get(task, {})
+        return {key: each for key, each in entries.items() if key.startswith("scores.") == of_scores}
 
     @property
     def key_variables(self) -> set[str]:

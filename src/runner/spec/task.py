@@ -18,7 +18,7 @@ from runner.tasks import KINDS
 PASSAGES = 8
 MAX_PASSAGES = 50
 # A number or a file's name, written where an expression belongs.
-_NO_LIST = re.compile(r"[\d.]+|(?!inputs\.|tasks\.)[\w./-]+\.(csv|tsv|jsonl?)")
+_NO_LIST = re.compile(r"[\d.]+|(?!inputs\.|tasks\.)[\w./-]+\.(csv|tsv|jsonl?|gz|xlsx|parquet)|[\w./-]+/\*[\w.*/-]*")
 
 
 class Attachment(Spec):
@@ -63,7 +63,18 @@ class Uses:
     skill: str | None = None
 
 
+class FileText(Spec):
+    """An entry of `files` that gives the file's text, in place of a path."""
+
+    text: str
+
+
+Files = dict[WorkspacePath, str | FileText]
+
+
 class TaskOrCheck(Spec):
+    files: Files = {}
+
     @property
     def uses(self) -> Uses:
         return Uses()
@@ -78,11 +89,17 @@ class Check(TaskOrCheck):
     is_pairwise: ClassVar[bool] = False
 
     file: WorkspacePath | None = None
+    # What it takes of the agent's work into its fresh folder.
+    keep: Annotated[tuple[WorkspacePath, ...], BeforeValidator(as_list)] | None = None
+
+    @property
+    def has_own_folder(self) -> bool:
+        return bool(self.files) or self.keep is not None
 
     @property
     def needs_workspace(self) -> bool:
         uses = self.uses
-        return bool(self.file or uses.commands or uses.function or uses.judge)
+        return bool(self.file or self.has_own_folder or uses.commands or uses.function or uses.judge)
 
     @property
     def named_paths(self) -> list[str]:
@@ -131,8 +148,26 @@ def _named(checks: Any) -> Any:
 NamedChecks = Annotated[dict[Name, AnyCheck], BeforeValidator(_named)]
 
 
-class ItemFile(Spec):
-    file: str
+class Dataset(Spec):
+    """The items of a fan-out: the rows of a file, or the paths that fit a pattern."""
+
+    file: str | None = Field(None, min_length=1)
+    sheet: str | None = None
+    glob: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.file is None) == (self.glob is None) or (self.glob and self.sheet):
+            raise ValueError("give either `file`, with a `sheet` if it has several, or `glob`.")
+        return self
+
+    @property
+    def template(self) -> str:
+        return self.file or self.glob or ""
+
+    def key(self, path: str) -> str:
+        """Name its entry in a run's `data`. For a pattern, that is a JSON file of the items."""
+        return f"{path} (matches).json" if self.glob else path
 
 
 def _tolerance(value: str) -> str:
@@ -154,7 +189,7 @@ class Task(TaskOrCheck):
     description: str = ""
     needs: Names = ()
     when: Expression | None = None
-    for_each: Expression | ItemFile | list[Any] | None = None
+    for_each: Expression | Dataset | list[Any] | None = None
     max_failures: Annotated[str, AfterValidator(_tolerance)] = "0"
     timeout: Duration = 1800
     retries: NonNegativeInt = 0
@@ -166,7 +201,7 @@ class Task(TaskOrCheck):
     @model_validator(mode="after")
     def _check_fan_out(self) -> Self:
         if isinstance(self.for_each, str) and _NO_LIST.fullmatch(self.for_each):
-            raise ValueError("for_each takes a list, an expression that gives one, or {file: PATH}.")
+            raise ValueError("for_each takes a list, an expression that gives one, {file: PATH} or {glob: PATTERN}.")
         if self.max_failures != "0" and self.for_each is None:
             raise ValueError("`max_failures` goes with `for_each`.")
         for name in (name for name, check in self.checks.items() if check.is_pairwise):
@@ -176,6 +211,12 @@ class Task(TaskOrCheck):
     @property
     def pairwise_scores(self) -> list[str]:
         return [name for name, check in self.scores.items() if check.is_pairwise]
+
+    @property
+    def parts(self) -> dict[str, TaskOrCheck]:
+        """The task, its checks and its scores, each by the start of its keys."""
+        groups = {"checks": self.checks, "scores": self.scores}
+        return {"": self} | {f"{group}.{name}.": each for group in groups for name, each in groups[group].items()}
 
     @property
     def kind(self) -> str:
@@ -188,7 +229,7 @@ class Task(TaskOrCheck):
     @property
     def all_uses(self) -> list[Uses]:
         """What the task, its checks and its scores need."""
-        return [each.uses for each in (self, *self.checks.values(), *self.scores.values())]
+        return [each.uses for each in self.parts.values()]
 
     def failures_allowed(self, items: int) -> int:
         if self.max_failures.endswith("%"):

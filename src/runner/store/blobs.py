@@ -53,6 +53,14 @@ class Blobs:
             self._verified.add(name)
         return name + suffix
 
+    def put_text(self, text: str) -> str:
+        data = text.encode(errors="replace")
+        name = hashlib.sha256(data).hexdigest()
+        if not self.dry and not self._reuse(name):
+            with replacing(self.path(name)) as copy:
+                copy.write_bytes(data)
+        return name
+
     def intact(self, names: Iterable[str]) -> bool:
         return all(self._reuse(name) for name in names)
 

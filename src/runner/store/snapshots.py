@@ -40,6 +40,13 @@ class Snapshots:
                 raise UserError(f"cannot copy {error.filename or written}: {error.strerror}.") from error
         return self._taken[written, git]
 
+    def of_text(self, name: str, text: str) -> Source:
+        return Source(path=name, files={SINGLE_FILE: self.blobs.put_text(text)})
+
+    def is_left_out(self, path: Path, root: Path) -> bool:
+        private = any(path.is_relative_to(each) and not root.is_relative_to(each) for each in self._private)
+        return private or path.name in IGNORED_NAMES or is_dotenv(path.name)
+
     def names(self, folder: str) -> list[str]:
         """Return the files that `take` would take from a folder."""
         self.check(folder, path := self.project.locate(folder))
@@ -71,10 +78,6 @@ class Snapshots:
             return LINK + os.readlink(path)
         return EMPTY_FOLDER if path.is_dir() else self.blobs.put(path)
 
-    def _left_out(self, path: Path, root: Path) -> bool:
-        private = any(path.is_relative_to(each) and not root.is_relative_to(each) for each in self._private)
-        return private or path.name in IGNORED_NAMES or is_dotenv(path.name)
-
     def _walk(self, folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
         """List a folder's files. Links are followed, as a user who links a data set in expects."""
         if len(above) > FOLDER_DEPTH:
@@ -86,7 +89,7 @@ class Snapshots:
             if entry.name in IGNORED_NAMES or is_dotenv(entry.name):
                 continue
             path = Path(os.path.realpath(entry.path)) if entry.is_symlink() else Path(entry.path)
-            if path in self._private or (entry.is_symlink() and self._left_out(path, root)):
+            if path in self._private or (entry.is_symlink() and self.is_left_out(path, root)):
                 continue
             if entry.is_file():
                 yield entry.name, path
@@ -101,7 +104,7 @@ class Snapshots:
             path, top = root / name, name.partition("/")[0]
             if top not in environments:
                 environments[top] = is_environment(root / top)
-            if environments[top] or self._left_out(path, root) or IGNORED_NAMES & set(name.split("/")):
+            if environments[top] or self.is_left_out(path, root) or IGNORED_NAMES & set(name.split("/")):
                 continue
             if path.is_symlink() or path.is_file():
                 yield name, path

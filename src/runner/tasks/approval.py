@@ -14,7 +14,7 @@ from runner.store.records import Result
 
 class ApprovalTask(Task):
     template_keys = ("approve",)
-    unsupported_keys = ("for_each", "outputs", "checks", "scores", "cache", "retries")
+    unsupported_keys = ("for_each", "files", "outputs", "checks", "scores", "cache", "retries")
     needs_workspace = False
 
     approve: str

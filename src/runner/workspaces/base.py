@@ -12,6 +12,7 @@ from typing import ClassVar
 from runner.graph.order import Graph
 from runner.harness.scratch import Scratch
 from runner.project_dir import ProjectDir
+from runner.spec.base import Manifest
 from runner.spec.run import RunSpec
 from runner.store.blobs import Blobs
 from runner.store.folder import RunFolder
@@ -74,11 +75,11 @@ class Workspaces(ABC):
         return nullcontext()
 
     @abstractmethod
-    def open(self, task: str, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
-        """Prepare the folder for one attempt."""
+    def open(self, task: str, own: Manifest, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
+        """Prepare the folder for one attempt. Only a task that has a folder to itself has `own` files."""
 
     @abstractmethod
-    def reopen(self, result: Result) -> AbstractAsyncContextManager[Folder] | None:
+    def reopen(self, result: Result, own: Manifest) -> AbstractAsyncContextManager[Folder] | None:
         """Prepare a folder as it was when this result was made. Returns None if later work has changed it for good."""
 
     def accept(self, result: Result) -> None:  # noqa: B027

@@ -1,10 +1,11 @@
 """A folder that tasks work in, and what they have changed in it."""
 
+import asyncio
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from runner.errors import TaskError
@@ -179,3 +180,34 @@ def scan(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
 
 def apply_changes(manifest: Manifest, changes: Changes) -> Manifest:
     return {name: entry for name, entry in {**manifest, **changes}.items() if entry is not None}
+
+
+def overlay(below: Manifest, above: Manifest) -> Manifest:
+    """Put files on top of others. A file takes the place of a folder of its name, and a folder that of a file."""
+    if not below or not above:
+        return {**below, **above}
+    folders = {folder for name in above for folder in _folders_around(name)}
+    files = {name for name, entry in above.items() if entry != EMPTY_FOLDER}
+    left = (name for name in below if name not in folders and files.isdisjoint(_folders_around(name)))
+    return {**{name: below[name] for name in left}, **above}
+
+
+def _folders_around(name: str) -> Iterator[str]:
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+@asynccontextmanager
+async def temporary_folder(path: Path, blobs: Blobs, manifest: Manifest) -> AsyncIterator[Folder]:
+    folder = TrackedFolder(path, blobs)
+    try:
+        if manifest:
+            await asyncio.to_thread(folder.sync_to, manifest)
+        else:
+            path.mkdir()
+        yield folder
+    finally:
+        try:
+            path.rmdir()
+        except OSError:
+            asyncio.get_running_loop().run_in_executor(None, remove_tree, path)

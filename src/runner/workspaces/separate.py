@@ -1,16 +1,15 @@
-"""A folder for each attempt, with the pipeline's files and whatever the task's ancestors left."""
+"""A folder for each attempt, with the pipeline's files, whatever the task's ancestors left, and its own files."""
 
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from runner.errors import TaskError
-from runner.spec.base import digest
-from runner.store.files import remove_tree
+from runner.spec.base import Manifest, digest
 from runner.store.records import Result
 from runner.workspaces.base import Workspaces
-from runner.workspaces.folder import Folder, TrackedFolder, apply_changes
+from runner.workspaces.folder import Folder, apply_changes, overlay, temporary_folder
 
 # Path -> the last task that wrote it on each branch -> what that task left there.
 Writes = dict[str, dict[str, str | None]]
@@ -59,24 +58,13 @@ class SeparateWorkspaces(Workspaces):
             if not self._readers[need]:
                 del self._after[need]
 
-    @asynccontextmanager
-    async def open(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
-        folder = TrackedFolder(self.scratch.new_path("work"), self.blobs)
-        try:
-            if manifest := apply_changes(self.base, self.inherited[task]):
-                await asyncio.to_thread(folder.sync_to, manifest)
-            else:
-                folder.path.mkdir()
-            yield folder
-        finally:
-            try:
-                folder.path.rmdir()
-            except OSError:
-                asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)
+    def open(self, task: str, own: Manifest, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
+        manifest = overlay(apply_changes(self.base, self.inherited[task]), own)
+        return temporary_folder(self.scratch.new_path("work"), self.blobs, manifest)
 
     @asynccontextmanager
-    async def reopen(self, result: Result) -> AsyncIterator[Folder]:
-        async with self.open(result.task, writes=True) as folder:
+    async def reopen(self, result: Result, own: Manifest) -> AsyncIterator[Folder]:
+        async with self.open(result.task, own, writes=True) as folder:
             if result.files:
                 await asyncio.to_thread(folder.restore, result.files)
             yield folder

@@ -24,11 +24,11 @@ class InPlaceWorkspace(Workspaces):
     def lock(self, *, writes: bool) -> AbstractAsyncContextManager[None]:
         return self.locks[self._folder.path].take(writes=writes)
 
-    def open(self, task: str, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
+    def open(self, task: str, own: Manifest, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
         self._folder.path.mkdir(parents=True, exist_ok=True)
         return nullcontext(self._folder)
 
-    def reopen(self, result: Result) -> AbstractAsyncContextManager[Folder] | None:
+    def reopen(self, result: Result, own: Manifest) -> AbstractAsyncContextManager[Folder] | None:
         return nullcontext(self._folder) if result.task == self.last_task else None
 
 
@@ -51,7 +51,7 @@ class GitWorkspace(Workspaces):
         return self._lock.take(writes=writes)
 
     @asynccontextmanager
-    async def open(self, task: str, *, writes: bool) -> AsyncIterator[Folder]:
+    async def open(self, task: str, own: Manifest, *, writes: bool) -> AsyncIterator[Folder]:
         async with self._preparing:
             if self._dirty:  # drops what a failed attempt or a score left behind
                 await asyncio.to_thread(self._prepare)
@@ -59,12 +59,13 @@ class GitWorkspace(Workspaces):
         yield self._folder
 
     @asynccontextmanager
-    async def reopen(self, result: Result) -> AsyncIterator[Folder]:
+    async def reopen(self, result: Result, own: Manifest) -> AsyncIterator[Folder]:
         state = self.base
         for each in takewhile(lambda each: each.unit != result.unit, self._accepted):
             state = apply_changes(state, each.files)
-        async with self.open(result.task, writes=True):
-            await asyncio.to_thread(self._folder.sync_to, apply_changes(state, result.files))
+        async with self.open(result.task, own, writes=True):
+            await asyncio.to_thread(self._folder.sync_to, state)
+            await asyncio.to_thread(self._folder.restore, result.files)
             yield self._folder
 
     def _prepare(self) -> None:

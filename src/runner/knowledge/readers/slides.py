@@ -10,8 +10,8 @@ from pptx.oxml.ns import qn
 from pptx.shapes.group import GroupShape
 
 from runner.knowledge.passages import Section, fixed_place
-from runner.knowledge.readers.office import check_archive
 from runner.knowledge.readers.outline import cell_table
+from runner.office import check_archive
 
 
 def read_slides(path: Path) -> list[Section]:

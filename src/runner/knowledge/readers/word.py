@@ -10,8 +10,8 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import qn
 
 from runner.knowledge.passages import Section, fixed_place, numbered_place, truncate
-from runner.knowledge.readers.office import check_archive
 from runner.knowledge.readers.outline import MAX_TITLE_CHARS, Outline, cell_table, count_nonempty
+from runner.office import check_archive
 
 P, TABLE, ROW, CELL, TEXT, VALUE = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc", "w:t", "w:val"))
 _MARKS = {qn("w:tab"): "\t", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-", P: "\n"}

@@ -4,8 +4,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from runner.errors import UserError
-from runner.knowledge.limits import UNPACKED_BYTES
-from runner.limits import MB
+from runner.limits import MB, UNPACKED_BYTES
 
 # Old Office files begin so, and so do new ones with a password.
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0")
