@@ -133,6 +133,8 @@ LIMIT_ROWS = {
     "Runs in a sweep": "JOBS",
     "A data file for `for_each` or `report`, or a file that a check reads": "DATA_BYTES",
     "Lines in a data file": "DATA_LINES",
+    "Cells in an Excel sheet or a Parquet file": "DATA_CELLS",
+    "An Office file once it is unpacked": "UNPACKED_BYTES",
     "A `context` file, or a file that a judge is shown": "CONTEXT_BYTES",
     "A rendered template": "PROMPT_CHARS",
     "What a command prints, or a function returns": "OUTPUT_BYTES",

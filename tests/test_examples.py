@@ -74,6 +74,17 @@ def test_a_code_change_leaves_a_patch_that_applies_and_passes(project, tmp_path,
 
 
 @pytest.mark.slow
+def test_coding_compares_two_plugin_sets_by_pass_at_k(project):
+    example(project, "coding", "-m", "plugins=files,standard", "repeats=3")
+    parts = project.cli("compare", "--pass-at=1", "--pass-at=3", "--json").json["breakdown"]
+    means = {(part["label"], arm): each["mean"] for part in parts for arm, each in part["measures"].items()}
+    wanted = {("pass@1", "files"): 10 / 18, ("pass@3", "files"): 5 / 6, ("pass^3", "files"): 0}
+    assert means == pytest.approx(wanted | {(label, "standard"): 1 for label, _ in wanted})
+    hit, *_ = project.cli("sessions", "search", "GAVE", "up", "--json").json
+    assert "I gave up" in project.cli("sessions", "show", hit["session"]).out
+
+
+@pytest.mark.slow
 def test_announce_waits_for_approval(project):
     assert statuses(example(project, "announce", code=3))["sign-off"] == "waiting"
     assert "Scripted" in artifact(project.cli("approve", "last", "sign-off", "--json").json, "publish/notice.txt")

@@ -8,12 +8,13 @@ from typing import Any
 
 from runner.config.build import Builder
 from runner.config.overrides import quote
-from runner.errors import UserError
+from runner.config.table_inputs import store_frame
+from runner.errors import UserError, error_context
+from runner.frames import plain_value
 from runner.launch.command import Command
 from runner.launch.runner import Runner
 from runner.notebook import ComparedArms, Run, Runs
 from runner.project_dir import ProjectDir
-from runner.store.index import find
 
 
 def run(*overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any) -> Run:
@@ -22,14 +23,14 @@ def run(*overrides: str, inputs: Mapping[str, Any] | None = None, project: Path 
     `run("budget.usd=1", pipeline="report", inputs={"topic": "三月"})`. Bad config raises UserError. A run that fails
     returns with that status.
     """
-    return _run_command(project, _as_overrides(overrides, inputs, values), sweep=False)[0]
+    return _run_command(project, overrides, inputs or {}, values, sweep=False)[0]
 
 
 def run_many(
     *overrides: str, inputs: Mapping[str, Any] | None = None, project: Path | str = ".", **values: Any
 ) -> Runs:
     """Run a sweep, as `-m` does: `run_many("persona=analyst,critic", pipeline="report", repeats=3)`."""
-    return _run_command(project, _as_overrides(overrides, inputs, values), sweep=True)
+    return _run_command(project, overrides, inputs or {}, values, sweep=True)
 
 
 def compare(
@@ -42,22 +43,27 @@ def compare(
     project: Path | str = ".",
 ) -> ComparedArms:
     """Return what `compare --json` prints, for a sweep's id or several ids. By default, for the last sweep."""
-    from runner.comparison import breakdown, compare, grouping
+    from runner.comparison import breakdown, compare
+    from runner.launch.compared_runs import find_arms
 
-    opened = ProjectDir.open(project)
-    arms = grouping.arms_of([find(opened, name) for name in runs or ["last"]])
+    arms = find_arms(ProjectDir.open(project), runs)
     found = compare.compare(arms, baseline, lower_is_better)
     breakdown.add_breakdown(found, arms, by, [pass_at] if isinstance(pass_at, int) else pass_at, flips=flips)
     return ComparedArms(**dict(found))
 
 
-def _as_overrides(overrides: Sequence[str], inputs: Mapping[str, Any] | None, values: Mapping[str, Any]) -> list[str]:
-    named = {**values, **{f"inputs.{name}": value for name, value in (inputs or {}).items()}}
-    return [*overrides, *(f"{key}={quote(str(v) if isinstance(v, Path) else v)}" for key, v in named.items())]
+def _as_override(project: ProjectDir, key: str, value: Any) -> str:
+    with error_context(key):
+        frame = value.to_pandas() if hasattr(value, "to_pandas") else value  # as from Polars, Arrow or `datasets`
+        is_table = key.startswith("inputs.") and hasattr(frame, "columns")
+        return f"{key}={quote(store_frame(project, frame) if is_table else plain_value(frame))}"
 
 
-def _run_command(folder: Path | str, arguments: list[str], *, sweep: bool) -> Runs:
-    project = ProjectDir.open(folder)
+def _run_command(
+    folder: Path | str, overrides: Sequence[str], inputs: Mapping[str, Any], values: Mapping[str, Any], *, sweep: bool
+) -> Runs:
+    project, named = ProjectDir.open(folder), {**values, **{f"inputs.{name}": each for name, each in inputs.items()}}
+    arguments = [*overrides, *(_as_override(project, key, value) for key, value in named.items())]
     command = Command.of(Builder(project), arguments, multirun=sweep)
     if command.sweep and not sweep:
         raise UserError("this config gives several runs. Use run_many.")

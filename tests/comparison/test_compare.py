@@ -11,7 +11,7 @@ from scipy import stats
 from support import UserProject, prompt_of
 
 import runner
-from runner.comparison.gate import regressions
+from runner.comparison.gate import findings
 from runner.mock_model.messages import Reply
 
 HOSTILE = "</pre><script>alert(1)</script><img src=x onerror=alert(1)>"
@@ -206,4 +206,4 @@ def test_runs_that_differ_in_knowledge_or_budget_are_different_arms(project):
 def test_the_gate_fails_when_the_baseline_is_unfinished(swept):
     comparison = runner.compare("last", project=swept.root)
     comparison.base.unfinished = ["a run"]
-    assert regressions(comparison, None) == ["analyst: 1 runs did not finish"]
+    assert [each for each in findings(comparison, None) if each.problem] == [("analyst", "1 runs", "did not finish")]

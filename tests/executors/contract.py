@@ -298,3 +298,15 @@ def test_mlflow_gets_each_run_once_also_over_a_resume(project, model, executor):
         assert (run.data.tags["mlflow.parentRunId"], run.data.metrics["tokens/input"]) == (parent, 90)
         assert len(client.search_traces(locations=[run.info.experiment_id], run_id=run.info.run_id)) == 1
         assert client.list_artifacts(run.info.run_id, "sessions")
+
+
+@pytest.mark.slow
+def test_each_item_has_its_own_files_and_hidden_tests(project, model, executor):
+    for name, wanted in (("a", "start a"), ("b", "other")):
+        project.write(f"ex/{name}/start/in.txt", f"start {name}")
+        project.write(f"ex/{name}/wanted.txt", wanted)
+    hidden = {"wanted.txt": "{{ item.path }}/wanted.txt", "test.sh": {"text": "cmp out.txt wanted.txt"}}
+    task = {"for_each": {"glob": "ex/*"}, "files": {".": "{{ item.path }}/start"}, "run": ["cp", "in.txt", "out.txt"]}
+    task["scores"] = {"same": {"run": ["sh", "test.sh"], "keep": "out.txt", "files": hidden}}
+    project.pipeline({"copy": task}, inputs=WORD)
+    assert [record["scores"] for record in project.run(*executor.sweep("a,b"))] == [{"same": 0.5}] * 2

@@ -4,12 +4,15 @@ import re
 import shutil
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from runner.errors import UserError, unknown
+from runner.graph.templates import as_text
 from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
-from runner.store.index import find, newest_first
+from runner.store.index import find, matching, newest_first
 from runner.store.named_sessions import TASK, NamedSession, all_sessions, load_session, session_file, session_lock
 from runner.store.records import MAIN_ROLE, Result, RunRecord
 
@@ -17,6 +20,8 @@ from runner.store.records import MAIN_ROLE, Result, RunRecord
 PAST_TASK = re.compile(r"(last|\d{1,6}(-[0-9a-f]*)?)(\.\d+)?:\D.*")
 FOLLOW_UP = re.compile(r"\d{6}-[0-9a-f]{9}(\.\d+)?:.+")
 SNIPPET_MARGIN = 40
+# The session's name, the turn, the run, the message and the reply.
+Exchange = tuple[str, int, str, str, str]
 
 
 def find_past_task(project: ProjectDir, name: str) -> tuple[RunFolder, Result]:
@@ -63,18 +68,35 @@ class Hit:
     text: str
 
 
-def search(project: ProjectDir, sessions: Sequence[NamedSession], words: Sequence[str]) -> Iterator[Hit]:
-    """Yield the messages and replies that hold all the words, whatever their case or width."""
+def search(project: ProjectDir, project_name: str | None, words: Sequence[str]) -> Iterator[Hit]:
+    """Yield the messages and replies that hold all the words, whatever their case or width. Sessions come first."""
     patterns = [re.compile(re.escape(_normalize(word)), re.IGNORECASE) for word in words]
-    for session in sessions:
+    for name, number, run, *said in chain(_turns(project, project_name), _task_results(project, project_name)):
+        for who, text in zip(("user", "assistant"), map(_normalize, said), strict=True):
+            matches = [match for pattern in patterns if (match := pattern.search(text))]
+            if len(matches) == len(patterns):
+                start, end = max(0, matches[0].start() - SNIPPET_MARGIN), matches[0].end() + SNIPPET_MARGIN
+                yield Hit(name, number, run, who, "…" * (start > 0) + text[start:end] + "…" * (end < len(text)))
+
+
+def _turns(project: ProjectDir, project_name: str | None) -> Iterator[Exchange]:
+    for session in newest_sessions(project, project_name):
         for number, folder in enumerate(session.folders(project), 1):
             record = folder.read()
-            for who, text in (("user", _normalize(message_of(record))), ("assistant", _normalize(record.result))):
-                matches = [match for pattern in patterns if (match := pattern.search(text))]
-                if len(matches) == len(patterns):
-                    start, end = max(0, matches[0].start() - SNIPPET_MARGIN), matches[0].end() + SNIPPET_MARGIN
-                    snippet = "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
-                    yield Hit(session.name, number, record.id, who, snippet)
+            yield session.name, number, record.id, message_of(record), record.result
+
+
+def _task_results(project: ProjectDir, project_name: str | None) -> Iterator[Exchange]:
+    """Yield what pipelines' agents were asked and answered, newest first. Work that was reused counts once."""
+    seen = set()
+    for top in matching(project, {"session": None} | ({"project": project_name} if project_name else {})):
+        with suppress(UserError):  # a damaged run must not hide the others
+            for record in (folder.read() for folder in top.runs()):
+                for result in record.results:
+                    if (log := result.sessions.get(MAIN_ROLE)) and log not in seen:
+                        seen.add(log)
+                        reply = result.text if result.data is None else f"{result.text} {as_text(result.data)}"
+                        yield f"{record.id}:{result.unit}", 1, record.id, result.prompt, reply
 
 
 def _normalize(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from runner.comparison.setup import Setup
 from runner.graph.items import item_sources
 from runner.graph.order import Graph
 from runner.spec.run import RunSpec
@@ -16,22 +17,37 @@ MAX_VALUE_CHARS = 40
 
 @dataclass
 class Run:
-    folder: RunFolder
+    # None for a run of a saved baseline.
+    folder: RunFolder | None
     record: RunRecord
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        assert self.folder
+        return self.folder.spec()
 
 
 @dataclass
 class Arm:
     name: str
     runs: list[Run] = field(default_factory=list)
+    # For an arm of a saved baseline.
+    saved: Setup | None = None
 
     @cached_property
-    def spec(self) -> RunSpec:
-        return self.runs[0].folder.spec()
+    def setup(self) -> Setup:
+        if self.saved:
+            return self.saved
+        first, versions = self.runs[0], dict[object, Run]()
+        for run in self.samples or [first]:
+            versions.setdefault(run.record.manifest.get("pipeline"), run)
+        leader = first.folder.child(f"{first.record.sweep}.0") if first.folder and first.record.sweep else None
+        is_first = bool(leader and leader.path.exists() and leader.read().arm == first.record.arm)
+        return Setup.of([run.spec for run in versions.values()], is_first_of_sweep=is_first)
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph.of(self.spec.pipeline)
+        return Graph.of(self.setup.pipeline)
 
     @cached_property
     def samples(self) -> list[Run]:
@@ -49,34 +65,29 @@ class Arm:
         """The id of its sweep, or else of its first run."""
         return self.runs[0].record.sweep or self.runs[0].record.id
 
-    @cached_property
-    def is_first_of_sweep(self) -> bool:
-        sweep = self.runs[0].folder.parent
-        return sweep is not None and sweep.runs()[0].read().arm == self.runs[0].record.arm
-
     @property
     def scores(self) -> list[str]:
-        return [name for task in self.spec.pipeline.tasks.values() for name in task.scores]
+        return [name for task in self.setup.pipeline.tasks.values() for name in task.scores]
 
     @property
     def pairwise_scores(self) -> set[str]:
-        return {name for task in self.spec.pipeline.tasks.values() for name in task.pairwise_scores}
+        return {name for task in self.setup.pipeline.tasks.values() for name in task.pairwise_scores}
 
     def tasks_with(self, score: str) -> list[str]:
-        return [name for name, task in self.spec.pipeline.tasks.items() if score in task.scores]
+        return [name for name, task in self.setup.pipeline.tasks.items() if score in task.scores]
 
     def ancestors(self, tasks: Collection[str]) -> list[str]:
         return [each for each in self.graph.needs if any(self.graph.precedes(each, task) for task in tasks)]
 
     def has_dataset(self, tasks: Sequence[str]) -> bool:
         """Whether the items of these tasks are given, and not made up by a model."""
-        sources = {source for name in tasks for source in item_sources(self.spec.pipeline.tasks[name])}
-        specs = [self.spec.pipeline.tasks[name] for name in (*sources, *self.ancestors(sources))]
+        sources = {source for name in tasks for source in item_sources(self.setup.pipeline.tasks[name])}
+        specs = [self.setup.pipeline.tasks[name] for name in (*sources, *self.ancestors(sources))]
         return not any(task.uses.agent or task.uses.team for task in specs)
 
     def has_single_answer(self, tasks: Sequence[str]) -> bool:
         """Whether a model does one of these tasks once per run. Its one answer then affects all items alike."""
-        specs = [self.spec.pipeline.tasks[name] for name in tasks]
+        specs = [self.setup.pipeline.tasks[name] for name in tasks]
         return any((task.uses.agent or task.uses.team) and task.for_each is None for task in specs)
 
 

@@ -56,10 +56,11 @@ def _by_field(scores: dict[str, list[Series]], scales: dict[str, Scale], by: str
     root, *keys = by.split(".")
     if root != "item":
         raise UserError(f"--by takes a field of the items. Write --by item.{by}.")
-    items = {
-        name: {item_id: result.item for each in series for item_id, result in each.results.items() if result.key}
-        for name, series in scores.items()
-    }
+    items: dict[str, dict[ItemId, Any]] = {name: {} for name in scores}
+    for name, series in scores.items():
+        results = [pair for each in series for pair in each.results.items() if pair[1].key]
+        # A saved baseline has no fingerprints, and hashes in place of long fields. A run's own item is worth more.
+        items[name] = {item_id: each.item for item_id, each in sorted(results, key=lambda p: bool(p[1].fingerprint))}
     known = [item for own in items.values() for item in own.values()]
     if all(_field(item, keys) is None for item in known):
         names = {name for item in known if isinstance(item, dict) for name in item}

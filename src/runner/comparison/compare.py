@@ -27,7 +27,7 @@ def compare(
     for name in lower_is_better:
         if SCORE + name not in scores:
             raise UserError(f"lower_is_better: {unknown('score', name, [s.removeprefix(SCORE) for s in scores])}")
-    lower = {*lower_is_better, *(name for arm in arms for name in arm.spec.settings.lower_is_better)}
+    lower = {*lower_is_better, *(name for arm in arms for name in arm.setup.settings.lower_is_better)}
     found = Comparison(
         baseline=arms[base].name,
         scripted=any(run.record.scripted for arm in arms for run in arm.runs),
@@ -35,7 +35,7 @@ def compare(
         lower_is_better=[score for score in scores if score.removeprefix(SCORE) in lower],
         pairwise=[SCORE + name for name in names if any(name in arm.pairwise_scores for arm in arms)],
         arms=figures,
-        objective=list(arms[0].spec.settings.objective),
+        objective=list(arms[0].setup.settings.objective),
         best=best_arms(arms),
     )
     for family in (found.judged, SPENDING):

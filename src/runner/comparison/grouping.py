@@ -5,34 +5,38 @@ from collections import Counter
 from collections.abc import Sequence
 
 from runner.comparison.arms import Arm, Run, arm_name
+from runner.comparison.setup import brief
 from runner.errors import UserError
 from runner.graph.definition import flatten_definition, run_definition
 from runner.graph.templates import as_text
 from runner.spec.run import RunSpec
-from runner.spec.settings import Settings
 from runner.store.folder import RunFolder
 
 HASH = re.compile(r"^([0-9a-f]{10})[0-9a-f]{54}")
 
 
-def arms_of(chosen: Sequence[RunFolder]) -> list[Arm]:
-    """Group runs into arms. A sweep has its own. Single runs of one config are repeats, unless all are alike."""
+def arms_of(chosen: Sequence[RunFolder | list[Arm]]) -> list[Arm]:
+    """Group runs into arms. A sweep has its own, and so has a saved baseline, which comes as a list of them.
+
+    Single runs of one config are repeats, unless all are alike.
+    """
     groups: dict[object, Arm] = {}
     for top in chosen:
+        if isinstance(top, list):
+            groups |= {id(arm): arm for arm in top}
+            continue
         for folder in top.runs():
             run = Run(folder, folder.read())
-            key = frozenset(flat_config(top.spec()).items()) if folder is top else (top.id, *run.record.arm.items())
+            key = frozenset(flat_config(run.spec).items()) if folder is top else (top.id, *run.record.arm.items())
             groups.setdefault(key, Arm(arm_name(run.record.arm) or run.record.pipeline)).runs.append(run)
     arms = list(groups.values())
     _check([run for arm in arms for run in arm.runs])
     if len(chosen) > 1:
         arms = arms if len(arms) > 1 else [Arm("", [run]) for run in arms[0].runs]
         _name_by_config(arms)
-    names = Counter(arm.name for arm in arms)
+    names, in_top = Counter(arm.name for arm in arms), Counter((arm.top, arm.name) for arm in arms)
     for arm in (arm for arm in arms if names[arm.name] > 1 or not arm.name):
-        first = arm.runs[0].record
-        whole_sweep = sum(other.runs[0].record.sweep == first.sweep for other in arms) == 1
-        arm.name = f"{arm.name} {(whole_sweep and first.sweep) or first.id}".strip()
+        arm.name = f"{arm.name} {arm.top if in_top[arm.top, arm.name] == 1 else arm.runs[0].record.id}".strip()
     return arms
 
 
@@ -58,19 +62,17 @@ def _check(runs: list[Run]) -> None:
 
 
 def _name_by_config(arms: list[Arm]) -> None:
-    chosen = [_choices(arm.spec) for arm in arms]
-    keys = dict.fromkeys(key for each in chosen for key in each)
-    differing = [key for key in keys if len({each.get(key) for each in chosen}) > 1]
-    for arm, own in zip(arms, chosen, strict=True):
-        arm.name = arm_name({key: own[key] for key in differing if key in own})
+    differing = choices_diff(arms)
+    for arm in arms:
+        own = arm.setup.choices
+        arm.name = arm_name({key: arm.runs[0].record.arm.get(key, own[key]) for key in differing if key in own})
 
 
-def _choices(spec: RunSpec) -> dict[str, str]:
-    typed = dict(override.lstrip("+").partition("=")[::2] for override in spec.overrides)
-    skipped = {"hydra", "hydra/launcher", "hydra/sweeper", *Settings.model_fields}
-    found = {**spec.choices, **{key: value for key, value in typed.items() if key not in spec.choices}}
-    found |= {f"inputs.{name}": as_text(value) for name, value in spec.inputs.items()}
-    return {key: value for key, value in found.items() if key.partition(".")[0] not in skipped}
+def choices_diff(arms: Sequence[Arm]) -> dict[str, list[str | None]]:
+    """List each option, input and typed key that differs, with its value in each arm."""
+    keys = dict.fromkeys(key for arm in arms for key in arm.setup.choices)
+    rows = {key: [arm.setup.choices.get(key) for arm in arms] for key in keys}
+    return {key: values for key, values in rows.items() if len({*map(brief, values)}) > 1}
 
 
 def config_diff(specs: Sequence[RunSpec]) -> dict[str, list[str | None]]:

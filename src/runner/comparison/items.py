@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from runner.comparison.arms import Arm
+from runner.comparison.setup import brief
 from runner.graph.items import Fields, check_fields, own_id, select, union, work_fields
-from runner.graph.templates import as_text
 from runner.store.records import Result
 
 ItemId = Hashable
@@ -20,7 +20,7 @@ class ItemIds:
 
     def __init__(self, arms: Sequence[Arm], tasks: Sequence[Sequence[str]], score: str | None) -> None:
         """`tasks` names, for each arm, the fan-outs whose items are meant."""
-        specs = [arm.spec.pipeline.tasks[name] for arm, own in zip(arms, tasks, strict=True) for name in own]
+        specs = [arm.setup.pipeline.tasks[name] for arm, own in zip(arms, tasks, strict=True) for name in own]
         columns = [_columns(arm, own) for arm, own in zip(arms, tasks, strict=True)]
         everywhere = frozenset.intersection(*known) if (known := [each for each in columns if each]) else frozenset()
 
@@ -34,7 +34,7 @@ class ItemIds:
 
     def of(self, results: Sequence[Result]) -> list[ItemId]:
         """Name the items of one run's results. A result that is of no item gets None."""
-        labels = [None if (label := own_id(result.item)) in (None, "") else as_text(label) for result in results]
+        labels = [None if (label := own_id(result.item)) in (None, "") else brief(label) for result in results]
         uses = Counter(zip((result.task for result in results), labels, strict=True))
         copies: Counter[ItemId] = Counter()
         found: list[ItemId] = []
@@ -59,5 +59,5 @@ def _columns(arm: Arm, tasks: Sequence[str]) -> frozenset[str]:
 def _values(item: object, fields: Fields) -> Hashable:
     """Take the fields as text, so that a CSV file and a JSON file can hold the same items."""
     if not isinstance(item, dict):
-        return as_text(item)
-    return frozenset((name, as_text(value)) for name, value in select(item, fields).items())
+        return brief(item)
+    return frozenset((name, brief(value)) for name, value in select(item, fields).items())

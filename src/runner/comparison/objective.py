@@ -13,7 +13,7 @@ from runner.store.folder import RunFolder
 def job_value(repeats: Sequence[RunFolder]) -> float | list[float] | None:
     """Return the objective as Hydra's sweepers take it: a number, or a list of them."""
     arm = Arm("", [Run(folder, folder.read()) for folder in repeats])
-    if not arm.spec.settings.objective:
+    if not arm.setup.settings.objective:
         return None
     values = _values(arm)
     return values if len(values) > 1 else values[0]
@@ -21,7 +21,7 @@ def job_value(repeats: Sequence[RunFolder]) -> float | list[float] | None:
 
 def _values(arm: Arm) -> list[float]:
     """Measure the objective. Raises TaskError if a run failed, since that would look cheap and quick."""
-    settings, values = arm.spec.settings, []
+    settings, values = arm.setup.settings, []
     for run in arm.runs:
         if run.record.outcome != "succeeded":
             raise TaskError(f"run {run.record.id} did not succeed: {run.record.error or run.record.status}")
@@ -37,9 +37,9 @@ def _values(arm: Arm) -> list[float]:
 
 def best_arms(arms: Sequence[Arm]) -> list[str]:
     """Return those that no other arm beats. With several objectives, that is the Pareto front."""
-    settings, losses = arms[0].spec.settings, {}
+    settings, losses = arms[0].setup.settings, {}
     signs = [1 if settings.minimises(measure) else -1 for measure in settings.objective]
-    for arm in (arm for arm in arms if signs and arm.spec.settings.objective == settings.objective):
+    for arm in (arm for arm in arms if signs and arm.setup.settings.objective == settings.objective):
         try:
             losses[arm.name] = [sign * value for sign, value in zip(signs, _values(arm), strict=True)]
         except TaskError:

@@ -141,7 +141,7 @@ def _scores(arms: Sequence[Arm], name: str) -> list[Series]:
     ids, found = ItemIds(arms, tasks, name), []
     for arm, own in zip(arms, tasks, strict=True):
         scores = [each for run in arm.samples if own and (each := _run_scores(run.record, name)).values]
-        is_reference = name in arm.pairwise_scores and arm.is_first_of_sweep
+        is_reference = name in arm.pairwise_scores and arm.setup.is_first_of_sweep
         by_run = Sample(
             [each.values for each in scores], False, arm.has_single_answer(arm.ancestors(own)), is_reference
         )
@@ -155,7 +155,7 @@ def _scores(arms: Sequence[Arm], name: str) -> list[Series]:
             runs.append((values if len(values) == len(each.seen) else {None: 0.0}, next(iter(each.lacking), None)))
         records = (task for run in arm.samples for key, task in run.record.tasks.items() if key in own)
         size = max((len(task.results) + task.not_started for task in records), default=0)
-        has_items = all(arm.spec.pipeline.tasks[key].for_each is not None for key in own)
+        has_items = all(arm.setup.pipeline.tasks[key].for_each is not None for key in own)
         found.append(Series(by_run, runs if has_items else (), size, arm.has_dataset(own), (), results))
     # An arm that never got to its items would have had as many as the others.
     most = max(each.size for each in found)
@@ -171,7 +171,7 @@ def _spending(arms: Sequence[Arm], measure: str) -> list[Series]:
     def amount(usage: Usage) -> float | None:
         return usage.list_usd if measure == "cost" else usage.tokens.total
 
-    tasks = [[name for name, task in arm.spec.pipeline.tasks.items() if task.for_each is not None] for arm in arms]
+    tasks = [[name for name, task in arm.setup.pipeline.tasks.items() if task.for_each is not None] for arm in arms]
     ids, found = ItemIds(arms, tasks, None), []
     for arm, own in zip(arms, tasks, strict=True):
         totals = [(run.record, amount(c)) for run in arm.samples if (c := run.record.compared)]

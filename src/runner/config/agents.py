@@ -1,11 +1,11 @@
 """Resolves an AgentRef to an Agent. Its own keys beat its named agent's, which beat the run's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from runner.config.compose import AGENT_GROUPS, Config
+from runner.config.compose import AGENT_GROUPS, SKILL_KEYS, Config
 from runner.config.skills import FoundSkill
 from runner.errors import UserError, error_context, unknown
 from runner.spec import agent as specs
@@ -14,9 +14,10 @@ from runner.spec.base import Manifest, SpecT, validate
 from runner.spec.model_rules import check_model
 from runner.store.snapshots import Snapshots
 
+NO_SKILLS = "none"
 # What a judge's file leaves out must not come from the run, or it would follow a sweep.
 JUDGE_DEFAULTS = AgentChoice(
-    model="deepseek-chat", persona="judge", plugins="files", sandbox="read-only", skills=(), mcp=()
+    model="deepseek-chat", persona="judge", plugins="files", sandbox="read-only", skills=(), preload_skills=(), mcp=()
 )
 
 
@@ -56,7 +57,26 @@ class Agents:
 
     @cached_property
     def _run_agent(self) -> AgentChoice:
-        return self._option(AgentChoice, "agent", None) if self._config.tree.get("agent") else AgentChoice()
+        named = self._option(AgentChoice, "agent", None) if self._config.tree.get("agent") else AgentChoice()
+        return named.model_copy(update=self._run_skills)
+
+    @cached_property
+    def _run_skills(self) -> dict[str, tuple[str, ...]]:
+        """The top-level `skills` and `preload_skills`."""
+        written = {key: self._config.get(key) for key in SKILL_KEYS if self._config.tree.get(key) is not None}
+        given = validate(AgentChoice, {key: [] if each == NO_SKILLS else each for key, each in written.items()}, "")
+        return {key: getattr(given, key) for key in written}
+
+    def may_be_swept_away(self, skill: str) -> bool:
+        """Whether this run chooses its skills, and another run could choose this one."""
+        return bool(self._run_skills) and harness_name(skill) in self._found_skills()
+
+    def check_skills_offered(self, agents: Collection[Agent]) -> None:
+        """Raise UserError if the run's `skills` reach no task, since a sweep over them would compare equal arms."""
+        for key, names in self._run_skills.items():
+            for name in self._skills(names).keys() - {skill for agent in agents for skill in agent.skills}:
+                other = ", or has no `skill` tool and needs preload_skills" if key == "skills" else ""
+                raise UserError(f"{key}={name} reaches no task. Each names its own `{key}`{other}.")
 
     @cached_property
     def run_model(self) -> Model:
@@ -86,7 +106,8 @@ class Agents:
         plugins, plugin_files = self._snapshot_local_plugins(self._option(Plugins, "plugins", choice.plugins))
         preloaded = self._skills(choice.preload_skills or ())
         can_load = plugins.tools is None or "skill" in plugins.tools
-        if choice.skills and not can_load and self._skills(choice.skills).keys() - preloaded.keys():
+        is_own = choice.skills != self._run_skills.get("skills")  # the run's go to the tasks that can load them
+        if is_own and choice.skills and not can_load and self._skills(choice.skills).keys() - preloaded.keys():
             raise UserError(f"skills: the plugin set '{names['plugins']}' has no skill tool. Use preload_skills.")
         return Agent(
             names={**names, **({"agent": agent_name} if agent_name else {})},

@@ -73,6 +73,7 @@ class Builder:
             pipeline = self._read_task_files(pipeline, config)
             files = PipelineFiles(pipeline, inputs, self.snapshots, self.datasets)
             resolved = _Dependencies(config, pipeline, agents, self.code, files)
+        agents.check_skills_offered(resolved.agents_by_id.values())
         distinct = {id(agent): agent for agent in resolved.agents_by_id.values()}
         names = {key: digest(agent.plain())[:12] for key, agent in distinct.items()}
         bases = [each.knowledge for task in pipeline.tasks.values() for each in task.uses.attachments if each.knowledge]
@@ -163,7 +164,7 @@ class _Dependencies:
         if uses.schema is not None:
             with error_context("schema"):
                 check_schema(uses.schema)
-        if uses.skill and not is_template(uses.skill):
+        if uses.skill and not is_template(uses.skill) and not self._agents.may_be_swept_away(uses.skill):
             own = [agent for agent_id, agent in self.agents_by_id.items() if agent_id.partition(".")[0] == name]
             if harness_name(uses.skill) not in (skills := {skill for agent in own for skill in agent.skills}):
                 problem = unknown("skill", uses.skill, skills)

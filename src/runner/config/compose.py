@@ -42,7 +42,8 @@ MOUNTS = {
 }
 # Groups even in a project that has no options for them yet.
 GROUPS = {"pipeline", "agent", "project", "executor", "experiment", *AGENT_GROUPS}
-TOP_KEYS = {"pipeline", "inputs", "agent", *AGENT_GROUPS, *MOUNTS.values(), *Settings.model_fields}
+SKILL_KEYS = ("skills", "preload_skills")
+TOP_KEYS = {"pipeline", "inputs", "agent", *SKILL_KEYS, *AGENT_GROUPS, *MOUNTS.values(), *Settings.model_fields}
 
 
 @dataclass

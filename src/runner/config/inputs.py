@@ -6,6 +6,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from runner.config.compose import Config
 from runner.config.interpolation import escape
+from runner.config.table_inputs import as_used, is_stored_frame
 from runner.errors import UserError, unknown
 
 REQUIRED = "???"
@@ -48,7 +49,10 @@ def set_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
         values[name] = {**default, **value} if isinstance(default, dict) and isinstance(value, dict) else value
         if override := typed.get(name):
             value = override.as_text if kinds[name] is str else override.value
-            if kinds[name] is list and not isinstance(value, list | None):
+            if is_stored_frame(override.as_text):
+                value = as_used(config.composer.project, config.tree["pipeline"], name, override.as_text)
+                kinds[name] = type(value)
+            elif kinds[name] is list and not isinstance(value, list | None):
                 value = override.as_list
             values[name] = escape(value)
     config.tree["inputs"] = values

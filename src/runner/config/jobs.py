@@ -10,8 +10,9 @@ from operator import attrgetter
 
 from hydra.types import RunMode
 
+from runner.config.agents import NO_SKILLS
 from runner.config.build import Builder
-from runner.config.compose import Config
+from runner.config.compose import SKILL_KEYS, Config
 from runner.config.overrides import Override
 from runner.errors import UserError, unknown
 from runner.graph.definition import run_definition
@@ -61,7 +62,13 @@ def grid_jobs(builder: Builder, overrides: Sequence[Override], *, multirun: bool
 
 def arm_job(builder: Builder, overrides: Sequence[Override], swept: Sequence[Override]) -> Job:
     job = builder.job([str(each) for each in overrides])
-    return replace(job, spec=job.spec.model_copy(update={"arm": {each.key: each.as_text for each in swept}}))
+    return replace(job, spec=job.spec.model_copy(update={"arm": {each.key: _label(each) for each in swept}}))
+
+
+def _label(swept: Override) -> str:
+    if swept.key.rpartition(".")[2] in SKILL_KEYS and isinstance(swept.value, list):
+        return "+".join(map(str, swept.value)) or NO_SKILLS
+    return swept.as_text
 
 
 def with_repeats(arms: list[Job], identical: Counter[str] | None = None) -> list[Job]:

@@ -12,7 +12,7 @@ from runner.spec.pipeline import Pipeline
 from runner.spec.script import Script
 from runner.yamlfile import read_yaml
 
-VARIABLES = ["inputs", "tasks", "item", "persona", "attempt", "repeat", "result", "messages"]
+VARIABLES = ["inputs", "tasks", "item", "persona", "plugins", "attempt", "repeat", "result", "messages"]
 
 
 def load_script(config: Config, model: Model, pipeline: Pipeline) -> Script:

@@ -186,6 +186,11 @@ class Result(Record):
         return self.failure == "agent"
 
     @property
+    def has_passed(self) -> bool:
+        """Whether it has succeeded, and passed every score."""
+        return self.status == "succeeded" and all(v.passed and v.score is not None for v in self.scores.values())
+
+    @property
     def unscored(self) -> list[str]:
         return [name for name, verdict in self.scores.items() if verdict.score is None]
 

@@ -58,7 +58,7 @@ def _facts(result: Result) -> dict[str, Any]:
     spent = result.spending
     return {
         **{name: getattr(result, name) for name in ("key", "item", "status", "text", "data")},
-        "passed": result.status == "succeeded" and not missed,
+        "passed": result.has_passed,
         "reason": result.error or "; ".join(f"{name}: {each.reason or each.score}" for name, each in missed.items()),
         "tokens": spent.tokens.total,
         "cost_usd": spent.list_usd,

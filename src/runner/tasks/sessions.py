@@ -164,7 +164,8 @@ class Recorder(Observer):
 
     def _scripted(self, role: str) -> Responder:
         unit, run = self._attempt.unit, self._run
-        own = {"persona": self._agent.names["persona"], "attempt": self._attempt.number, "repeat": run.spec.repeat}
+        own: dict[str, object] = {group: self._agent.names[group] for group in ("persona", "plugins")}
+        own |= {"attempt": self._attempt.number, "repeat": run.spec.repeat}
         variables = {"item": None, **unit.variables, **own}
         if role == MAIN_ROLE:
             return Scripted(steps_for(run.spec.script, unit.name, None), variables, self._attempt.outputs)

@@ -1,4 +1,3 @@
-import re
 from argparse import Namespace
 
 from runner.cli.format import eprint
@@ -11,7 +10,7 @@ from runner.launch.command import Command
 from runner.project_dir import ProjectDir
 from runner.spec.run import Job, RunSpec
 from runner.store.index import find
-from runner.tracking.queries import fetch_spec
+from runner.tracking.queries import MLFLOW_ID, fetch_spec
 from runner.tracking.target import Target
 
 MAX_DIFFERENCES_SHOWN = 20
@@ -35,7 +34,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
 
 
 def _past_specs(builder: Builder, options: Namespace) -> dict[str, RunSpec]:
-    if re.fullmatch(r"[0-9a-f]{32}", options.run):
+    if MLFLOW_ID.fullmatch(options.run):
         target = Target.of(builder.project, load_settings(builder.project, options).mlflow)
         spec = fetch_spec(builder.project, target, options.run, builder.snapshots.blobs)
         # The other machine's address for the store may mean nothing here.

@@ -1,3 +1,4 @@
+import re
 from argparse import ArgumentParser, Namespace
 
 from runner.cli.format import eprint, format_cost, print_json, print_table
@@ -8,7 +9,7 @@ from runner.project_dir import ProjectDir
 from runner.store.index import find
 from runner.store.result_rows import ResultRow, as_table, result_rows
 
-MAX_CELL_CHARS = 70
+MAX_CELL_CHARS = 90
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -58,5 +59,6 @@ def _score_cell(row: ResultRow, name: str) -> str:
 
 
 def _shortened(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= MAX_CELL_CHARS else f"{line[: MAX_CELL_CHARS - 3]}..."
+    """Keep both ends, since a command's output ends in what went wrong."""
+    line, half = " ".join(re.sub(r"[-=]{4,}", "", text).split()), MAX_CELL_CHARS // 2
+    return line if len(line) <= MAX_CELL_CHARS else f"{line[: half - 10]}...{line[-half - 7 :]}"

@@ -80,8 +80,7 @@ def _row(each: dict[str, Any]) -> list[str]:
 def _search(project: ProjectDir, words: list[str], options: Namespace) -> None:
     if not (words := " ".join(words).split()):
         raise UserError("say what to look for, as in: sessions search invoice.")
-    sessions = history.newest_sessions(project, options.project)
-    hits = list(islice(history.search(project, sessions, words), options.limit))
+    hits = list(islice(history.search(project, options.project, words), options.limit))
     if options.json:
         print_json([asdict(hit) for hit in hits])
     elif hits:

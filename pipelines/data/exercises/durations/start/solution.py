@@ -1,0 +1,2 @@
+def seconds(text):
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def free(busy, start, end):
+    raise NotImplementedError

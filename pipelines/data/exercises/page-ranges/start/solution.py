@@ -1,0 +1,2 @@
+def ranges(pages):
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def shares(cents, people):
+    raise NotImplementedError

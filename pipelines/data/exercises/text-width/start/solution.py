@@ -1,0 +1,2 @@
+def cut(text, columns):
+    raise NotImplementedError

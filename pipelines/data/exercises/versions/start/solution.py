@@ -1,0 +1,2 @@
+def newest(versions):
+    raise NotImplementedError
