@@ -58,7 +58,9 @@ class Agents:
     @cached_property
     def _run_agent(self) -> AgentChoice:
         named = self._option(AgentChoice, "agent", None) if self._config.tree.get("agent") else AgentChoice()
-        return named.model_copy(update=self._run_skills)
+        # Or the arm that preloads no skill could load it all the same.
+        offered = {"skills": named.skills or ()} if self._run_skills else {}
+        return named.model_copy(update=offered | self._run_skills)
 
     @cached_property
     def _run_skills(self) -> dict[str, tuple[str, ...]]:
