@@ -69,7 +69,7 @@ def test_cells_are_read_as_they_show(tmp_path):
 @pytest.mark.parametrize(
     ("sheets", "message"),
     [
-        ([[["notes"], ["x"]], [HEADER, *BODY]], "add `sheet: 表0`"),
+        ([[["notes"], ["x"]], [HEADER, *BODY]], "表0, 表1 all hold data"),
         ([[HEADER, ["a", "q", "=1+1"]]], "formula in C2"),
         ([[HEADER, *BODY, ["合计", None, 2.5]]], "looks like a summary"),
         ([[["id", "score", None], [None, "mean", "sd"], ["a", 1, 2]]], "one header row"),

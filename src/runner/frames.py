@@ -89,8 +89,6 @@ def plain_value(value: Any) -> Any:
             return value
         case Mapping():
             return {str(key): plain_value(each) for key, each in value.items()}
-        case list() | tuple() | range():
-            return [plain_value(each) for each in value]
         case datetime() if value.time() == time() and not value.tzinfo:
             return value.date().isoformat()
         case date() | time() | timedelta() | Decimal() | UUID() | Path():
@@ -100,6 +98,8 @@ def plain_value(value: Any) -> Any:
                 return value.decode()
             except UnicodeError:
                 raise UserError("it holds binary data, such as a picture. Leave it out.") from None
+        case Sequence():
+            return [plain_value(each) for each in value]
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays, and a Series
         return plain_value(value.tolist())
     raise UserError(f"a {type(value).__name__} is no data. Give text, numbers, lists, mappings or a DataFrame.")

@@ -34,7 +34,7 @@ def table_rows(path: Path, wanted: str | None, most: int) -> list[tuple[int, lis
             shown = {title: sheet for title, sheet in sheets.items() if sheet.sheet_state == "visible"}
             used = [title for title, sheet in shown.items() if len(shown) == 1 or _has_values(sheet)]
             if len(used) > 1:
-                raise UserError(f"the sheets {', '.join(used)} all hold data. Beside `file`, add `sheet: {used[0]}`.")
+                raise UserError(f"the sheets {', '.join(used)} all hold data. Beside `file`, add `sheet: NAME`.")
             if not used:
                 return []
             wanted = used[0]

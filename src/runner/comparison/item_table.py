@@ -75,9 +75,11 @@ class ItemTable:
         """Yield the name and the start of a result's first files. A binary file has no text."""
         for name in list(result.outputs)[:MAX_FILES]:
             path = run.folder and run.folder.artifacts / result.unit / name
-            if path and path.is_file() and not path.is_symlink():
+            if f"outputs/{result.unit}/{name}" in run.record.withheld:
+                yield f"{name} (holds a secret)", ""
+            elif path and path.is_file() and not path.is_symlink():
                 with path.open(encoding="utf-8", errors="replace") as file:
-                    content = file.read(self.text_chars + 1)
+                    content = file.read(self.text_chars - 1) + "…" * len(file.read(1))
                 yield name, "" if "\0" in content else content
 
 
