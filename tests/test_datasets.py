@@ -17,7 +17,7 @@ from pyarrow import parquet
 import runner
 from runner.errors import UserError
 from runner.frames import frame_rows
-from runner.graph.items import key_items
+from runner.graph.items import key_items, sample
 from runner.tables import read_rows
 
 HEADER, BODY = ["id", "题目", "answer"], [["a", "一加一", 2], ["b", "half", 0.5]]
@@ -42,7 +42,7 @@ def workbook(path, *sheets, change=None):
     [
         [[HEADER, *BODY]],
         [[], [HEADER, *BODY], []],
-        [[["March"], [], HEADER, BODY[0], [], BODY[1], [" "]]],
+        [[["March"], ["Updated:", date(2027, 1, 6)], [], HEADER, BODY[0], [], BODY[1], [" "]]],
         [[[], *([None, None, *row] for row in (HEADER, *BODY))]],
         [[[None, *HEADER], *([n, *row] for n, row in enumerate(BODY))]],
         [[[f" {title} " for title in HEADER], *BODY]],
@@ -73,6 +73,7 @@ def test_cells_are_read_as_they_show(tmp_path):
         ([[HEADER, ["a", "q", "=1+1"]]], "formula in C2"),
         ([[HEADER, *BODY, ["合计", None, 2.5]]], "looks like a summary"),
         ([[["id", "score", None], [None, "mean", "sd"], ["a", 1, 2]]], "one header row"),
+        ([[HEADER, *BODY, [], ["来源：教材"]]], "looks like a note"),
         ([[["a", "a"], [1, 2]]], "appears twice"),
         ([[HEADER]], "no data"),
         ([[]], "is empty"),
@@ -189,3 +190,13 @@ def test_a_frame_is_an_input_as_rows_as_a_dataset_and_as_a_file(project):
     assert [each.item for each in own.tasks["a"].results] == [each.item for each in shipped.results] == rows
     assert read_rows(project.write("t.csv", own.tasks["b"].text))[1] == {**rows[1], "answer": ""}
     assert project.cli("resume", own.id, "--json").json["id"] == own.id
+
+
+@pytest.mark.parametrize("own", [{}, {"task_id": "t{}"}, {"id": "same"}])
+def test_a_sample_stays_when_a_column_is_added_or_an_answer_mended(own):
+    items = {
+        str(n): {"topic": n % 3, "q": f"Q{n}", "a": n, **{k: v.format(n) for k, v in own.items()}} for n in range(99)
+    }
+    edited = {key: {**item, "a": 0, "reviewer": key} for key, item in items.items()}
+    assert sample(items, 9, 0).keys() == sample(edited, 9, 0).keys() != sample(items, 9, 1).keys()
+    assert len({item["topic"] for item in sample(items, 9, 0).values()}) > 1

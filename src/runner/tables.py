@@ -25,6 +25,7 @@ NOT_JSON = "JSON has double quotes, and no comments, trailing commas or Markdown
 DIGIT = re.compile(r"\d")
 LINE = re.compile(r".*\n|.+")
 LIST_START, LIST_COMMA = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
+NOTE = re.compile(r"(sources?|notes?|updated|exported|注|备注|说明|(数据)?来源|制表人?)\s*[:：]|[*※©]", re.IGNORECASE)
 SUMMARY = re.compile(r"((grand )?total|sum|average|avg|mean|合计|总计|平均[值分]?)[:：]?", re.IGNORECASE)
 
 
@@ -131,6 +132,9 @@ def _csv_items(text: str, name: str) -> list[dict[str, str]]:
 def _only_items(rows: list[dict[str, str]], name: str) -> list[dict[str, str]]:
     if label := summary_label(rows):
         raise UserError(f"{name}: the last row, '{label}', looks like a summary. Delete it, or move an item up.")
+    first, *rest = rows[-1].values()
+    if rest and not any(rest) and len(rows) > 1 and NOTE.match(first):
+        raise UserError(f"{name}: the last row, '{first[:40]}', looks like a note. Delete it, or move an item up.")
     if _holds_units(rows):
         raise UserError(f"{name}: the first row below the header looks like units. Delete it.")
     return rows
@@ -250,10 +254,11 @@ def _delimiter_score(text: str, delimiter: str) -> tuple[int, int]:
 
 
 def _header_index(rows: list[list[str]]) -> int:
-    """Return the index of the first row that fills more than one cell. A title fills only one."""
+    """Find the first row that fills more than one cell. A title fills one, or two as in `Date: | May`."""
     if len(rows[0]) == 2 and not rows[0][0]:  # one column beside an index
         return 0
-    nonempty = [sum(map(bool, row)) for row in rows]
+    is_wide = any(sum(map(bool, row)) > 2 for row in rows)
+    nonempty = [sum(map(bool, row)) - (is_wide and row[0].endswith((":", "："))) for row in rows]
     is_table = Counter(map(len, rows)).most_common(1)[0][0] > 1
     return next((index for index, count in enumerate(nonempty[:-1]) if count > 1), 0) if is_table else 0
 

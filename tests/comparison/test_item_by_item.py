@@ -71,7 +71,8 @@ def test_groups_get_their_own_verdicts_with_wider_intervals(swept):
 
 def test_flips_are_the_items_that_differ(swept):
     assert [flip["unit"] for flip in compared(swept, "--flips")["flips"]] == [f"a/q{n}" for n in range(12)]
-    assert "a/q11" in inprocess.cli(swept, "compare", "--flips").out
+    (line,) = [line for line in inprocess.cli(swept, "compare", "--flips").out.splitlines() if "a/q11" in line]
+    assert "expected 'yes'" in line
 
 
 def test_pass_at_k_is_the_mean_over_every_choice_of_k_repeats(swept):
@@ -123,3 +124,11 @@ def test_a_file_that_is_not_whole_gzip_is_refused(project, content):
     write_pipeline(project, "d.jsonl.gz")
     project.write("d.jsonl.gz", content)
     assert "cannot unpack d.jsonl.gz" in inprocess.refusal(project, "model=demo")
+
+
+def test_pass_at_k_has_no_value_where_only_a_failure_was_seen(project):
+    task = {"for_each": "range(8) | list", "prompt": "{{ item }}", "scores": {"right": {"match": "yes"}}}
+    project.pipeline({"a": task}, {"a": [{"fault": 400}]})
+    project.demo("concurrency=1", code=1)
+    (part,) = compared(project, "--pass-at=1")["breakdown"]
+    assert [(each["mean"], each["unscored"]) for each in part["measures"].values()] == [(None, 7)]

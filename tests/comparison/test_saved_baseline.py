@@ -104,3 +104,11 @@ def test_what_cannot_be_compared_or_saved_is_refused(old, tmp_path):
         assert message in inprocess.cli(project, "compare", *args, code=2).err
     project.demo("mlflow.enabled=false", "budget.tokens=300", code=1)
     assert "is unfinished" in inprocess.cli(project, "compare", "--save=base.json", code=2).err
+
+
+def test_a_gate_that_could_not_have_told_fails_and_says_so_in_junit(old, tmp_path):
+    project = checkout(tmp_path)
+    project.demo("limit=4", "inputs.wrong=99", "mlflow.enabled=false")
+    for baseline, code, message in ((old.root / "base.json", 1, "only 4 items"), ("gone.json", 2, "cannot read")):
+        inprocess.cli(project, "compare", str(baseline), "last", "--gate", "--junit=gate.xml", code=code)
+        assert message in (project.root / "gate.xml").read_text()

@@ -74,7 +74,8 @@ def _print_files(top: RunFolder, record: RunRecord) -> None:
     show = top.project.display_path
     if record.runs:
         eprint(f"Report:   {show(top.path / PAGE)}")
-        eprint(f"Files:    {show(top.path)}.*/artifacts  (`{program()} runs {top.id}` lists the runs)")
+        if any(top.child(run).artifacts.exists() for run in record.runs):
+            eprint(f"Files:    {show(top.path)}.*/artifacts  (`{program()} runs {top.id}` lists the runs)")
         return
     files = sorted(path for path in top.artifacts.rglob("*") if path.is_file())
     for path in files if len(files) <= MAX_FILES_SHOWN else [top.artifacts]:

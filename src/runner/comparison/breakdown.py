@@ -128,6 +128,8 @@ def _chances(repeats: dict[ItemId, list[Value]], series: Series, k: int, *, of_a
     def chance(values: list[Value]) -> Value:
         if (n := len(values)) < k:
             return "unscored"
+        if values.count("failed") == n:
+            return "failed"
         return comb(values.count(1), k) / comb(n, k) if of_all else 1 - comb(n - values.count(1), k) / comb(n, k)
 
     values = {item: chance(each) for item, each in repeats.items()}
@@ -143,12 +145,15 @@ def _flips(comparison: Comparison, score: str, series: list[Series], scale: Scal
     by_arm = dict(zip((arm.name for arm in comparison.arms), series, strict=True))
     theirs = means(by_arm[comparison.baseline])
     for arm in (arm for arm in comparison.rivals if score not in arm.not_compared):
-        found = [
-            Flip(
-                arm=arm.name, score=score, unit=by_arm[arm.name].results[item].unit, baseline=theirs[item], value=value
-            )
-            for item, value in means(by_arm[arm.name]).items()
-            if item in theirs and abs(value - theirs[item]) > 1e-12
-        ]
+        found, own = [], by_arm[arm.name]
+        for item, value in means(own).items():
+            if item in theirs and abs(value - theirs[item]) > 1e-12:
+                is_loss = (value - theirs[item]) * (scale.best - scale.worst) < 0
+                worse = (own if is_loss else by_arm[comparison.baseline]).results[item]
+                verdict = worse.scores.get(score.removeprefix(SCORE))
+                reason, unit = verdict.reason if verdict else worse.error or "", own.results[item].unit
+                found.append(
+                    Flip(arm=arm.name, score=score, unit=unit, baseline=theirs[item], value=value, reason=reason)
+                )
         # Losses first.
         yield from sorted(found, key=lambda flip: (flip.value - flip.baseline) * (scale.best - scale.worst))

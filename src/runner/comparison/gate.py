@@ -9,6 +9,9 @@ from runner.comparison.records import ArmFigures, Comparison
 from runner.comparison.text_report import data_needed, label, roughly, signed
 from runner.errors import UserError
 
+# With fewer, not even a loss on every item is shown.
+FEWEST_ITEMS = 6
+
 
 class Finding(NamedTuple):
     arm: str
@@ -51,9 +54,9 @@ def _problem(comparison: Comparison, arm: ArmFigures, measure: str, tolerance: f
         return None if own.mean is not None and not base.n else "has no value to compare"
     # A gate that could not have failed must not pass.
     if diff.left_out and not diff.paired:
-        return f"was measured on other items than in {comparison.baseline}. It needs at least 6 that are the same"
+        return f"was measured on other items than in {comparison.baseline}. It needs at least {FEWEST_ITEMS} that are the same"
     if diff.low is None or diff.high is None:
-        return f"has too few runs for a verdict. It needs {data_needed(diff)}, or else a dataset of at least 6 items"
+        return f"has too few runs for a verdict. It needs {data_needed(diff)}, or else {FEWEST_ITEMS} items or more"
     lacking = f"It needs the {own.unscored + base.unscored:,} missing scores, which `resume` or `rescore` works out"
     if tolerance is not None:
         sign = 1 if measure in comparison.lower_is_better else -1
@@ -69,4 +72,6 @@ def _problem(comparison: Comparison, arm: ArmFigures, measure: str, tolerance: f
         return f"{problem}. To rule that out it needs about {needed:,} {unit}, and has {size:,}"
     if diff.verdict == "worse":
         return f"is worse than in {comparison.baseline}, by {signed(diff.value)}"
+    if diff.verdict == "inconclusive" and diff.items and diff.items < FEWEST_ITEMS:
+        return f"was compared on only {diff.items} items, too few to show a loss. It needs at least {FEWEST_ITEMS}"
     return f"is unscored so often that it may be worse. {lacking}" if diff.may_be_worse else None

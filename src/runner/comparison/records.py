@@ -80,6 +80,8 @@ class Flip(Record):
     unit: str
     baseline: float
     value: float
+    # Why the worse of the two fell short.
+    reason: str = ""
 
 
 class Comparison(Record):

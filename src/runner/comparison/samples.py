@@ -75,7 +75,7 @@ class Series:
     has_dataset: bool = True
     # For spending: what each run spent beside its items.
     overheads: Sequence[float] = ()
-    # For a score: a result of each item.
+    # For a score: a result of each item, and if possible one that fell short.
     results: Mapping[ItemId, Result] = field(default_factory=dict)
 
     @property
@@ -150,7 +150,7 @@ def _scores(arms: Sequence[Arm], name: str) -> list[Series]:
         for each in scores:
             seen = dict(zip(ids.of([result for result, _ in each.seen]), each.seen, strict=True))
             values = {item: value for item, (_, value) in seen.items()}
-            results |= {item: result for item, (result, _) in seen.items()}
+            results |= {item: r for item, (r, _) in seen.items() if item not in results or results[item].has_passed}
             # Two tasks may use one id for different items, and then there are none to pair by.
             runs.append((values if len(values) == len(each.seen) else {None: 0.0}, next(iter(each.lacking), None)))
         records = (task for run in arm.samples for key, task in run.record.tasks.items() if key in own)

@@ -1,6 +1,7 @@
 """A comparison as tables and sentences, for the terminal, the page and MLflow alike."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from runner.comparison.records import ArmFigures, Comparison, Difference, Estimate
@@ -8,7 +9,7 @@ from runner.spec.settings import SCORE, SPENDING
 
 # A header, then the rows.
 Table = list[list[str]]
-MAX_NAMED = 5
+MAX_NAMED, MAX_REASON_CHARS = 5, 90
 UNITS = {"cost": "${}", "time": "{} s"}
 
 
@@ -47,7 +48,7 @@ def tables(comparison: Comparison) -> list[Table]:
 def breakdown_table(comparison: Comparison) -> Table:
     rows = [
         [
-            *(label(part.score), part.label, arm, str(found.items or 1), estimate_text(part.score, found)),
+            *(label(part.score), part.label, arm, _items_text(found), estimate_text(part.score, found)),
             _difference_text(comparison, part.score, diff) if (diff := part.differences.get(arm)) else "-",
             diff.verdict if diff else "-",
         ]
@@ -57,12 +58,22 @@ def breakdown_table(comparison: Comparison) -> Table:
     return [["score", "on", "arm", "items", "mean", f"against {comparison.baseline}", "verdict"], *rows]
 
 
+def _items_text(found: Estimate) -> str:
+    return str(found.items or 1) + (f" ({found.unscored} unscored)" if found.unscored else "")
+
+
+def one_line(reason: str) -> str:
+    """Shorten a reason for a table. Both ends stay, since a command's output ends in what went wrong."""
+    line, start = " ".join(re.sub(r"[-=]{4,}", "", reason).split()), MAX_REASON_CHARS * 2 // 5
+    return line if len(line) <= MAX_REASON_CHARS else f"{line[:start]}...{line[start + 3 - MAX_REASON_CHARS :]}"
+
+
 def flips_table(comparison: Comparison) -> Table:
     rows = [
-        [flip.unit, label(flip.score), flip.arm, number(flip.baseline), number(flip.value)]
+        [flip.unit, label(flip.score), flip.arm, number(flip.baseline), number(flip.value), one_line(flip.reason)]
         for flip in comparison.flips or ()
     ]
-    return [["item", "score", "arm", "baseline's", "arm's"], *rows]
+    return [["item", "score", "arm", "baseline's", "arm's", "why the worse one fell short"], *rows]
 
 
 def arms_table(comparison: Comparison) -> Table:

@@ -113,11 +113,16 @@ def sample(items: dict[str, Any], size: int | None, seed: int) -> dict[str, Any]
     """Draw items at random, and keep their order. Every arm draws the same, and a larger sample holds a smaller one."""
     if size is None:
         return items
-    # By the item and not its key, which depends on the fields that an arm reads. Equal draws keep the items' order.
-    ids = Counter(as_text(own_id(item)) for item in items.values())
-    draws = {
-        key: digest([seed, label if (label := own_id(item)) not in (None, "") and ids[as_text(label)] == 1 else item])
-        for key, item in items.items()
-    }
+    # Not by the key, which depends on the fields that an arm reads. Equal draws keep the items' order.
+    field = _telling_field(list(items.values()))
+    draws = {key: digest([seed, item if field is None else as_text(item.get(field))]) for key, item in items.items()}
     drawn = set(sorted(items, key=draws.__getitem__)[:size])
     return {key: item for key, item in items.items() if key in drawn}
+
+
+def _telling_field(items: list[Any]) -> str | None:
+    """Find the id, or else the first field that tells nearly all items apart. Other fields may then change freely."""
+    if not items or not all(isinstance(item, dict) for item in items):
+        return None
+    names = sorted(items[0], key=lambda name: not _ID_FIELD.fullmatch(str(name)))
+    return next((n for n in names if len({as_text(item.get(n)) for item in items}) >= 0.95 * len(items)), None)

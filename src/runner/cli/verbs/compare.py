@@ -8,7 +8,7 @@ from runner.cli.options import refuse_overrides
 from runner.comparison import text_report
 from runner.comparison.baseline_file import SUFFIX, baseline_text
 from runner.comparison.exports import as_csv
-from runner.comparison.gate import as_junit, findings
+from runner.comparison.gate import Finding, as_junit, findings
 from runner.comparison.records import Comparison
 from runner.errors import UserError
 from runner.launch.compared_runs import find_arms
@@ -36,6 +36,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(project: ProjectDir, options: Namespace) -> int:
+    try:
+        return _compare(project, options)
+    except UserError as error:
+        if options.junit:  # or a CI server would show nothing, or the last job's result
+            write_atomically(options.junit, as_junit([Finding("compare", "the runs", f"cannot be compared: {error}")]))
+        raise
+
+
+def _compare(project: ProjectDir, options: Namespace) -> int:
     words = [*options.runs, *options.overrides]
     names, of_mlflow = [word for word in words if "=" not in word], [w for w in words if w.startswith("mlflow.")]
     options.overrides = [word for word in words if word not in (*names, *of_mlflow)]

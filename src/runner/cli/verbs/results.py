@@ -1,15 +1,13 @@
-import re
 from argparse import ArgumentParser, Namespace
 
 from runner.cli.format import eprint, format_cost, print_json, print_table
 from runner.cli.options import refuse_overrides
 from runner.comparison.arms import arm_name
 from runner.comparison.exports import csv_text
+from runner.comparison.text_report import one_line
 from runner.project_dir import ProjectDir
 from runner.store.index import find
 from runner.store.result_rows import ResultRow, as_table, result_rows
-
-MAX_CELL_CHARS = 90
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,7 +44,7 @@ def _print_rows(rows: list[ResultRow]) -> None:
             *(arm_name(row.arm), str(row.repeat + 1) * has_repeats, "/".join(filter(None, [row.task, row.key]))),
             row.status,
             *(_score_cell(row, name) for name in scores),
-            *(f"{row.tokens:,}", format_cost(row.cost_usd), _shortened(row.reason), row.transcript or ""),
+            *(f"{row.tokens:,}", format_cost(row.cost_usd), one_line(row.reason), row.transcript or ""),
         ]
         for row in rows
     ]
@@ -56,9 +54,3 @@ def _print_rows(rows: list[ResultRow]) -> None:
 
 def _score_cell(row: ResultRow, name: str) -> str:
     return "" if name not in row.scores else "unscored" if row.scores[name] is None else f"{row.scores[name]:.3g}"
-
-
-def _shortened(text: str) -> str:
-    """Keep both ends, since a command's output ends in what went wrong."""
-    line, half = " ".join(re.sub(r"[-=]{4,}", "", text).split()), MAX_CELL_CHARS // 2
-    return line if len(line) <= MAX_CELL_CHARS else f"{line[: half - 10]}...{line[-half - 7 :]}"
