@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray and ONNX Runtime have no build for 3.15 yet, so the tests need the version in .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 export REAL_MODEL_DIR ?= .real-model
 # Without bytecode, every process compiles what it imports.
@@ -33,7 +34,7 @@ bench: .venv/ready
 	$(BIN)/python -m benchmarks $(SECTIONS)
 
 .venv/ready: pyproject.toml constraints.txt
-	$(PYTHON) -c "import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else 'Use Python 3.11 to 3.13: make PYTHON=python3.13')"
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PYTHON) -c "import sys; sys.exit(0 if sys.version_info >= (3, 14) else 'Use Python 3.14 or newer: make PYTHON=python3.14')"
+	$(BIN)/python -c "import pip, sys; assert sys.version_info >= (3, 14)" 2>/dev/null || $(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -40,7 +40,7 @@ class Sample:
     first_call: float = 0
 
     @classmethod
-    def median(cls, samples: list["Sample"]) -> "Sample":
+    def median(cls, samples: list[Sample]) -> Sample:
         return cls(*(median(getattr(sample, field.name) for sample in samples) for field in fields(cls)))
 
 

@@ -49,13 +49,13 @@ class Figure(NamedTuple):
     # "", "percent", "points", "milli" or "times".
     unit: str = ""
 
-    def is_near(self, other: "Figure") -> bool:
+    def is_near(self, other: Figure) -> bool:
         return abs(self.value - other.value) <= (self.tolerance + other.tolerance) * (1 + 1e-9)
 
-    def scaled(self, factor: float) -> "Figure":
+    def scaled(self, factor: float) -> Figure:
         return self._replace(value=self.value * factor, tolerance=self.tolerance * factor)
 
-    def readings(self) -> list["Figure"]:
+    def readings(self) -> list[Figure]:
         """82% may be the statistics' 82 or 0.82, and 1,083 ms their 1.083."""
         factors = {"percent": [1, 0.01], "points": [1, 0.01], "milli": [1, 0.001]}.get(self.unit, [1])
         return [self.scaled(factor) for factor in factors]

@@ -1,11 +1,6 @@
-"""The least that a Hydra app can be."""
+"""The least that a Hydra app can be. It does without `hydra.main`, which fails on Python 3.14."""
 
 import hydra
 
-
-@hydra.main(version_base=None)
-def main(config) -> None:
-    print(config)
-
-
-main()
+with hydra.initialize(version_base=None):
+    print(hydra.compose())

@@ -41,7 +41,7 @@ class Ranking:
     lower_is_better: bool | None
     method: str  # how the margins were found
     stated_heading: str
-    reverse: "Ranking | None" = None  # lowest first, where the better direction is not known
+    reverse: Ranking | None = None  # lowest first, where the better direction is not known
 
 
 def rank_all(

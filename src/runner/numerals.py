@@ -123,7 +123,7 @@ def _read(found: re.Match[str]) -> Numeral:
         value, step = _magnitude(found)
         if found["denominator"] and not is_percent:
             value, step = value / _chinese(found["denominator"])[0], Fraction(0)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         return Numeral(*found.span(), found[0], None, is_spelled=bool(found["chinese"]))
     if found["half"]:
         value += Fraction(1, 2)

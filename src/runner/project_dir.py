@@ -35,7 +35,7 @@ class ProjectDir:
     _dotenv: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, root: Path | str = ".") -> "ProjectDir":
+    def open(cls, root: Path | str = ".") -> ProjectDir:
         """Open the folder and load its `.env`. Variables that are already set win."""
         folder = Path(root).resolve()
         if not folder.is_dir():

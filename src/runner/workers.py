@@ -17,12 +17,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
 from importlib import import_module
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from runner.errors import TaskError
 from runner.limits import MB, WORKER_BYTES, WORKER_SECONDS
 
-T = TypeVar("T")
 MAX_WORKERS = 16
 # Jobs take milliseconds, so another process is started only when all are held up.
 WAIT_SECONDS = 0.3
@@ -69,7 +68,7 @@ def _acquire_worker() -> _Worker:
         return worker
 
 
-class _Job(Generic[T]):
+class _Job[T]:
     def __init__(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> None:
         self._call = function, arguments
         self._worker: _Worker | None = None
@@ -109,7 +108,7 @@ class _Job(Generic[T]):
                 self._worker.process.kill()
 
 
-async def call(function: Callable[..., T], *arguments: Any) -> T:
+async def call[T](function: Callable[..., T], *arguments: Any) -> T:
     """Call the function in another process. Raises TaskError if it goes past a limit."""
     job = _Job(function, arguments)
     if _is_blocking.get():
@@ -121,7 +120,7 @@ async def call(function: Callable[..., T], *arguments: Any) -> T:
         raise
 
 
-def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+def run_blocking[T](work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that awaits nothing but `call`, from code that is no coroutine."""
     before = _is_blocking.set(True)
     try:

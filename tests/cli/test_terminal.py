@@ -60,3 +60,5 @@ def test_help_lists_the_projects_options_and_hydras_flags_work(project):
     assert "judge, 诗人" in project.cli("--help").out
     assert "prompt: Rhyme." in project.cli("persona=诗人", "--cfg", "job").out
     assert "Defaults List" in project.cli("--info", "defaults").out
+    assert "--package,-p" in project.cli("--hydra-help").out and "sweeper:" in project.cli("-c", "hydra").out
+    assert "go with --cfg" in project.cli("--resolve", code=2).err

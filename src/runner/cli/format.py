@@ -32,17 +32,17 @@ def format_cost(amount: float | None) -> str:
     return "unpriced" if amount is None else f"${amount:.4f}" if 0 < amount < 1 else f"${amount:.2f}"
 
 
-def format_usage(usage: "Usage") -> str:
+def format_usage(usage: Usage) -> str:
     return f"{usage.tokens.total:,} tokens, {format_cost(usage.cost_usd)}" + " (estimated)" * usage.estimated
 
 
-def usage_cells(usage: "Usage") -> tuple[str, str]:
+def usage_cells(usage: Usage) -> tuple[str, str]:
     """Format tokens and cost for a table, with a ~ before an estimate."""
     mark = "~" * usage.estimated
     return f"{mark}{usage.tokens.total:,}", mark * (usage.cost_usd is not None) + format_cost(usage.cost_usd)
 
 
-def format_context(member: "MemberRecord") -> str:
+def format_context(member: MemberRecord) -> str:
     return f"{member.cache_hit_rate:.0%} cached, peak context {member.peak_context:,}"
 
 

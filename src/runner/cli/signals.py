@@ -3,12 +3,9 @@
 import asyncio
 import signal
 from collections.abc import Awaitable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def run_until_signal(work: Awaitable[T]) -> T | None:
+def run_until_signal[T](work: Awaitable[T]) -> T | None:
     """Run `work` and return its result. On a signal, cancel it once, wait for it to end, and return None."""
 
     async def run_with_handlers() -> T | None:

@@ -165,7 +165,7 @@ class _Test:
     @classmethod
     def of(
         cls, ours: Sample, theirs: Sample, scale: Scale, our_unscored: float | None, their_unscored: float | None
-    ) -> "_Test | None":
+    ) -> _Test | None:
         a, b = ours.filled(scale.worst, our_unscored), theirs.filled(scale.worst, their_unscored)
         if not a.runs or not b.runs:
             return None

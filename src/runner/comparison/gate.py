@@ -54,7 +54,8 @@ def _problem(comparison: Comparison, arm: ArmFigures, measure: str, tolerance: f
         return None if own.mean is not None and not base.n else "has no value to compare"
     # A gate that could not have failed must not pass.
     if diff.left_out and not diff.paired:
-        return f"was measured on other items than in {comparison.baseline}. It needs at least {FEWEST_ITEMS} that are the same"
+        needs = f"It needs at least {FEWEST_ITEMS} that are the same"
+        return f"was measured on other items than in {comparison.baseline}. {needs}"
     if diff.low is None or diff.high is None:
         return f"has too few runs for a verdict. It needs {data_needed(diff)}, or else {FEWEST_ITEMS} items or more"
     lacking = f"It needs the {own.unscored + base.unscored:,} missing scores, which `resume` or `rescore` works out"

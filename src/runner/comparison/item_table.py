@@ -56,7 +56,7 @@ class ItemTable:
     text_chars: int
 
     @classmethod
-    def of(cls, arms: Sequence[Arm]) -> "ItemTable":
+    def of(cls, arms: Sequence[Arm]) -> ItemTable:
         """Flips come first, then failures, and among equals the results of the last tasks."""
         last_tasks = {task for arm in arms for task in arm.graph.last_tasks}
         marked = [(row, ["flips"] * row.is_flip + ["failures"] * row.has_failure) for row in _rows(arms)]

@@ -19,7 +19,7 @@ class Axis:
     end: float
 
     @classmethod
-    def over(cls, estimates: Sequence[Estimate], start: float, end: float) -> "Axis":
+    def over(cls, estimates: Sequence[Estimate], start: float, end: float) -> Axis:
         values = [value for each in estimates for value in (each.mean, each.low, each.high) if value is not None]
         low, high = min(values), max(values)
         low = max(low, 0) if all((each.mean or 0) >= 0 for each in estimates) else low

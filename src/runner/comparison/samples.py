@@ -56,7 +56,7 @@ class Scale:
     is_judged: bool
 
     @classmethod
-    def of(cls, samples: Sequence[Sample], *, is_judged: bool = True, lower_is_better: bool = False) -> "Scale":
+    def of(cls, samples: Sequence[Sample], *, is_judged: bool = True, lower_is_better: bool = False) -> Scale:
         ends = score_range(value for sample in samples for row in sample.rows for value in row)
         return cls(ends[lower_is_better], ends[not lower_is_better], is_judged and ends == (0, 1), is_judged)
 

@@ -10,7 +10,7 @@ from runner.config.skills import FoundSkill
 from runner.errors import UserError, error_context, unknown
 from runner.spec import agent as specs
 from runner.spec.agent import Agent, AgentChoice, AgentRef, Model, Plugins, Sandbox, Skill, harness_name
-from runner.spec.base import Manifest, SpecT, validate
+from runner.spec.base import Manifest, Spec, validate
 from runner.spec.model_rules import check_model
 from runner.store.snapshots import Snapshots
 
@@ -84,7 +84,7 @@ class Agents:
     def run_model(self) -> Model:
         return self._option(Model, "model", None)
 
-    def _option(self, kind: type[SpecT], group: str, name: str | None) -> SpecT:
+    def _option[T: Spec](self, kind: type[T], group: str, name: str | None) -> T:
         if name is not None:
             data, file, key = self._config.mount(group, name)
         elif group in self._config.tree:

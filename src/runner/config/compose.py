@@ -50,7 +50,7 @@ TOP_KEYS = {"pipeline", "inputs", "agent", *SKILL_KEYS, *AGENT_GROUPS, *MOUNTS.v
 class Config:
     """One job's tree. Its interpolations are filled in as its parts are read."""
 
-    composer: "Composer"
+    composer: Composer
     tree: dict[str, Any]
     choices: dict[str, str]
     overrides: list[Override]

@@ -1,10 +1,13 @@
 """Hydra's own flags, such as --cfg and --info, for the config that a run would have."""
 
-import sys
-from collections.abc import Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
 from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from runner.config import source
 from runner.config.compose import PRIMARY, Config
@@ -27,16 +30,24 @@ def job_yaml(config: Config, package: str | None, *, resolve: bool) -> str:
     return f"# @package {package}\n{text}" if package and isinstance(node, dict) else text
 
 
-def run_hydra(config: Config, flags: Sequence[str]) -> None:
+def run_hydra(config: Config, flags: Mapping[str, str], parser: ArgumentParser) -> None:
+    """Have Hydra print what a flag asks for. Its own command line, in `hydra.main`, fails on Python 3.14."""
     # In Hydra's strict grammar. Specs, not Hydra, say which keys exist.
-    values = [
+    overrides = config.for_hydra + [
         each.for_hydra() if each.text is None else f"++{each.key}={quote(escape(each.value))}"
         for each in config.overrides
         if not config.composer.is_for_hydra(each)
     ]
-    before, sys.argv = sys.argv, ["dsh-runner", *config.for_hydra, *values, *flags]
+    project = config.composer.project
     try:
-        with source.project_search_path(config.composer.project):
-            hydra.main(None, PRIMARY, version_base="1.3")(lambda _: None)()
-    finally:
-        sys.argv = before
+        with source.project_search_path(project), hydra.initialize(None, job_name="dsh-runner", version_base="1.3"):
+            instance = GlobalHydra.instance().hydra
+            assert instance
+            if "--hydra-help" in flags:
+                instance.hydra_help(PRIMARY, parser, Namespace(overrides=overrides))
+            elif "--info" in flags:
+                instance.show_info(flags["--info"], PRIMARY, overrides)
+            else:
+                instance.show_cfg(PRIMARY, overrides, flags["--cfg"], flags.get("--package"), "--resolve" in flags)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(str(error)) from error

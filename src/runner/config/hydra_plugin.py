@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import TypeVar
 
 import hydra
 from hydra._internal.callbacks import Callbacks
@@ -16,8 +15,6 @@ from omegaconf import DictConfig, OmegaConf
 from runner.config import source
 from runner.config.compose import Config
 from runner.errors import UserError
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -36,7 +33,7 @@ def plugin_context(config: Config, key: str) -> Iterator[tuple[DictConfig, Hydra
         raise UserError(f"{key}: {error}") from error
 
 
-def run_in_daemon_thread(work: Callable[[], T]) -> Future[T]:
+def run_in_daemon_thread[T](work: Callable[[], T]) -> Future[T]:
     """Run `work` in a daemon thread. Plugins block and cannot be cancelled, and the process must be free to end."""
     future: Future[T] = Future()
 

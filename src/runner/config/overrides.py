@@ -37,7 +37,7 @@ class Override:
     text: str | None
 
     @classmethod
-    def parse(cls, argument: str) -> "Override":
+    def parse(cls, argument: str) -> Override:
         match = _OVERRIDE.fullmatch(argument)
         if not match or (match[3] is None and match[1] != "~"):
             raise UserError(f"cannot read '{argument}'. {_syntax_hint(argument)}")
@@ -87,7 +87,7 @@ class Override:
         """Write this override in Hydra's strict grammar."""
         return str(self if self.text is None else replace(self, text=quote(self.value)))
 
-    def sweep(self, options: Callable[[str], list[str]]) -> list["Override"]:
+    def sweep(self, options: Callable[[str], list[str]]) -> list[Override]:
         """Return an override for each value that this one sweeps over. `options` lists a group's, for glob()."""
         if self.text is None:
             return [self]
@@ -182,7 +182,7 @@ def _parse(text: str) -> parsed.Override | None:
     try:
         with _parser_lock:
             return _parser().parse_override(f"key={masked}")
-    except (HydraException, RecursionError):
+    except HydraException, RecursionError:
         return None
 
 

@@ -31,7 +31,7 @@ class TaskOutcome:
     default_scores: dict[str, float | None] | None = None
 
     @classmethod
-    def of(cls, results: list[Result], not_started: int = 0) -> "TaskOutcome":
+    def of(cls, results: list[Result], not_started: int = 0) -> TaskOutcome:
         """Sum up a task that the agent has not failed. Work that is missing or unscored is left for a resume."""
         verdicts = [verdict for result in results for verdict in result.scores.values()]
         causes = [(result.failure, result.error) for result in results if result.is_inconclusive]

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from runner.engine.budget import Meter, price_call
 from runner.errors import UserError
@@ -16,11 +16,10 @@ from runner.store.records import Tokens, Usage
 if TYPE_CHECKING:
     from runner.knowledge.base import Base
 
-T = TypeVar("T")
 QUIET_SECONDS = 3
 
 
-def bases_of(project: ProjectDir, spec: RunSpec, task: str) -> dict[str, "Base"]:
+def bases_of(project: ProjectDir, spec: RunSpec, task: str) -> dict[str, Base]:
     """Open the bases in the task's `context`, and the project's. An agent with no tools gets only the former."""
     if not spec.knowledge or not (uses := spec.pipeline.tasks[task].uses).agent:
         return {}
@@ -54,13 +53,13 @@ async def sync_bases(project: ProjectDir, specs: Sequence[RunSpec], spent: Usage
         await in_thread(base, partial(_sync, [Meter(each, key, spent, 0) for key, each in limits.items()]))
 
 
-def report_spending(base: "Base", note: Callable[[Usage], None]) -> None:
+def report_spending(base: Base, note: Callable[[Usage], None]) -> None:
     """Tell `note` what each of the base's paid calls costs."""
     price = base.spec.embedding.price if base.spec.embedding else None
     base.on_spent = lambda tokens, estimated: note(price_call(Tokens(input=tokens), price, estimated=estimated))
 
 
-async def in_thread(base: "Base", work: Callable[["Base"], T]) -> T:
+async def in_thread[T](base: Base, work: Callable[[Base], T]) -> T:
     """Run work on a base in a thread. Cancelling this stops the work too, or the process could not end."""
     try:
         return await asyncio.to_thread(work, base)
@@ -69,7 +68,7 @@ async def in_thread(base: "Base", work: Callable[["Base"], T]) -> T:
         raise
 
 
-def _sync(meters: list[Meter], base: "Base") -> None:
+def _sync(meters: list[Meter], base: Base) -> None:
     """Sync a base, and log long waits and unread files, since no run exists yet to journal them."""
     log, next_word = logging.getLogger(__name__), time.monotonic() + QUIET_SECONDS
 

@@ -127,7 +127,7 @@ class Answer:
     text: str
     data: Any = None
     # Sends the reasons why checks failed back to whoever answered, up to `revisions` times.
-    revise: Callable[[str], Awaitable["Answer"]] | None = None
+    revise: Callable[[str], Awaitable[Answer]] | None = None
     revisions: int = 0
 
 

@@ -106,7 +106,7 @@ def _job(task: Callable[[str], object], config: DictConfig) -> object:
     return task(config.run)
 
 
-async def _follow(tails: list["_Tail"]) -> None:
+async def _follow(tails: list[_Tail]) -> None:
     await asyncio.sleep(POLL_SECONDS)
     for tail in tails:
         tail.catch_up()

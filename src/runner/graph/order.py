@@ -19,7 +19,7 @@ class Graph:
     _ancestors: dict[str, int]
 
     @classmethod
-    def of(cls, pipeline: Pipeline) -> "Graph":
+    def of(cls, pipeline: Pipeline) -> Graph:
         """Order the tasks. Raises ValueError, starting with the key, when they do not form a graph."""
         needs = {}
         for name, task in pipeline.tasks.items():

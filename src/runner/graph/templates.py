@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from jinja2 import StrictUndefined, Template, TemplateError, TemplateSyntaxError, Undefined, UndefinedError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -19,7 +19,6 @@ from runner.errors import TaskError, unknown
 from runner.graph.number_filters import MissingValue, NotANumber, to_float, to_int
 from runner.limits import DATA_DEPTH, PROMPT_CHARS
 
-T = TypeVar("T")
 Variables = Mapping[str, Any]
 # A variable and the constant keys that follow it, such as ("tasks", "draft", "text").
 Reference = tuple[str, ...]
@@ -180,7 +179,7 @@ def _evaluate(source: str, variables: Variables) -> Any:
         raise MissingValue(str(error)) from error
 
 
-def check_depth(data: T) -> T:
+def check_depth[T](data: T) -> T:
     """Raise TaskError for data that is nested too deeply to be stored."""
     level: list[Any] = [data]
     for _ in range(DATA_DEPTH + 1):

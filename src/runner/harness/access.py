@@ -55,7 +55,7 @@ class Access:
     listable: list[Path]
 
     @classmethod
-    def of(cls, project: ProjectDir, sandbox: Sandbox, scratch: Path) -> "Access":
+    def of(cls, project: ProjectDir, sandbox: Sandbox, scratch: Path) -> Access:
         home = Path.home().resolve()
         private = [*project.private_paths(), scratch, *Path(tempfile.gettempdir()).resolve().glob("dsh-runner-*")]
         private += [(home / name).resolve() for name in HOME_SECRETS] + [Path("/etc", n) for n in SYSTEM_SECRETS]

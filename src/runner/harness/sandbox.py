@@ -149,7 +149,7 @@ def _resolve_links(path: str) -> Path | None:
             return None
         try:
             target, links = os.readlink(step), links + 1
-        except (OSError, ValueError):  # it is no link
+        except OSError, ValueError:  # it is no link
             done = step
         else:
             done = "/" if target.startswith("/") else done

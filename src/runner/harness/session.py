@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from runner.errors import TaskError, is_disk_full
 from runner.graph.tool_schemas import portable_tool
@@ -27,7 +27,6 @@ STOP_SECONDS = 2.0
 MAX_START_SECONDS = 0.25
 # A failure to answer one of these is a tool's error, which the model is told of.
 TOOL_REQUESTS = ("tool", "stage", "commit")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -242,7 +241,7 @@ class Session:
         return await self._tools[request["tool"]].handle(_parse_arguments(request["args"]))
 
 
-async def _run_file_operation(work: Callable[..., T], *paths: str) -> T:
+async def _run_file_operation[T](work: Callable[..., T], *paths: str) -> T:
     try:
         return await asyncio.to_thread(work, *paths)
     except OSError as error:
@@ -255,5 +254,5 @@ def _parse_arguments(text: str) -> Any:
     """Parse a tool's arguments. They come as text, so that too deep a value cannot end the runtime's stream."""
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise TaskError("The arguments are nested too deeply.") from None

@@ -81,7 +81,7 @@ class Base:
         self._file = self._folder / f"v{FORMAT}-{digest(self._definition)[:16]}.db"
 
     @cached_property
-    def _embedder(self) -> "Embedder | None":
+    def _embedder(self) -> Embedder | None:
         if self.spec.embedding is None:
             return None
         from runner.knowledge.embedding import Embedder

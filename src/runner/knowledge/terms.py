@@ -47,7 +47,7 @@ def _normalize(text: str) -> str:
 
 
 def _ngrams(run: str) -> list[str]:
-    return [*map(add, run, run[1:]), *run]
+    return [*map(add, run, run[1:], strict=False), *run]
 
 
 def index_text(text: str) -> str:

@@ -24,7 +24,7 @@ class Command:
     study: Study | None = None
 
     @classmethod
-    def of(cls, builder: Builder, arguments: Sequence[str], *, multirun: bool) -> "Command":
+    def of(cls, builder: Builder, arguments: Sequence[str], *, multirun: bool) -> Command:
         config, overrides, multirun = read_arguments(builder, arguments, multirun=multirun)
         study = Study(builder, config, overrides) if multirun and not is_grid(config) else None
         jobs = study.ask() if study else grid_jobs(builder, overrides, multirun=multirun)
@@ -32,7 +32,7 @@ class Command:
         return cls(jobs, sweep, _for_launcher(config, jobs) if sweep else None, study)
 
     @classmethod
-    def resumed(cls, builder: Builder, jobs: Sequence[Job], *, sweep: bool) -> "Command":
+    def resumed(cls, builder: Builder, jobs: Sequence[Job], *, sweep: bool) -> Command:
         """Make the command for a resume. A sweep goes back to its launcher, and a study asks for no more trials."""
         is_composed = sweep and jobs[0].config is not None
         config = _for_launcher(builder.composer.compose(jobs[0].spec.overrides), jobs) if is_composed else None

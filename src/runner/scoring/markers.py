@@ -3,11 +3,10 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from runner.numerals import only_numeral, plain
 
-T = TypeVar("T")
 # A reply is read on the event loop. Of a longer one, only this much of each end is read.
 END_CHARS = 4000
 # How far an answer may reach from its marker, and how many of the last markers are tried.
@@ -47,7 +46,7 @@ _OPENING = re.compile(r"[\s:*]*")
 _SENTENCE_END = re.compile(r"[\n。!?]|\.(?=[\s*\"']|\Z)")
 
 
-class Found(NamedTuple, Generic[T]):
+class Found[T](NamedTuple):
     """The answer that a reply gives. It has no value if it is a hedge, a range or a formula."""
 
     text: str

@@ -14,7 +14,7 @@ MAX_UNREAD = 1000
 
 
 class Operation:
-    def __init__(self, session: str | None, run: Callable[["Operation"], Awaitable[object]]) -> None:
+    def __init__(self, session: str | None, run: Callable[[Operation], Awaitable[object]]) -> None:
         """Start `run` as a task. `session` is None for a pipeline."""
         self.session = session
         self.folder: RunFolder | None = None

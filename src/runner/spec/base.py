@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -39,10 +39,7 @@ class Spec(BaseModel):
         return self.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
 
 
-SpecT = TypeVar("SpecT", bound=BaseModel)
-
-
-def validate(kind: type[SpecT], data: Any, source: str, prefix: str = "") -> SpecT:
+def validate[SpecT: BaseModel](kind: type[SpecT], data: Any, source: str, prefix: str = "") -> SpecT:
     """Build a spec, or say which key of `source` is wrong."""
     try:
         return kind.model_validate(data)

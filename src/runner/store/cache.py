@@ -69,7 +69,7 @@ class Cache:
                 yield from (name for manifest in manifests for name in hashes(manifest))
                 # A journal that has lost its end names less than run.json does.
                 yield from (name for result in folder.read().results for name in hashes(result.contents))
-            except (UserError, OSError):  # a damaged run may be repaired, so all that it mentions stays
+            except UserError, OSError:  # a damaged run may be repaired, so all that it mentions stays
                 for path in folder.path.glob("*.json*"):
                     with suppress(OSError):
                         yield from re.findall("[0-9a-f]{64}", path.read_text(encoding="latin-1"))

@@ -180,15 +180,15 @@ class RunFolder:
         return record
 
     @property
-    def parent(self) -> "RunFolder | None":
+    def parent(self) -> RunFolder | None:
         """The sweep. A job's id is its sweep's and a number."""
         sweep, _, number = self.id.rpartition(".")
         return RunFolder(self.project, self.path.with_name(sweep)) if sweep and number.isdigit() else None
 
-    def child(self, run_id: str) -> "RunFolder":
+    def child(self, run_id: str) -> RunFolder:
         return RunFolder(self.project, self.path.with_name(run_id))
 
-    def runs(self) -> list["RunFolder"]:
+    def runs(self) -> list[RunFolder]:
         """Return a sweep's runs, or this one."""
         ids = None if (self.path / "spec.json").exists() else self.read().runs  # a large run takes long to read
         return [self] if ids is None else [self.child(run_id) for run_id in ids]

@@ -51,7 +51,7 @@ def matching(
             with open(f"{path}/events.jsonl", "rb") as journal:
                 created = json.loads(journal.readline())
             fits = start <= created["time"] < end and all(created["record"].get(key) == wanted[key] for key in wanted)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        except OSError, ValueError, LookupError, TypeError, AttributeError:
             continue  # a damaged run belongs to nothing
         if fits:
             yield RunFolder(project, Path(path))

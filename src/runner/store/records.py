@@ -30,7 +30,7 @@ class Tokens(Record):
     output: int = 0
 
     @classmethod
-    def reported(cls, usage: dict[str, int]) -> "Tokens":
+    def reported(cls, usage: dict[str, int]) -> Tokens:
         """Read the harness's own form."""
         names = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
         return cls(**{bucket: usage.get(name, 0) for bucket, name in zip(BUCKETS, names, strict=True)})
@@ -54,7 +54,7 @@ class Usage(Record):
     # Whether some of it was worked out from the size of a call, because the server did not report it.
     estimated: bool = False
 
-    def add(self, other: "Usage") -> None:
+    def add(self, other: Usage) -> None:
         self.tokens = Tokens(**{name: getattr(self.tokens, name) + getattr(other.tokens, name) for name in BUCKETS})
         self.cost_usd = _total([self.cost_usd, other.cost_usd])
         self.list_usd = _total([self.list_usd, other.list_usd])
@@ -62,7 +62,7 @@ class Usage(Record):
         self.estimated |= other.estimated
 
     @staticmethod
-    def sum(usages: Iterable["Usage"]) -> "Usage":
+    def sum(usages: Iterable[Usage]) -> Usage:
         parts = list(usages)
         return Usage(
             tokens=Tokens(**{name: sum(getattr(each.tokens, name) for each in parts) for name in BUCKETS}),
@@ -86,7 +86,7 @@ class Spending(Usage):
     seconds: float = 0
 
     @classmethod
-    def of(cls, usage: Usage, seconds: float) -> "Spending":
+    def of(cls, usage: Usage, seconds: float) -> Spending:
         return cls(**{name: getattr(usage, name) for name in USAGE_FIELDS}, seconds=round(seconds, 3))
 
 
@@ -103,7 +103,7 @@ class Verdict(Record):
     sessions: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, passed: bool, otherwise: str) -> "Verdict":
+    def of(cls, passed: bool, otherwise: str) -> Verdict:
         """Make a verdict of 1 or 0, with the reason for a 0."""
         return cls(score=float(passed), passed=passed, reason="" if passed else otherwise)
 
@@ -168,13 +168,13 @@ class Result(Record):
         """A hash of this very answer, which its scores are keyed by."""
         return digest([self.fingerprint, self.status, self.text, self.data, self.files, self.sessions.get(MAIN_ROLE)])
 
-    def reused_from(self, run_id: str) -> "Result":
+    def reused_from(self, run_id: str) -> Result:
         """Return the result as another run holds it, which has paid nothing for it."""
         spent = self.spending
         origin = Origin(run=self.cached.run if self.cached else run_id, usage=Usage.sum([spent]), seconds=spent.seconds)
         return self.model_copy(update={"cached": origin, "usage": Usage(), "seconds": 0, "with_earlier_tries": None})
 
-    def without_scores(self, names: Iterable[str]) -> "Result":
+    def without_scores(self, names: Iterable[str]) -> Result:
         gone = {name: self.scores[name] for name in names if name in self.scores}
         judges = {role for verdict in gone.values() for role in verdict.sessions}
         scores = {name: verdict for name, verdict in self.scores.items() if name not in gone}
@@ -199,16 +199,16 @@ class Result(Record):
         """Whether it failed in a way that says nothing about the work, and that a resume may get past."""
         return self.failure in ("outage", "account")
 
-    def unmasked(self, redact: Redactor) -> "Result":
+    def unmasked(self, redact: Redactor) -> Result:
         if not self.redacted:
             return self
         own = redact.restore_data({**self.model_dump(include=PASSED_ON), MASKED: self.redacted})[0]
         return self.model_copy(update={**own, MASKED: []})
 
-    def with_item(self, item: Any, redact: Redactor) -> "Result":
+    def with_item(self, item: Any, redact: Redactor) -> Result:
         return self.unmasked(redact).model_copy(update={"item": item}).masked(redact)
 
-    def masked(self, redact: Redactor) -> "Result":
+    def masked(self, redact: Redactor) -> Result:
         own = self.unmasked(redact)
         return own.model_copy(update=redact.mask_data(own.model_dump(include=PASSED_ON)))
 

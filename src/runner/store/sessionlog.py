@@ -77,7 +77,7 @@ class Conversation:
     calls: list[ModelCall]
 
     @classmethod
-    def read(cls, path: Path, restore: Redactor | None = None) -> "Conversation":
+    def read(cls, path: Path, restore: Redactor | None = None) -> Conversation:
         if not (lines := read_entries(path, restore)):  # a kill or a full disk cut its header short
             return cls("", "", [])
         header, *events = lines
@@ -159,5 +159,5 @@ def _reply(call: ModelCall, data: Entry) -> ModelCall:
 def _readable(arguments: str) -> str:
     try:
         return json.dumps(json.loads(arguments), ensure_ascii=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return arguments

@@ -42,7 +42,7 @@ async def preview_attachment(attempt: Attempt, attachment: Attachment) -> str:
         return f"[the best passages of the knowledge base {attachment.knowledge}]"
     try:
         return await _attachment_text(attempt, attachment)
-    except (TaskError, UserError):
+    except TaskError, UserError:
         return f"[{attachment.file or attachment.session}, as it is when the task starts]"
 
 

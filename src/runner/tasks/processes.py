@@ -38,7 +38,7 @@ class Exit:
     def data(self) -> Any:
         try:
             return json.loads(self.stdout, parse_constant=lambda _: None)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
 
 

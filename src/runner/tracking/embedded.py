@@ -192,7 +192,7 @@ def _trace_costs(trace: Trace) -> Row:
     costs = [span.cost or 0.0 for span in trace.spans if COST in span.content["attributes"]]
     if not costs:
         return {"input_cost": None, "output_cost": None, "total_cost": trace.cost}
-    # Not sum(), which rounds differently from Python 3.12 on.
+    # Not sum(), which makes up for rounding.
     return {"input_cost": 0.0, "output_cost": 0.0, "total_cost": reduce(add, reversed(costs))}
 
 

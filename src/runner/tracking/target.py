@@ -31,7 +31,7 @@ class Target:
     even_if_deleted: bool = False
 
     @classmethod
-    def of(cls, project: ProjectDir, settings: Mlflow) -> "Target":
+    def of(cls, project: ProjectDir, settings: Mlflow) -> Target:
         return cls(absolute_uri(project, check_uri(project, settings)), settings.experiment, settings.log_inputs)
 
     @property

@@ -63,7 +63,7 @@ class UploadState(BaseModel):
     replaced: str | None = None
 
 
-def upload(folder: RunFolder, target: Target, progress: OnProgress, on_left: OnLeft) -> "Upload":
+def upload(folder: RunFolder, target: Target, progress: OnProgress, on_left: OnLeft) -> Upload:
     """Upload all but a server's large files, which the result can send."""
     with locked(folder.path / ".upload.lock"):
         started = Upload(folder, target, _destination(target, progress), progress, on_left)

@@ -91,7 +91,7 @@ class TrackedFolder(Folder):
         self.path.mkdir(exist_ok=True)
         try:
             present = self._scan()
-        except (TaskError, OSError):  # what a failed attempt left must not fail the next one
+        except TaskError, OSError:  # what a failed attempt left must not fail the next one
             for path in self.path.iterdir():
                 if path.name != ".git":
                     remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

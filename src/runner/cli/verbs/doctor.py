@@ -1,6 +1,5 @@
 import asyncio
 import platform
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,7 +40,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     settings = config.settings()
     agents = Agents(config, builder.snapshots, dict)
     checks: dict[str, Callable[[], str]] = {
-        "Python": _check_python,
+        "Python": platform.python_version,
         "runtime": partial(_check_runtime, project, agents),
         "sandbox": partial(_check_sandbox, agents),
         "key": partial(_check_key, project, agents, config.choices.get("model", "")),
@@ -60,12 +59,6 @@ def main(project: ProjectDir, options: Namespace) -> int:
             mark, found, failed = "FAIL", str(error), True
         print(printable(project.redact(f"{mark} {name}: {found}")), flush=True)
     return FAILED if failed else 0
-
-
-def _check_python() -> str:
-    if sys.version_info[:2] > (3, 13):
-        raise UserError(f"Hydra does not work on Python {platform.python_version()}. Use 3.11 to 3.13.")
-    return platform.python_version()
 
 
 def _list_tools(project: ProjectDir, agent: Agent) -> list[str]:

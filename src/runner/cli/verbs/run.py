@@ -1,13 +1,15 @@
 """With no verb: run a pipeline, or with -m a sweep."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from runner.cli.help import help_text
+from runner.errors import UserError
 from runner.project_dir import ProjectDir
 
-# Hydra answers these itself. The options have short forms, and may take a value.
-HYDRA_SWITCHES = ("--hydra-help", "--resolve")
-HYDRA_OPTIONS = {"--cfg": ["-c"], "--package": ["-p"], "--info": ["-i"]}
+# The flags that Hydra answers.
+HYDRA_FLAGS = ("--cfg", "--package", "--resolve", "--info", "--hydra-help")
+INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,10 +17,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--version", action="store_true")
     parser.add_argument("-h", "--help", action="store_true")
-    for flag in HYDRA_SWITCHES:
-        parser.add_argument(flag, dest=flag, action="store_const", const="")
-    for flag, others in HYDRA_OPTIONS.items():
-        parser.add_argument(flag, *others, dest=flag, nargs="?", const="", metavar="WHAT")
+    _add_hydra_flags(parser)
+
+
+def _add_hydra_flags(parser: ArgumentParser) -> None:
+    switch: dict[str, Any] = {"action": "store_const", "const": ""}
+    parser.add_argument(
+        "--cfg", "-c", dest="--cfg", choices=("job", "hydra", "all"), help="print job, hydra or all config"
+    )
+    parser.add_argument("--package", "-p", dest="--package", metavar="KEY", help="with --cfg, print only this part")
+    parser.add_argument("--resolve", dest="--resolve", help="with --cfg, fill in interpolations", **switch)
+    parser.add_argument("--info", "-i", dest="--info", nargs="?", const="all", choices=INFO, help=", ".join(INFO))
+    parser.add_argument("--hydra-help", dest="--hydra-help", help="print this", **switch)
 
 
 def main(project: ProjectDir, options: Namespace) -> int:
@@ -30,7 +40,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
 
         print(f"dsh-runner {version('dsh-runner')}")
         return 0
-    given = {flag: value for flag in (*HYDRA_SWITCHES, *HYDRA_OPTIONS) if (value := getattr(options, flag)) is not None}
+    given = {flag: value for flag in HYDRA_FLAGS if (value := getattr(options, flag)) is not None}
     if given:
         return _run_hydra_flags(project, given, options.overrides)
 
@@ -54,9 +64,13 @@ def _run_hydra_flags(project: ProjectDir, flags: dict[str, str], overrides: list
     from runner.config.compose import Composer
     from runner.config.hydra_flags import job_yaml, run_hydra
 
+    if flags.keys() <= {"--package", "--resolve"}:
+        raise UserError("--package and --resolve go with --cfg job.")
     config = Composer(project).compose(overrides)
     if flags.get("--cfg") == "job":
         print(project.redact(job_yaml(config, flags.get("--package"), resolve="--resolve" in flags)), end="")
     else:
-        run_hydra(config, [word for pair in flags.items() for word in pair if word])
+        _add_hydra_flags(parser := ArgumentParser(add_help=False))
+        parser.add_argument("overrides", help="KEY=VALUE, as for a run")
+        run_hydra(config, flags, parser)
     return 0

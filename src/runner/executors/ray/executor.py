@@ -29,7 +29,7 @@ RAY_SETTINGS = {
 
 class RayExecutor(LocalExecutor):
     @cached_property
-    def _dispatcher(self) -> "Dispatcher":
+    def _dispatcher(self) -> Dispatcher:
         """Ray is imported only for a command that has runs for it."""
         if not find_spec("ray"):
             raise UserError("executor=ray needs Ray on every machine. Install it with: pip install 'dsh-runner[ray]'")

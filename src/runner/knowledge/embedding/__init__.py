@@ -45,7 +45,7 @@ class Embedder:
         answer = self._embed(texts)
         try:
             vectors = np.asarray(answer, np.float32)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             vectors = np.empty(0, np.float32)
         if vectors.ndim != 2 or len(vectors) != len(texts) or not (np.isfinite(vectors).all() and vectors.any(1).all()):
             raise UserError(f"{self._id} did not give one vector for each text. Check that it is an embedding model.")
