@@ -129,7 +129,7 @@ def test_what_a_spreadsheet_writes_is_read_back(table, delimiter, quoting):
         ("t.csv", TABLE.replace("\na", "\n,,分\na"), "looks like units"),
         ("t.csv", f"```csv\n{TABLE}```\n", "Markdown fence"),
         ("t.csv", b"PK\x03\x04\x14\x00\x00\x00\x08\x00\xff\xfe\x81", "not a text file"),
-        ("t.xlsx", "x", "Save it as .csv"),
+        ("t.xls", "x", "Save it as .csv"),
         ("t.json", '{"a": 1}', "must hold a JSON list"),
         ("t.json", '{"a": 1}\n{"a": 2}', "name the file .jsonl"),
         ("t.json", "[" * 100_000, "nested too deeply"),

@@ -117,6 +117,8 @@ def _tool_folders(home: Path, project: Path) -> list[Path]:
         folders.append(folder)
         if folder.name in ("bin", "shims", "condabin"):
             folders += [folder.parent, *_link_installations(folder / "python3")]
+        if folder.name == "shims":  # pyenv's versions may be links to Pythons that were installed elsewhere
+            folders += [each.resolve() for each in folder.parent.glob("versions/*") if each.is_symlink()]
     shared = (home / ".local", project, Path(tempfile.gettempdir()).resolve())
     return [f for f in folders if os.path.isdir(f) and not any(each.is_relative_to(f.resolve()) for each in shared)]
 

@@ -41,7 +41,7 @@ class SqliteDestination:
 
     def __init__(self, database: Path) -> None:
         self._artifacts = database.with_name(ARTIFACTS)
-        self._connection = sqlite3.connect(database, BUSY_TIMEOUT, isolation_level=None)
+        self._connection = sqlite3.connect(database, timeout=BUSY_TIMEOUT, isolation_level=None)
         self._connection.execute("pragma foreign_keys = on")
         self._connection.execute(f"pragma cache_size = -{CACHE_KIB}")
 
