@@ -248,7 +248,7 @@ def test_commands_queue_and_a_conversation_survives_failed_interrupted_and_kille
     interrupted.communicate()
     out, err = waiting.communicate()
     assert (interrupted.returncode, waiting.returncode) == (130, 0)
-    assert said(model.requests[-1]) == ["one", "hang: interrupted", "run: pwd"]
+    assert said(model.requests[-1]) == ["one", "hang: interrupted", "\n\n", "run: pwd"]  # the last two are joined
     assert str(project.root / "elsewhere") in out and "starts a new shell" in err
     statuses = [turn["status"] for turn in project.cli("sessions", "show", "last", "--json").json["turns"]]
     assert statuses == ["succeeded", "failed", "interrupted", "interrupted", "succeeded"]

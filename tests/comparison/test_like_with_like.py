@@ -92,4 +92,4 @@ def test_a_gate_on_two_sweeps_holds_each_arm_against_its_old_self(project, model
     weak, strong, fallen = sweep(0), sweep(20), sweep(10)
     assert "The gate passes" in compare(project, weak, sweep(0), "--gate").err
     (problem,) = compare(project, strong, fallen, "--gate", code=1).err.splitlines()[1:]
-    assert re.fullmatch(rf" +critic {fallen}.1: right is worse than in critic {strong}.1, by -0.5", problem)
+    assert re.fullmatch(rf" +critic {fallen}: right is worse than in critic {strong}, by -0.5", problem)

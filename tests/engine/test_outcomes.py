@@ -153,7 +153,8 @@ def test_an_arms_cost_has_its_own_retries_but_not_what_an_edit_undid(project, mo
     project.pipeline({"a": {**SCORED, "for_each": [0, 1, 2], "checks": {"c": {"contains": "ok"}}, "retries": 1}})
     project.run(*ARMS, "concurrency=1")
     project.write("conf/persona/critic.yaml", {"prompt": "CRITIC, edited"})
-    assert [run["tokens"]["input"] for run in project.cli("resume", "last", "--json").json] == [400, 600]
+    # The sweep had succeeded, so the resume is a new one, and is billed only for the edited arm.
+    assert [run["tokens"]["input"] for run in project.cli("resume", "last", "--json").json] == [0, 300]
     arms = project.cli("compare", "last", "--json").json["arms"]
     assert [arm["measures"]["tokens"]["mean"] for arm in arms] == [400, 300]
 

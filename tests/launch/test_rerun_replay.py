@@ -52,8 +52,9 @@ def test_replay_needs_no_key_or_server_for_any_provider(project, model):
     def reply(request):
         if "submit_result" in request.tools:
             return Reply(tools=[("submit_result", {"reason": "Fine.", "passed": True, "score": 0.5})])
-        workspace = " ".join(request.texts_from("user")).rpartition('working directory: "')[2].partition('"')[0]
+        workspace = "".join(request.tool_results[:1]).strip()
         steps = [
+            ("bash", bash("pwd")["args"]),
             ("write", {"file_path": f"{workspace}/a.txt", "content": prompt_of(request)}),
             ("bash", bash("wc -c a.txt > n; pwd")["args"]),
         ]

@@ -21,7 +21,7 @@ def relocate_artifacts(target: Target) -> None:
     if not (target.database and target.artifacts and target.database.is_file() and target.artifacts.is_dir()):
         return
     # Whatever else is wrong with the store is reported by what uses it next.
-    with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(target.database, BUSY_TIMEOUT)) as store:
+    with suppress(sqlite3.Error, OSError), closing(sqlite3.connect(target.database, timeout=BUSY_TIMEOUT)) as store:
         _rewrite_paths(store, target.artifacts)
 
 

@@ -58,12 +58,9 @@ class Folder:
     def matching(self, output: str) -> dict[str, Path]:
         """Return the files that a declared output names: one file, a folder's, or a pattern's."""
         found: dict[str, Path] = {}
-        try:
-            paths = [self.path / output] if os.path.lexists(self.path / output) else sorted(self.path.glob(output))
-        except RecursionError:
-            raise TaskError(TOO_DEEP) from None
-        for path in paths:
-            name = str(path.relative_to(self.path))
+        for path in [self.path / output] if os.path.lexists(self.path / output) else sorted(self.path.glob(output)):
+            if (name := str(path.relative_to(self.path))).count("/") > FOLDER_DEPTH:
+                raise TaskError(TOO_DEEP)
             is_folder = path.is_dir() and path.resolve().is_relative_to(self.path)
             names = [os.path.normpath(f"{name}/{inner}") for inner, _ in scan(path)] if is_folder else [name]
             found |= {name: file for name in names if (file := self.file(name))}
