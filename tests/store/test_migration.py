@@ -121,7 +121,8 @@ def test_a_team_goes_on_where_it_was(project, model, ids):
 @pytest.mark.slow
 def test_a_shipped_pipeline_keeps_its_work_though_it_has_changed(project, ids):
     (before,) = project.cli("runs", "pipeline=report", "--json").json
-    assert project.cli("resume", ids["report"], "--json").json["calls"] == before["calls"]
+    after = project.cli("resume", ids["report"], "--json").json  # a new run, if the pipeline has new scores
+    assert after["status"] == "succeeded" and after["calls"] == (before["calls"] if after["id"] == before["id"] else 0)
 
 
 @pytest.mark.slow

@@ -18,8 +18,11 @@ from runner.store.journal import Event
 from runner.store.records import Result
 
 
-def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec) -> list[Result]:
-    """Choose the results to keep, before the new spec is saved. Each must still match its unit's fingerprint."""
+def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec, past: RunSpec | None = None) -> list[Result]:
+    """Choose the results to keep, before the new spec is saved. Each must still match its unit's fingerprint.
+
+    `past` is the stored spec, if it has been brought up to date.
+    """
     results = [each for each in folder.state.results.values() if each.status in ("succeeded", "failed")]
     finished = [each for each in results if each.status == "succeeded"]
 
@@ -33,7 +36,7 @@ def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec) -> list[Res
     if not finished or spec.workspace is None:
         return [*filter(is_done, finished), *filter(stays_failed, results)]
     # In a shared workspace every task builds on all before it, so nothing after a changed one can stay.
-    past, graph, unchanged = folder.spec(to_run=True), Graph.of(spec.pipeline), set[str]()
+    past, graph, unchanged = past or folder.spec(to_run=True), Graph.of(spec.pipeline), set[str]()
     for name, needs in graph.needs.items() if workspace_definition(past) == workspace_definition(spec) else ():
         # A need counts even if it has no result: it may have been skipped.
         if name in past.pipeline.tasks and unchanged.issuperset(needs):
@@ -73,7 +76,7 @@ async def is_up_to_date(run: RunContext, past: RunSpec) -> bool:
 
     if order(past) != order(run.spec):
         return False
-    kept = {result.unit for result in reusable_results(run.services.cache, run.folder, run.spec)}
+    kept = {result.unit for result in reusable_results(run.services.cache, run.folder, run.spec, past)}
     left = {result.unit for result in run.folder.state.record.results}
     async for result, unit in _rehashed(run):
         scorers = {name: verdict.scorer for name, verdict in result.scores.items() if verdict.score is not None}

@@ -61,7 +61,7 @@ class PastRun:
         if self.job.spec.rescore_of or self.job.spec.workspace is None:
             return self.results
         self.folder.state.retries_items = retries_items
-        return reusable_results(services.cache, self.folder, self.job.spec)
+        return reusable_results(services.cache, self.folder, self.job.spec, self.spec)
 
     def as_new_run(self, *, in_sweep: bool) -> Job:
         origin = "rescore_of" if self.job.spec.rescore_of else "resume_of"

@@ -99,7 +99,8 @@ class Runner:
                 run.folder.state.retries_items = retries
                 if await resume.would_change(self._services, run, pairwise=has_succeeded and folder is top):
                     return await self._branch(folder, runs, command, retries_items=retries)
-            if has_succeeded and not with_input:
+            # A journal that has lost its end lacks work that run.json still shows.
+            if has_succeeded and not with_input and not any(run.folder.read().status == "succeeded" for run in due):
                 return await self._leave(folder, runs)
             if folder is not top:
                 resume.check_job_unchanged(runs[0])
@@ -107,6 +108,7 @@ class Runner:
                 run.folder.unload()
                 if run.upgrade and run in due:
                     run.folder.append("upgraded", **run.upgrade)
+                    run.folder.save_spec(Job(run.spec, None))  # which the new one is held against
                     run.folder.unload()
                 if run in due:
                     run.folder.append("resumed", retries_items=retries)
