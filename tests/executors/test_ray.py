@@ -110,7 +110,7 @@ def test_a_sweep_gives_what_a_local_one_does(project, model, cluster):
     assert len(model.asked("shared.md")) == 2 * 2  # once a sweep, whichever nodes its runs are on
     tracked = {run.info.run_id: run for run in project.mlflow_runs()}
     for record in remote:
-        assert tracked[record["mlflow_run_id"]].data.metrics["tokens/input"] == record["tokens"]["input"]
+        assert tracked[record["mlflow_run_id"]].data.metrics["billed/tokens/input"] == record["tokens"]["input"]
         assert project.mlflow().list_artifacts(record["mlflow_run_id"], "sessions")
 
     assert {request.headers["x-api-key"] for request in model.requests} == {model.key}

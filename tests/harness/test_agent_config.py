@@ -129,6 +129,7 @@ def test_plugin_sets_give_their_tools(project, model):
             "web_fetch",
         },
     }
+    project.write(".dsh/skills/s/SKILL.md", "Without a skill, there is no tool to load one.")
     project.pipeline({name: {"prompt": name, "plugins": name} for name in expected})
     project.run()
     assert {prompt_of(request): set(request.tools) for request in model.requests} == expected

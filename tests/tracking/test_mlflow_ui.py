@@ -138,7 +138,7 @@ def test_traces_pair_across_runs(visit):
 def test_params_and_metrics_are_compared(visit):
     page = visit("Compare")
     shows(page, "Comparing 3 Runs", "score/sharp")
-    expect(page.get_by_role("row").filter(has_text="persona").first).to_contain_text("".join(PERSONAS))
+    expect(page.get_by_role("row").filter(has_text=re.compile("^persona"))).to_contain_text("".join(PERSONAS))
 
 
 def bars(page):
@@ -167,8 +167,9 @@ def test_charts_and_results_have_every_arm_of_a_large_sweep(served, open_page, a
     sweep = ["-m", f"inputs.n=range({arms})", f"repeats={repeats}"]
     links = links_in(run_pipeline(served, f"large{arms}x{repeats}", tasks, {}, *sweep, inputs={"n": 0}))
     expect(bars(open_page(links["Charts"]))).to_have_count(arms)
-    replies = {f"reply of {n}" for n in range(arms)}
-    assert columns_in_results(open_page(links["Results"]), replies) == replies
+    for title, first in (("Results", 0), ("Results2", 10))[: 1 + (arms > 10)]:
+        replies = {f"reply of {n}" for n in range(first, min(arms, first + 10))}
+        assert columns_in_results(open_page(links[title]), replies) == replies
 
 
 def test_the_dashboard_has_what_was_billed_by_model(served, open_page):
@@ -181,7 +182,7 @@ def test_the_dashboard_has_what_was_billed_by_model(served, open_page):
     done = run_pipeline(served, "billed", tasks, script, "-m", PRICE, "inputs.n=1,2", inputs={"n": 0})
     assert "5,750 tokens, $8.00; judges 1,250 tokens, $2.00; the cache saved" in done.err
     page = open_page(f"{experiment_of(done)}/dashboard/usage")
-    shows(page, "$10.00", "7.00K", "(6.00K input, 1.00K output)", "demo80%", "demo (judge)20%")
+    shows(page, "$10.00", "7.00K", "6.00K input, 1.00K output, 2.00K cache read", "demo80%", "demo (judge)20%")
 
 
 def test_a_sessions_turns_form_a_conversation(served, open_page):
@@ -200,10 +201,10 @@ def test_long_lines_wrap_and_a_models_markup_stays_text(served, open_page, artif
     markup = "<b>bold</b> **strong** ![image](x.png) `code` ``` [link](y)"
     text = f"{markup} {'many words ' * 80}{'x' * 300} END"
     if artifact.startswith("team"):
-        served.write("conf/team/pair.yaml", {"lead": "boss", "members": {"boss": {}, "ann": {}}})
+        served.write("conf/team/pair.yaml", {"leader": "boss", "members": {"boss": {}, "ann": {}}})
         assign = {"tool": "team_create_task", "args": {"title": "Work", "description": "Do it", "owner": "ann"}}
         finish = {"tool": "team_update_task", "args": {"task_id": "t1", "status": "completed", "result": text}}
-        tasks = {"job": {"team": "pair", "prompt": "go"}}
+        tasks = {"job": {"team": "pair", "goal": "go"}}
         script = {"job.boss": [assign, {"text": "ok"}], "job.ann": [finish, {"text": "ok"}]}
     else:
         tasks, script = {"a": {"prompt": "go"}}, {"a": [{"text": text}]}
