@@ -213,6 +213,9 @@ def optimisations(bench: Bench) -> None:
     workloads: dict[str, Callable[[Runner], Sample]] = {
         "one run": lambda runner: runner.sweep(1, 0),
         "sweep": lambda runner: runner.sweep(bench.sizes.middle, DELAY),
+        "large graph": lambda runner: runner.timed(
+            [*RUNNER, "pipeline=large", "model=deepseek-chat"], 0, 1, *many_tasks(runner, bench.sizes.tasks)
+        ),
     }
 
     def trial(workload: str, edits: list[Edit]) -> Callable[[], Sample]:

@@ -169,3 +169,16 @@ def test_a_task_that_waits_for_a_workspace_holds_no_slot(project, model):
     project.pipeline({name: {"prompt": name, "plugins": "none"} for name in "abc"}, workspace={"git": "site"})
     records = project.run("repeats=2", "concurrency=2")
     assert [record["calls"] for record in records] == [3, 3] and not together.broken
+
+
+def test_a_folder_whose_files_are_reused_keeps_nothing_of_the_last_item(project):
+    for number in range(12):
+        project.write(f"given/d/{number}.txt", "as given")
+    for name in "abc":
+        project.write(f"own/{name}/{name}.txt", name)
+    spoil = "echo no > d/0.txt; rm d/1.txt; mkdir -p .git __pycache__ e; touch .git/x __pycache__/x e/x; chmod 700 d"
+    look = "find . -type f | wc -l; ls -A; cat d/*.txt | wc -c; stat -c %a d"
+    task = {"for_each": list("abc"), "files": {".": "own/{{ item }}"}, "run": ["sh", "-c", f"{look}; {spoil}"]}
+    project.pipeline({"a": task}, files={".": "given"})
+    seen = [each["text"].split() for each in project.run("concurrency=1")["tasks"]["a"]["results"]]
+    assert seen == [["13", f"{name}.txt", "d", "96", seen[0][-1]] for name in "abc"] and seen[0][-1] != "700"

@@ -73,9 +73,8 @@ def is_locked(path: Path) -> bool:
 
 def remove_tree(path: Path) -> None:
     """Remove as much of a folder as can be removed, however deep it is."""
-    try:
-        shutil.rmtree(path, ignore_errors=True)
-    except RecursionError:
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.lexists(path):  # rmtree needs a descriptor for each level
         subprocess.run(["rm", "-rf", "--", path], capture_output=True)
 
 

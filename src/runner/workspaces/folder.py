@@ -104,6 +104,31 @@ class TrackedFolder(Folder):
         self._seen |= {name: (_signature((self.path / name).lstat()), entry) for name, entry in missing.items()}
         self.manifest = manifest
 
+    def reuse_files(self, used: TrackedFolder) -> None:
+        """Begin with the files that an earlier attempt was given and left untouched, which saves copying them again."""
+        self.path.mkdir()
+        try:
+            self._keep_untouched(used, used.path, "", self.path.stat().st_mode)
+            used.path.replace(self.path)
+        except OSError, RecursionError:  # such as a folder that it made unreadable
+            self._seen.clear()
+            remove_tree(used.path)
+
+    def _keep_untouched(self, used: TrackedFolder, folder: Path, prefix: str, mode: int) -> None:
+        if folder.is_symlink():
+            raise NotADirectoryError(folder)
+        folder.chmod(mode)
+        for item in list(os.scandir(folder)):
+            name, before = prefix + item.name, len(self._seen)
+            if item.is_dir(follow_symlinks=False):
+                self._keep_untouched(used, Path(item.path), f"{name}/", mode)
+                if len(self._seen) == before:
+                    os.rmdir(item)
+            elif (seen := used._seen.get(name)) and seen[0] == _signature(item.stat(follow_symlinks=False)):
+                self._seen[name] = seen
+            else:
+                os.unlink(item)
+
     def restore(self, changes: Changes) -> None:
         start = self.manifest
         self.sync_to(apply_changes(start, changes))
@@ -204,7 +229,11 @@ async def temporary_folder(path: Path, blobs: Blobs, manifest: Manifest) -> Asyn
             path.mkdir()
         yield folder
     finally:
-        try:
-            path.rmdir()
-        except OSError:
-            asyncio.get_running_loop().run_in_executor(None, remove_tree, path)
+        discard(folder)
+
+
+def discard(folder: Folder) -> None:
+    try:
+        folder.path.rmdir()
+    except OSError:
+        asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)

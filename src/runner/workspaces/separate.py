@@ -7,12 +7,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from runner.errors import TaskError
 from runner.spec.base import Manifest, digest
+from runner.store.folder import RunFolder
 from runner.store.records import Result
 from runner.workspaces.base import Workspaces
-from runner.workspaces.folder import Folder, apply_changes, overlay, temporary_folder
+from runner.workspaces.folder import Folder, TrackedFolder, apply_changes, discard, overlay, temporary_folder
 
 # Path -> the last task that wrote it on each branch -> what that task left there.
 Writes = dict[str, dict[str, str | None]]
+MIN_FILES_TO_REUSE = 10
 
 
 class SeparateWorkspaces(Workspaces):
@@ -21,6 +23,8 @@ class SeparateWorkspaces(Workspaces):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._base_hash = digest(self.base)
+        # Folders that attempts have finished with, and their tasks.
+        self._used: dict[TrackedFolder, str] = {}
         self._after: dict[str, Writes] = {}
         self._readers = Counter(need for needs in self.graph.needs.values() for need in needs)
 
@@ -60,7 +64,28 @@ class SeparateWorkspaces(Workspaces):
 
     def open(self, task: str, own: Manifest, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
         manifest = overlay(apply_changes(self.base, self.inherited[task]), own)
-        return temporary_folder(self.scratch.new_path("work"), self.blobs, manifest)
+        if len(manifest) < MIN_FILES_TO_REUSE:
+            return temporary_folder(self.scratch.new_path("work"), self.blobs, manifest)
+        return self._reusing_files(task, manifest)
+
+    @asynccontextmanager
+    async def _reusing_files(self, task: str, manifest: Manifest) -> AsyncIterator[Folder]:
+        folder = TrackedFolder(self.scratch.new_path("work"), self.blobs)
+        try:
+            if self._used:
+                related = {task, *self.graph.needs[task]}
+                del self._used[used := max(self._used, key=lambda each: self._used[each] in related)]
+                await asyncio.to_thread(folder.reuse_files, used)
+            await asyncio.to_thread(folder.sync_to, manifest)
+            yield folder
+        except BaseException:
+            discard(folder)
+            raise
+        self._used[folder] = task
+
+    async def close(self, folder: RunFolder) -> None:
+        while self._used:
+            discard(self._used.popitem()[0])
 
     @asynccontextmanager
     async def reopen(self, result: Result, own: Manifest) -> AsyncIterator[Folder]:
