@@ -24,6 +24,8 @@ from runner.store.records import Record, Result, TaskRecord, Usage
 MAX_RUNS, ENOUGH = 200, 200
 # The range where it cannot be measured: after one result, or from results of another agent or prompt.
 ROUGH_FACTOR = 2
+# Student's t at 97.5%, in powers of 1 / df. SciPy would add a third to the time of `plan`.
+T_SERIES = (1.96, 2.372, 2.823, 2.556, 1.59)
 
 
 class Amount(Record):
@@ -170,13 +172,12 @@ def _measures(spec: RunSpec, name: str, work: Usage, judged: Usage) -> tuple[int
 
 def _total(values: Sequence[float], count: float, *, is_rough: bool) -> tuple[float, float, float]:
     """Predict the sum of `count` more values, with its 95% range."""
-    from scipy import special  # only with a history, since it is slow to import
-
     if math.isnan(total := count * fmean(values)):
         return total, total, total
     size, margin = len(values), 0.0
     if size > 1:
-        margin = float(special.stdtrit(size - 1, 0.975)) * stdev(values) * math.sqrt(count + count**2 / size)
+        t = sum(term / (size - 1) ** power for power, term in enumerate(T_SERIES))
+        margin = t * stdev(values) * math.sqrt(count + count**2 / size)
     # Spending has a long tail, so the range is taken on a log scale, where it also stays above 0.
     factor = max(math.exp(min(margin / total, 2)) if total else 1, ROUGH_FACTOR if is_rough else 1)
     return total / factor, total, total * factor
