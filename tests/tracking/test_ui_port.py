@@ -30,11 +30,16 @@ def start_ui():
         port = int(re.search(r"127.0.0.1:(\d+)", launcher.stderr.readline())[1])
 
         def listens():
-            connections = [each for child in first.children(recursive=True) for each in child.net_connections()]
+            connections = []
+            for child in first.children(recursive=True):
+                with suppress(psutil.NoSuchProcess):  # MLflow starts helpers that end at once
+                    connections += child.net_connections()
             return any(each.status == psutil.CONN_LISTEN and each.laddr.port == port for each in connections)
 
-        wait_for(listens, 240)
-        started.extend(children := first.children(recursive=True))
+        try:
+            wait_for(listens, 240)
+        finally:
+            started.extend(children := first.children(recursive=True))
         return port, [first, *children]
 
     yield start
