@@ -21,7 +21,7 @@ OPTIMISATIONS: dict[str, dict[str, list[Edit]]] = {
     },
     "sweep": {
         "staggered turns": [("harness/runtime.py", "MAX_STARTING_TURNS = 4", "MAX_STARTING_TURNS = 10**6")],
-        "the early SciPy import": [("launch/sweep.py", '"scipy.special"', '"os"')],
+        "the early load of the comparison": [("launch/sweep.py", "SECONDS = 0.4", "SECONDS = 10**6")],
         "shared compositions": [("config/compose.py", "may_fill = varied and", "may_fill = False and")],
         "direct SQLite writes": [("tracking/upload.py", "if target.database and (", "if False and (")],
     },

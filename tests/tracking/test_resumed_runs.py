@@ -13,6 +13,7 @@ from runner.project_dir import ProjectDir
 from runner.store.index import find
 from runner.tracking.client import ClientDestination
 from runner.tracking.embedded import SqliteDestination
+from runner.tracking.run_reader import RunReader
 from runner.tracking.target import Target
 from runner.tracking.upload import Upload
 
@@ -143,9 +144,9 @@ def test_replacing_a_run_can_be_cut_short_at_any_step(project, way):
             before.backup(store)
         was_cut, cut = True, CutShort(open_store, steps)
         with suppress(Cut):
-            Upload(folder, target, cut, cut.step).run()
+            Upload(RunReader(folder), target, cut, cut.step).run()
             was_cut = False
-        Upload(folder, target, open_store(int), int).run()
+        Upload(RunReader(folder), target, open_store(int), int).run()
         (run,) = project.mlflow_runs()
         assert (run.data.params["persona"], run.data.tags[NOTE], run.info.status) == ("critic", "Mine", "FAILED"), steps
         owners = rows(project, "select value from trace_request_metadata where key = 'mlflow.sourceRun'")

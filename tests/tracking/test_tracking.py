@@ -17,6 +17,7 @@ from runner.project_dir import ProjectDir
 from runner.store.index import find
 from runner.tracking.client import ClientDestination, connect
 from runner.tracking.embedded import SqliteDestination
+from runner.tracking.run_reader import RunReader
 from runner.tracking.target import Target
 from runner.tracking.tracker import SERVER_TIMEOUT
 from runner.tracking.upload import Upload
@@ -160,7 +161,7 @@ class BothWays:
             for folder in folders:
                 folder.tracking.write_bytes(self.states[way].get(folder.id, b""))
             for folder in folders * 2:
-                Upload(folder, target, store, int).run()
+                Upload(RunReader(folder), target, store, int).run()
                 self.states[way][folder.id] = folder.tracking.read_bytes()
             found.append(contents_of(target.database))
         assert found[0] == found[1]

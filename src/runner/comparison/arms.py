@@ -42,7 +42,7 @@ class Arm:
         for run in self.samples or [first]:
             versions.setdefault(run.record.manifest.get("pipeline"), run)
         leader = first.folder.child(f"{first.record.sweep}.0") if first.folder and first.record.sweep else None
-        is_first = bool(leader and leader.path.exists() and leader.read().arm == first.record.arm)
+        is_first = bool(leader and leader.created().get("arm") == first.record.arm)
         return Setup.of([run.spec for run in versions.values()], is_first_of_sweep=is_first)
 
     @cached_property

@@ -1,8 +1,9 @@
 """Fills templates/comparison.html: one file, with no script and nothing to fetch. Jinja escapes all text."""
 
 from collections.abc import Sequence
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from runner.comparison import text_report
 from runner.comparison.arms import Arm
@@ -15,6 +16,16 @@ from runner.graph.templates import as_text
 MAX_COLUMNS, MAX_PLOTS, MAX_KEYS, COLOURS = 8, 6, 60, 8
 
 
+@cache
+def template() -> Template:
+    loader = PackageLoader(__package__)
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.globals |= {"report": text_report, "as_text": as_text, "MAX_KEYS": MAX_KEYS}
+    return environment.get_template("comparison.html")
+
+
 def page(comparison: Comparison, arms: Sequence[Arm]) -> str:
     # The baseline and the best are among the columns that fit.
     leading = sorted(arms, key=lambda arm: (arm.name != comparison.baseline, arm.name not in comparison.best))
@@ -24,12 +35,7 @@ def page(comparison: Comparison, arms: Sequence[Arm]) -> str:
     costs = [arm.measures["cost"].mean for arm in comparison.arms]
     across = "cost" if any(costs) and None not in costs else "tokens"
     plots = [Plot(comparison, across, up) for up in (*comparison.judged[: MAX_PLOTS - 1], "time")]
-    loader = PackageLoader(__package__)
-    environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.globals |= {"report": text_report, "as_text": as_text, "MAX_KEYS": MAX_KEYS}
-    return environment.get_template("comparison.html").render(
+    return template().render(
         comparison=comparison,
         arms=arms,
         shown=shown,

@@ -12,8 +12,8 @@ from itertools import count
 from statistics import fmean
 
 import numpy as np
+import scipy  # it loads `special` on first use, and scipy.stats would take several times as long
 from numpy.typing import NDArray
-from scipy import special  # scipy.stats takes several times as long to import
 
 from runner.comparison.text_report import roughly
 
@@ -36,16 +36,16 @@ class Difference:
 
     @property
     def p(self) -> float:
-        if not self.value or not self.safe_error:
-            return float(not self.value)
-        return float(2 * special.stdtr(self.df, -abs(self.value) / self.safe_error))
+        if not self.value or not 0 < self.safe_error < math.inf:
+            return float(not self.value or self.safe_error > 0)
+        return float(2 * scipy.special.stdtr(self.df, -abs(self.value) / self.safe_error))
 
     def margin(self, alpha: float) -> float:
         return _t(self.df, alpha) * self.safe_error
 
     def error_needed(self, alpha: float) -> float:
         """Return the standard error at which a true difference of this size is usually found."""
-        return abs(self.value) / float(special.ndtri(1 - alpha / 2) + special.ndtri(POWER))
+        return abs(self.value) / float(scipy.special.ndtri(1 - alpha / 2) + scipy.special.ndtri(POWER))
 
 
 def mean_interval(values: Values, *, is_share: bool) -> tuple[float, float] | None:
@@ -55,8 +55,8 @@ def mean_interval(values: Values, *, is_share: bool) -> tuple[float, float] | No
         return None
     if is_share and set(values) <= {0, 1}:  # Clopper-Pearson
         passed = sum(values)
-        low = special.betaincinv(passed, n - passed + 1, ALPHA / 2) if passed else 0
-        return float(low), float(special.betaincinv(passed + 1, n - passed, 1 - ALPHA / 2) if passed < n else 1)
+        low = scipy.special.betaincinv(passed, n - passed + 1, ALPHA / 2) if passed else 0
+        return float(low), float(scipy.special.betaincinv(passed + 1, n - passed, 1 - ALPHA / 2) if passed < n else 1)
     if is_share and not variance(values):
         unseen = unseen_share(n, ALPHA)
         return mean - unseen * mean, mean + unseen * (1 - mean)
@@ -136,7 +136,7 @@ def _tidy(value: float) -> float:
 
 
 def _t(df: float, alpha: float) -> float:
-    return float(-special.stdtrit(df, alpha / 2))
+    return float(-scipy.special.stdtrit(df, alpha / 2))
 
 
 def _error_for(p: float | None, difference: float, df: float) -> float:
@@ -171,7 +171,7 @@ def _subsets(values: Counter[float]) -> tuple[Array, Array, Array] | None:
     for value, copies in values.items():
         picked = np.arange(copies + 1.0)
         counts, sums = np.add.outer(counts, picked).ravel(), np.add.outer(sums, picked * value).ravel()
-        weights = np.add.outer(weights, -special.betaln(picked + 1, copies - picked + 1)).ravel()
+        weights = np.add.outer(weights, -scipy.special.betaln(picked + 1, copies - picked + 1)).ravel()
     return counts, sums, weights
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from runner.engine.activity import activity
 from runner.engine.own_files import in_fresh_folder
-from runner.engine.unit import PENDING, Attempt, workspace_path
+from runner.engine.unit import Attempt, workspace_path
 from runner.errors import AccountRefused, CheckError, Outage, TaskError, classify_error
 from runner.graph.references import ACTIVITY, check_templates
 from runner.graph.templates import Variables, is_template, references, render
 from runner.limits import DATA_BYTES
 from runner.spec.task import Check
-from runner.store.records import Verdict, is_judge, judge_role, owner_of
+from runner.store.records import Verdict, is_judge, judge_role, owner_of, pending_verdict
 from runner.text import read_text
 from runner.workspaces.folder import NO_FOLDER
 
@@ -79,12 +79,14 @@ async def _evaluate(attempt: Attempt, key: str, role: str, *, is_score: bool) ->
     prefix = f"{'scores' if is_score else 'checks'}.{key}."
     variables = {**attempt.unit.variables, "text": attempt.answer.text, "data": attempt.answer.data}
     try:
-        read = {reference[0] for _, template in check_templates(check) for reference in references(template)}
-        if names := read.intersection(ACTIVITY):
+        if (place := (attempt.unit.name, prefix)) not in (known := attempt.run.activity_read):
+            read = (reference[0] for _, template in check_templates(check) for reference in references(template))
+            known[place] = {*read}.intersection(ACTIVITY)
+        if names := known[place]:
             variables |= await activity(attempt, names, is_score=is_score)
         name = await workspace_path(check.file, variables) if check.file else "the reply"
-        place = in_fresh_folder(attempt, prefix, check, variables) if check.has_own_folder else nullcontext(attempt)
-        async with place as there:
+        folder = in_fresh_folder(attempt, prefix, check, variables) if check.has_own_folder else nullcontext(attempt)
+        async with folder as there:
             path = _find_file(there, check, name)
             if check.file and not path and not check.is_pairwise:
                 return Verdict.of(False, f"{name} does not exist")
@@ -143,7 +145,7 @@ async def score(attempt: Attempt) -> None:
         except TimeoutError:
             verdict = Verdict(score=None, passed=False, reason="it timed out", failure="check")
         except asyncio.CancelledError:
-            verdict, is_cancelled = PENDING, True
+            verdict, is_cancelled = pending_verdict(unit.scorers[name]), True
         unit.record_score(name, verdict.model_copy(update={"sessions": scoring.sessions}))
         if is_cancelled:
             return

@@ -124,10 +124,21 @@ class RunContext:
         # By task: hashes that every item of a fan-out would otherwise work out again.
         self.task_hashes: dict[str, TaskHashes] = {}
         self.outside_versions: dict[str, list[str]] = {}
+        # By task and check: what it reads of how the agent worked.
+        self.activity_read: dict[tuple[str, str], set[str]] = {}
+        self._scopes: dict[str, list[Scope]] = {}
 
     @property
     def scopes(self) -> tuple[Scope, Scope]:
         return self.batch, self.scope
+
+    def scopes_of(self, name: str) -> list[Scope]:
+        """Return what can stop a task. A judge that only scores cannot, since the work is kept for a later judging."""
+        if name not in self._scopes:
+            task = self.spec.pipeline.tasks[name]
+            agents = self.spec.agents_for(name, [each.uses for each in (task, *task.checks.values())])
+            self._scopes[name] = [*self.scopes, *(self.batch.accounts[each.model.account] for each in agents.values())]
+        return self._scopes[name]
 
     @property
     def stopped(self) -> Stop | None:

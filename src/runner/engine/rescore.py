@@ -21,8 +21,7 @@ async def rescore_task(run: RunContext, name: str, ended: Event, run_attempt: Ru
     units = [await with_scorers(Unit(run, name, r.key, r.unmasked(redact).item, r.fingerprint)) for r in stored]
     if run.spec.pipeline.tasks[name].for_each is not None and units:
         run.folder.append("items", task=name, count=len(units) + ended["not_started"])
-    for unit in units:  # at once, so that a kill leaves no score that looks current and is not
-        reset_changed_scores(unit)
+    reset_changed_scores(units)  # at once, so that a kill leaves no score that looks current and is not
     waiting = iter(units)
 
     async def worker() -> None:

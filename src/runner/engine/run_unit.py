@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from typing import Any, Literal
 from runner.engine import cache, checks
 from runner.engine.fingerprint import with_fingerprints
 from runner.engine.own_files import own_files
-from runner.engine.unit import PENDING, Answer, Attempt, Unit, workspace_path
+from runner.engine.unit import Answer, Attempt, Unit, workspace_path
 from runner.errors import CheckError, Outage, TaskError, classify_error
 from runner.graph.templates import check_depth
 from runner.harness.runtime import RuntimeDied
@@ -40,6 +40,7 @@ async def get_or_run(unit: Unit, run_attempt: RunAttempt) -> Result | None:
         is_kept = unit.id in run.kept and run.kept[unit.id].fingerprint == unit.fingerprint
         if is_kept:
             unit.record_item()
+            reset_changed_scores([unit])
             await update_scores(unit, run_attempt)
         elif not await _until_stopped(unit, _obtain(unit, run_attempt, has_work=False)) and not has_work():
             return None
@@ -52,22 +53,26 @@ async def get_or_run(unit: Unit, run_attempt: RunAttempt) -> Result | None:
     return unit.result
 
 
-def reset_changed_scores(unit: Unit) -> None:
+def reset_changed_scores(units: Sequence[Unit]) -> None:
     """Make the scores whose definition has changed pending, and remove those that are gone."""
+    if changes := {unit.id: found for unit in units if (found := dict(_changed_scorers(unit)))}:
+        units[0].run.folder.append("rescoring", scorers=changes)
+
+
+def _changed_scorers(unit: Unit) -> Iterator[tuple[str, str | None]]:
     result = unit.result
     for name in {**result.scores, **unit.scorers}:
         verdict = result.scores.get(name)
         if name in unit.scorers:
             if result.status == "succeeded" and (verdict is None or verdict.scorer != unit.scorers[name]):
-                unit.record_score(name, PENDING)
+                yield name, unit.scorers[name]
         # A pairwise score that is left over as pending must not hold up later tasks.
         elif name not in unit.task.scores or (name in result.unscored and not unit.run.baseline):
-            unit.record_score(name, None)
+            yield name, None
 
 
 async def update_scores(unit: Unit, run_attempt: RunAttempt) -> None:
-    """Work out the scores of a kept result that are missing, new or edited."""
-    reset_changed_scores(unit)
+    """Work out the scores of a kept result that are missing."""
     try:
         if unit.result.status == "succeeded" and unit.unscored:
             await _until_stopped(unit, _obtain(unit, run_attempt, has_work=True))

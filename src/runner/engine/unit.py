@@ -6,7 +6,6 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from runner.engine.budget_scope import Scope, Stop
@@ -16,10 +15,8 @@ from runner.errors import TaskError
 from runner.graph.templates import Variables, render
 from runner.spec.base import inside_workspace
 from runner.spec.task import Task
-from runner.store.records import Result, Usage, Verdict, is_judge, unit_id
+from runner.store.records import Result, Usage, Verdict, is_judge, pending_verdict, unit_id
 from runner.workspaces.folder import Folder
-
-PENDING = Verdict(score=None, passed=False, reason="it was stopped", failure="stopped")
 
 
 @dataclass(frozen=True)
@@ -45,11 +42,9 @@ class Unit:
         own = {} if self.key is None else {"item": self.item}
         return {"inputs": self.run.spec.inputs, "tasks": self.run.finished, **own}
 
-    @cached_property
+    @property
     def scopes(self) -> list[Scope]:
-        """What can stop it. A judge that only scores cannot, since the work is kept for a later judging."""
-        agents = self.run.spec.agents_for(self.name, [each.uses for each in (self.task, *self.task.checks.values())])
-        return [*self.run.scopes, *(self.run.batch.accounts[agent.model.account] for agent in agents.values())]
+        return self.run.scopes_of(self.name)
 
     @property
     def stopped(self) -> Stop | None:
@@ -93,7 +88,7 @@ class Unit:
     def record(self, result: Result) -> None:
         """Journal the work, with its scores pending, so that nothing that happens to them can lose it."""
         if result.status == "succeeded":
-            pending = {name: PENDING.model_copy(update={"scorer": scorer}) for name, scorer in self.scorers.items()}
+            pending = {name: pending_verdict(scorer) for name, scorer in self.scorers.items()}
             result = result.model_copy(update={"scores": pending})
         masked = result.masked(self.run.services.project.redact)
         self.run.folder.append("result", result=masked.model_dump(mode="json", exclude_defaults=True))

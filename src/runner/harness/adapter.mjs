@@ -265,8 +265,9 @@ export function apply(ctx) {
 
   // An empty section or context takes the place of the harness's own of that name.
   function equip(scope, { toolFilter, skills, sections, mutedContexts }) {
-    for (const section of sections) scope.get('systemPrompt').section({ ...section, interpolate: false })
-    for (const name of mutedContexts) scope.get('systemPrompt').context({ name, order: 0, text: '' })
+    const systemPrompt = scope.get('systemPrompt')
+    for (const section of sections) systemPrompt.section({ ...section, interpolate: false })
+    for (const name of mutedContexts) systemPrompt.context({ name, order: 0, text: '' })
     if (toolFilter) scope.tools.restrict(toolFilter)
     for (const skill of skills) scope.get('skills').register(skill)
   }
@@ -357,6 +358,7 @@ export function apply(ctx) {
     await loader.await()
     // Ctrl-C reaches the whole process group. Python stops the sessions first, so that their logs end whole.
     for (const signal of ['SIGINT', 'SIGTERM']) process.removeAllListeners(signal).on(signal, () => {})
+    Error.stackTraceLimit = 0 // Cordis takes a stack trace for every effect, and Python gets only messages
     const inactive = {}
     for (const { disabled, fiber, options } of loader.entries()) {
       if (disabled || fiber?.state === FIBER_ACTIVE) continue

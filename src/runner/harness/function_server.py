@@ -9,10 +9,10 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from runner.errors import CheckError, TaskError
 from runner.harness import reaper
@@ -22,6 +22,8 @@ from runner.redaction import Redactor
 
 WORKER = Path(__file__).with_name("function_worker.py")
 MAX_IDLE, PIPE_BYTES = 64, 65536
+# How often a function is looked at to see if it still computes, and for how long it can keep others waiting.
+POLL_SECONDS, MAX_TURN_SECONDS = 0.02, 2
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,38 @@ class _Process:
             reaper.kill_marked(reaper.SESSION, self.mark)
 
 
+class _CoreLease:
+    """A call's hold on a core. It ends early once the function waits for something, or has computed for long."""
+
+    def __init__(self, cores: asyncio.Semaphore) -> None:
+        self.pid = 0
+        self._cores, self._loop = cores, asyncio.get_running_loop()
+        self._until = self._loop.time() + MAX_TURN_SECONDS
+        self._timer: asyncio.TimerHandle | None = self._loop.call_later(POLL_SECONDS, self._poll)
+        self._was_asleep = False
+
+    def _poll(self) -> None:
+        import psutil
+
+        is_asleep = False
+        with suppress(psutil.Error):
+            is_asleep = bool(self.pid) and psutil.Process(self.pid).status() == psutil.STATUS_SLEEPING
+        # Once may be a process that has answered while this one was busy.
+        if (is_asleep and self._was_asleep) or self._loop.time() > self._until:
+            self.__exit__()
+        else:
+            self._timer, self._was_asleep = self._loop.call_later(POLL_SECONDS, self._poll), is_asleep
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+            self._cores.release()
+
+
 class FunctionServer:
     def __init__(self, scratch: Scratch, redact: Redactor) -> None:
         self._scratch, self._redact = scratch, redact
@@ -121,6 +155,8 @@ class FunctionServer:
         self._known: set[str] = set()
         # The processes that wait for another call, and their functions.
         self._idle: dict[_Process, str] = {}
+        # More processes than cores would each pay for a fork and for their imports, and finish no sooner.
+        self._cores = asyncio.Semaphore(os.process_cpu_count() or 1)
 
     def _control(self, variables: Mapping[str, str]) -> socket.socket:
         if self._worker is None or self._worker[0].poll() is not None:
@@ -146,8 +182,21 @@ class FunctionServer:
             else:
                 return self._wanted.clear()
 
-    async def call(self, request: dict[str, Any], folder: Path, variables: Mapping[str, str]) -> Ended:
-        """With `may_reuse` in the request, a process that the same function has left as it found it serves again."""
+    async def call(
+        self, request: dict[str, Any], folder: Path, variables: Mapping[str, str], waiting: AbstractContextManager[None]
+    ) -> Ended:
+        """With `may_reuse` in the request, a process that the same function has left as it found it serves again.
+
+        The call first waits for a core, inside `waiting`.
+        """
+        with waiting if self._cores.locked() else nullcontext():
+            await self._cores.acquire()
+        with _CoreLease(self._cores) as lease:
+            return await self._call(request, folder, variables, lease)
+
+    async def _call(
+        self, request: dict[str, Any], folder: Path, variables: Mapping[str, str], lease: _CoreLease
+    ) -> Ended:
         idle = [each for each, target in self._idle.items() if request["may_reuse"] and target == request["target"]]
         process = next((each for each in reversed(idle) if not each.has_ended), None) or _Process()
         self._idle.pop(process, None)
@@ -155,6 +204,7 @@ class FunctionServer:
         try:
             if not process.pid:
                 await self._start(process, variables)
+            lease.pid = process.pid
             answer = await process.ask({**request, "folder": str(folder), "variables": environment})
             if (parsed := self._parse(answer)) and parsed["is_reusable"]:
                 self._keep(process, request["target"])

@@ -54,8 +54,9 @@ async def with_current_items(now: RunContext, past: RunSpec, edits: dict[str, No
         stored = state.record.tasks[name].results if name in state.record.tasks else []
         if past.data != now.spec.data and items.keys() != {result.key for result in stored}:
             edits[f"the items of '{name}' have changed"] = None
+        fields = work_fields(task)
         for result in stored:
-            old, fields = result.unmasked(redact).item, work_fields(task)
+            old = result.unmasked(redact).item
             if (new := items.get(result.key or "", old)) != old and select(new, fields) == select(old, fields):
                 results[result.unit] = result.with_item(new, redact)
     return [results[unit] for unit in state.results if unit in results]

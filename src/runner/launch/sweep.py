@@ -14,7 +14,7 @@ from runner.launch.study import Study
 from runner.spec.run import Job
 from runner.store.folder import RunFolder
 from runner.store.measures import run_scores, score_range
-from runner.store.records import Status
+from runner.store.records import RunRecord, Status
 from runner.tracking.summary import DESCRIPTION_FILE
 
 # The first of these that any of its runs has is a sweep's status.
@@ -28,8 +28,8 @@ FIGURES, PAGE = "comparison.json", "comparison.html"
 
 async def run_sweep(job_set: JobSet, batch: Batch, study: Study | None, run_jobs: RunJobs, watch: Watch) -> None:
     top, loop = job_set.top, asyncio.get_running_loop()
-    # The comparison needs SciPy, and once the runs are under way they mostly wait.
-    preload = loop.call_later(PRELOAD_SECONDS, lambda: loop.run_in_executor(None, import_module, "scipy.special"))
+    # Once the runs are under way they mostly wait.
+    preload = loop.call_later(PRELOAD_SECONDS, loop.run_in_executor, None, _load_comparison, job_set.jobs[:1])
     top.append("started", jobs=len(job_set.jobs))
     await run_jobs(job_set)
     preload.cancel()
@@ -38,14 +38,22 @@ async def run_sweep(job_set: JobSet, batch: Batch, study: Study | None, run_jobs
         top.append("grown", runs=[folder.id for folder, _ in job_set.jobs])
         await run_jobs(job_set)
     _share_worst_scores(top, watch)
-    await asyncio.to_thread(write_comparison, top)
-    runs = top.records()
+    runs = await asyncio.to_thread(write_comparison, top)
     counts = Counter(run.status for run in runs)
     status = next((status for status in WORST_FIRST if counts[status]), "interrupted")
     error = f"{counts['failed']} of {len(runs)} runs failed" if counts["failed"] else None
     if (stop := batch.stopped or batch.refusal) and (counts["succeeded"] < len(runs) or study):
         status, error = stop.status, stop.reason
     top.append("finished", status=status, error=error, **top.totals(top.state.record, runs))
+
+
+def _load_comparison(jobs: Sequence[tuple[RunFolder, Job]]) -> None:
+    """Load what the comparison will need. Only intervals need SciPy's functions, which take longest."""
+    import_module("runner.comparison.compare")
+    import_module("runner.comparison.html_report").template()
+    for spec in (job.spec for _, job in jobs):
+        if spec.settings.repeats > 1 or any(task.for_each is not None for task in spec.pipeline.tasks.values()):
+            import_module("scipy.special")
 
 
 async def _next_round(study: Study, ended: JobSet, batch: Batch) -> Sequence[Job]:
@@ -82,7 +90,8 @@ def _share_worst_scores(sweep: RunFolder, watch: Watch) -> None:
             folder.append("finished", status=run.status, error=run.error, worst_scores=worst)
 
 
-def write_comparison(sweep: RunFolder) -> None:
+def write_comparison(sweep: RunFolder) -> list[RunRecord]:
+    """Return the records of the runs that it has compared."""
     # Only a sweep pays for SciPy's import.
     from runner.comparison.compare import compare
     from runner.comparison.exports import as_csv, as_markdown
@@ -95,3 +104,4 @@ def write_comparison(sweep: RunFolder) -> None:
     sweep.write("comparison.csv", as_csv(comparison))
     sweep.write(DESCRIPTION_FILE, as_markdown(comparison))
     sweep.write(PAGE, page(comparison, arms))
+    return [run.record for arm in arms for run in arm.runs]

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
 from runner.redaction import MASKED, SECRET_NAME
@@ -22,6 +24,7 @@ from runner.yamlfile import dump_yaml
 
 Listener = Callable[["RunFolder", Event], None]
 SAVE_EVERY_SECONDS = 2.0
+TRACKING_FIELDS = ("mlflow_run_id", "mlflow_experiment_id", "mlflow_uri")
 # Fields of events that name tasks, items and files. Masked, they would name nothing.
 IDENTIFIERS = {
     *("type", "status", "task", "tasks", "last", "key", "unit", "units", "member", "role", "check", "fingerprint"),
@@ -51,6 +54,8 @@ class RunFolder:
         self.tracking = path / "mlflow.json"
         self.listeners: list[Listener] = []
         self._next_save = 0.0
+        # The journal's size and the record when this object ended the run. A large run takes long to read back.
+        self._ended: tuple[int, RunRecord] | None = None
 
     def create(self, **record: Any) -> None:
         self.append("created", format=FORMAT, record=record)
@@ -78,6 +83,12 @@ class RunFolder:
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(f"cannot read the journal of run {self.id}: {error}") from error
 
+    def created(self) -> dict[str, Any]:
+        """Return the fields that the record began with, which is far quicker than `read`. A damaged run has none."""
+        with suppress(OSError, ValueError, LookupError, TypeError), self.journal.open("rb") as journal:
+            return dict(json.loads(journal.readline())["record"])
+        return {}
+
     @cached_property
     def state(self) -> State:
         return self.fold(self.events() if self.journal.exists() else [])
@@ -94,6 +105,7 @@ class RunFolder:
     def unload(self) -> None:
         """Drop what is in memory. The next look at `state` reads the journal again."""
         self.__dict__.pop("state", None)
+        self._ended = None
 
     def append(self, kind: str, /, **fields: Any) -> None:
         """Journal an event, then act on it. The caller has locked the run."""
@@ -101,13 +113,14 @@ class RunFolder:
         if self.project.redact.may_contain_secret(line := json_line(event)):
             line = json_line(self.project.redact.mask_data(event, IDENTIFIERS, permanent=True))
         data, state = line.encode(errors="replace"), self.state
-        with self.journal.open("ab", buffering=0) as journal:
-            written = journal.write(data)
+        with open(self.journal, "ab", buffering=0) as journal:
+            written, size = journal.write(data), journal.tell()
             if written != len(data):
-                journal.truncate(journal.tell() - written)
+                journal.truncate(size - written)
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.journal))
         event = json.loads(data)
         state.apply(event)
+        self._ended = (size, state.record) if kind == "finished" else None
         # `read` folds an open run's journal, so a sweep's many jobs need not keep run.json fresh.
         is_stale = state.record.sweep is None and time.monotonic() > self._next_save
         if kind in ("started", "grown", "continued", "finished", "abandoned") or is_stale:
@@ -129,6 +142,10 @@ class RunFolder:
     def refresh(self, ended: RunRecord) -> bool:
         """Put the MLflow ids into an ended run's run.json. False if the run has been resumed meanwhile."""
         with locked(self.path / ".save.lock"):
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                stored, tracked = from_json((self.path / "run.json").read_bytes()), self.add_tracking(ended)
+                if all(stored[key] == getattr(tracked, key) for key in ("ended", *TRACKING_FIELDS)):
+                    return True
             record = self.read()
             if record.ended == ended.ended:
                 self._write_record(record)
@@ -140,8 +157,11 @@ class RunFolder:
     def read(self) -> RunRecord:
         """Return the run as it is now, for anyone who has not locked it."""
         saved = None
+        with suppress(OSError):
+            if self._ended and self._ended[0] == self.journal.stat().st_size:
+                return self.add_tracking(self._ended[1].model_copy())
         with suppress(OSError, ValueError, LookupError, TypeError):
-            stored = json.loads((self.path / "run.json").read_bytes())
+            stored = from_json((self.path / "run.json").read_bytes())
             check_format(stored["format"], self.path)
             is_current = stored["format"] == FORMAT
             saved = RunRecord.model_validate(stored) if is_current else migrate_record(stored, self.path / "spec.json")

@@ -6,7 +6,17 @@ from typing import Any
 from runner.errors import UserError
 from runner.spec.run import FORMAT
 from runner.store.measures import measure, measure_task
-from runner.store.records import MemberRecord, Result, RunRecord, Spending, TaskRecord, Usage, Verdict, task_of
+from runner.store.records import (
+    MemberRecord,
+    Result,
+    RunRecord,
+    Spending,
+    TaskRecord,
+    Usage,
+    Verdict,
+    pending_verdict,
+    task_of,
+)
 from runner.store.team_board import Board, Change
 
 Event = dict[str, Any]
@@ -118,17 +128,25 @@ class State:
         self.record.withheld = {name: s for name, s in (self.record.withheld | event["files"]).items() if s}
 
     def _on_scored(self, event: Event) -> None:
-        """Set one score of a result, or with no verdict remove it."""
-        result, name = self.results[event["unit"]], event["check"]
+        self._set_score(event["unit"], event["check"], event["verdict"] and Verdict.model_validate(event["verdict"]))
+
+    def _on_rescoring(self, event: Event) -> None:
+        """Make scores pending for a new scorer, or with none remove them."""
+        for unit, scorers in event["scorers"].items():
+            for name, scorer in scorers.items():
+                self._set_score(unit, name, scorer and pending_verdict(scorer))
+
+    def _set_score(self, unit: str, name: str, verdict: Verdict | None) -> None:
+        result = self.results[unit]
         scores, replaced = dict(result.scores), result.scores[name].sessions if name in result.scores else {}
         sessions = {role: log for role, log in result.sessions.items() if role not in replaced}
-        if event["verdict"] is None:
+        if verdict is None:
             del scores[name]
         else:
-            scores[name] = Verdict.model_validate(event["verdict"])
-            sessions |= scores[name].sessions
-        self.results[result.unit] = result.model_copy(update={"scores": scores, "sessions": sessions})
-        self._under_way[task_of(result.unit)][result.unit] = None
+            scores[name] = verdict
+            sessions |= verdict.sessions
+        self.results[unit] = result.model_copy(update={"scores": scores, "sessions": sessions})
+        self._under_way[task_of(unit)][unit] = None
 
     def _on_team(self, event: Event) -> None:
         board, change = self.boards.setdefault(event["unit"], Board()), Change.model_validate(event["change"])

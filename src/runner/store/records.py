@@ -108,6 +108,10 @@ class Verdict(Record):
         return cls(score=float(passed), passed=passed, reason="" if passed else otherwise)
 
 
+def pending_verdict(scorer: str) -> Verdict:
+    return Verdict(score=None, passed=False, reason="it was stopped", failure="stopped", scorer=scorer)
+
+
 class Origin(Record):
     """The run that did the work which this one reuses."""
 

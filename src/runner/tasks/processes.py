@@ -115,7 +115,8 @@ async def call_function(attempt: Attempt, target: str, arguments: Any, offered: 
         "RUNNER_RUN_ID": attempt.run.folder.id,
     }
     services, redact = attempt.run.services, attempt.run.services.project.redact
-    ended = await services.functions.call(request, attempt.workspace.path, {**services.project.environ, **about_run})
+    variables = {**services.project.environ, **about_run}
+    ended = await services.functions.call(request, attempt.workspace.path, variables, attempt.timeouts.paused())
     if ended.reply is None:
         raise TaskError(f"{target} ended its process with {Exit(ended.code, '', ended.printed, redact).failure_text}")
     if "error" in ended.reply:

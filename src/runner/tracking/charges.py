@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from runner.spec.run import RunSpec
 from runner.store.journal import Event
 from runner.store.records import BUCKETS, MAIN_ROLE, Tokens, Usage
 from runner.store.sessionlog import ModelCall
@@ -15,20 +14,13 @@ UNKNOWN = "unknown"
 class Charge:
     role: str
     model: str
-    provider: str
     is_judge: bool
     usage: Usage
 
 
-def charges_by_unit(events: list[Event], spec: RunSpec | None) -> dict[str, list[Charge]]:
-    providers = {agent.model.id: agent.model.provider for agent in spec.agents.values()} if spec else {}
-    found = defaultdict(list)
-    for event in events:
-        if event["type"] == "spent":
-            role, model = event.get("role", MAIN_ROLE), event.get("model") or UNKNOWN
-            usage, provider = Usage.model_validate(event["usage"]), providers.get(model, UNKNOWN)
-            found[event["unit"]].append(Charge(role, model, provider, event["judge"], usage))
-    return dict(found)
+def charge_of(event: Event) -> Charge:
+    usage = Usage.model_validate(event["usage"])
+    return Charge(event.get("role", MAIN_ROLE), event.get("model") or UNKNOWN, event["judge"], usage)
 
 
 class Unmatched:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.spec.base import digest
+from runner.spec.run import RunSpec
 from runner.store.records import MAIN_ROLE, Result, RunRecord, Tokens, Usage, is_judge
 from runner.store.sessionlog import Conversation, ModelCall
-from runner.tracking.charges import Charge, Unmatched
+from runner.tracking.charges import UNKNOWN, Charge, Unmatched
 
 PREVIEW_CHARS, MAX_SESSION_CHARS = 1000, 250
 NO_SCORE = "NO_SCORE"
@@ -64,9 +65,10 @@ class Trace:
         result: Result,
         conversations: dict[str, Conversation],
         charges: list[Charge],
-        message: str | None,
+        spec: RunSpec | None,
     ) -> None:
-        """`message` is what the user said, if the run is a turn of a session."""
+        message = spec.inputs.get("message") if spec and run.session else None
+        self._providers = {agent.model.id: agent.model.provider for agent in spec.agents.values()} if spec else {}
         calls = [call for each in conversations.values() for call in each.calls]
         steps = [(call.started, call.ended) for call in calls]
         steps += [(tool.started, tool.ended) for call in calls for tool in call.tools]
@@ -111,7 +113,7 @@ class Trace:
             self._add_conversation(role, conversation.calls, root, unmatched)
         # Earlier attempts and judges, embeddings, and calls whose usage was estimated.
         for group in unmatched.groups():
-            about = {"role": group[0].role, "calls": len(group), **_billing(group)}
+            about = {"role": group[0].role, "calls": len(group), **self._billing(group)}
             self._add_span(f"other calls ({group[0].role})", "LLM", root, (start, start), None, None, None, about)
 
     def _add_conversation(self, role: str, calls: list[ModelCall], parent: str, unmatched: Unmatched) -> None:
@@ -127,7 +129,7 @@ class Trace:
             {"id": t.id, "type": "function", "function": {"name": t.name, "arguments": t.arguments}} for t in call.tools
         ]
         message = {"role": "assistant", "content": call.text, **({"tool_calls": tools} if tools else {})}
-        attributes = {"model": call.model, **(_billing([charge]) if charge else {})}
+        attributes = {"model": call.model, **(self._billing([charge]) if charge else {})}
         attributes |= {"thinking": call.thinking} if call.thinking else {}
         name, outputs = "compaction" if call.compaction else call.model, {"choices": [{"message": message}]}
         times = (call.started, call.ended)
@@ -167,17 +169,16 @@ class Trace:
         self.spans.append(Span(span_id, parent, kind, status, content, *billing))
         return span_id
 
-
-def _billing(charges: list[Charge]) -> dict[str, Any]:
-    """Return the attributes of a span that stands for these calls to one model."""
-    first, usage = charges[0], Usage.sum(charge.usage for charge in charges)
-    return {
-        "mlflow.chat.tokenUsage": _usage(usage.tokens),
-        MODEL: f"{first.model} (judge)" if first.is_judge else first.model,
-        PROVIDER: first.provider,
-        # Empty and not absent when the price is unknown, or a server would guess one from the model's name.
-        COST: {} if usage.cost_usd is None else {"total_cost": usage.cost_usd},
-    }
+    def _billing(self, charges: list[Charge]) -> dict[str, Any]:
+        """Return the attributes of a span that stands for these calls to one model."""
+        first, usage = charges[0], Usage.sum(charge.usage for charge in charges)
+        return {
+            "mlflow.chat.tokenUsage": _usage(usage.tokens),
+            MODEL: f"{first.model} (judge)" if first.is_judge else first.model,
+            PROVIDER: self._providers.get(first.model, UNKNOWN),
+            # Empty and not absent when the price is unknown, or a server would guess one from the model's name.
+            COST: {} if usage.cost_usd is None else {"total_cost": usage.cost_usd},
+        }
 
 
 def as_json(value: Any) -> str:

@@ -26,7 +26,8 @@ SERVER_TIMEOUT, EMBEDDED_TIMEOUT = 4.0, 300.0
 LARGE_FILES_SECONDS = 0.5
 # MLflow's own limit covers the whole of sending a request, which a slow link can exceed.
 NO_REQUEST_TIMEOUT = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "86400"}
-UPLOAD_EVERY_SECONDS = 10.0
+# Traces go up after this long, or after this many results and scores.
+UPLOAD_EVERY_SECONDS, UPLOAD_EVERY_EVENTS = 10.0, 250
 # How often in a row a worker that dies is replaced.
 MAX_RESTARTS = 2
 
@@ -71,15 +72,16 @@ class Tracker:
 
     def track(self, folder: RunFolder, target: Target) -> None:
         """Upload the run when it starts and ends, and its tasks' traces in between."""
-        next_upload = 0.0
+        next_upload, unsent = 0.0, 0
 
         def on_event(_: RunFolder, event: Event) -> None:
-            nonlocal next_upload
+            nonlocal next_upload, unsent
             if event["type"] == "started":
                 pending.mark(folder, target)
-            is_due = event["type"] == "result" and time.monotonic() > next_upload
+            unsent += event["type"] in ("result", "scored")
+            is_due = unsent >= UPLOAD_EVERY_EVENTS or (event["type"] == "result" and time.monotonic() > next_upload)
             if is_due or event["type"] in ("started", "finished"):
-                next_upload = time.monotonic() + UPLOAD_EVERY_SECONDS
+                next_upload, unsent = time.monotonic() + UPLOAD_EVERY_SECONDS, 0
                 self.upload(folder, target)
 
         folder.listeners.append(on_event)

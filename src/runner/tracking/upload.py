@@ -7,23 +7,19 @@ from functools import cache, cached_property
 
 from pydantic import BaseModel, ValidationError
 
-from runner.errors import UserError
 from runner.spec.base import digest
-from runner.spec.run import RunSpec
 from runner.store.files import locked, write_atomically
-from runner.store.folder import RunFolder
-from runner.store.journal import Event
 from runner.store.records import Result, RunRecord
 from runner.store.sessionlog import Conversation
 from runner.tracking import names, pending, summary
 from runner.tracking.artifacts import artifacts
-from runner.tracking.charges import Charge, charges_by_unit
 from runner.tracking.destination import DESCRIPTION_TAG, NAME_TAG, Destination, OnProgress, RemoteRun, Values
 from runner.tracking.embedded import SqliteDestination
 from runner.tracking.file_upload import FileUpload, OnLeft
 from runner.tracking.links import sweep_views
 from runner.tracking.metrics import run_metrics
 from runner.tracking.problems import MAX_FAILURES, Problems
+from runner.tracking.run_reader import RunReader
 from runner.tracking.target import Target
 from runner.tracking.traces import Trace, trace_id
 
@@ -63,10 +59,10 @@ class UploadState(BaseModel):
     replaced: str | None = None
 
 
-def upload(folder: RunFolder, target: Target, progress: OnProgress, on_left: OnLeft) -> Upload:
+def upload(reader: RunReader, target: Target, progress: OnProgress, on_left: OnLeft) -> Upload:
     """Upload all but a server's large files, which the result can send."""
-    with locked(folder.path / ".upload.lock"):
-        started = Upload(folder, target, _destination(target, progress), progress, on_left)
+    with locked(reader.folder.path / ".upload.lock"):
+        started = Upload(reader, target, _destination(target, progress), progress, on_left)
         started.run()
         return started
 
@@ -83,13 +79,14 @@ def _destination(target: Target, progress: OnProgress) -> Destination:
 class Upload:
     def __init__(
         self,
-        folder: RunFolder,
+        reader: RunReader,
         target: Target,
         store: Destination,
         progress: OnProgress,
         on_left: OnLeft = lambda _: None,
     ) -> None:
-        self._folder = folder
+        self._reader = reader
+        self._folder = folder = reader.folder
         self._target = target
         self._store = store
         self._progress = progress
@@ -109,24 +106,12 @@ class Upload:
                 self._state, self._remote = stored.model_copy(update={"deleted": remote.is_deleted}), remote
 
     @cached_property
-    def _record(self) -> RunRecord:
-        return self._folder.read()
-
-    @cached_property
-    def _spec(self) -> RunSpec | None:
-        return self._folder.spec() if self._record.runs is None else None
-
-    @cached_property
-    def _events(self) -> list[Event]:
-        return self._folder.events()
-
-    @cached_property
-    def _charges(self) -> dict[str, list[Charge]]:
-        return charges_by_unit(self._events, self._spec)
+    def record(self) -> RunRecord:
+        return self._reader.read()
 
     @cached_property
     def _params(self) -> dict[str, str]:
-        return summary.params(self._record, self._spec)
+        return summary.params(self.record, self._reader.spec)
 
     @property
     def _experiment(self) -> str:
@@ -139,15 +124,14 @@ class Upload:
         self._progress()
 
     def run(self) -> None:
-        run_id, record = self._state.run_id or self._create(), self._record
+        run_id, record = self._state.run_id or self._create(), self.record
         if self._state.deleted:
             self._delete_replaced()
             self._save_state()
         elif record.is_open:
             run_id = self._with_true_params(run_id)
             self._log_values(run_id, {})
-            results = self._folder.fold(self._events).results.values()
-            self._log_traces(run_id, [each for each in results if each.status == "succeeded" and not each.unscored])
+            self._log_traces(run_id, self._reader.take_finished())
             self._set_status(run_id, "RUNNING")
         else:
             run_id = self._with_true_params(run_id)
@@ -170,7 +154,7 @@ class Upload:
 
     def notes(self) -> list[str]:
         """Return what the user should know of parts that the server will never take."""
-        return [] if self._record.is_open else self.problems.notes(self._folder.id)
+        return [] if self.record.is_open else self.problems.notes(self._folder.id)
 
     def send_large_files(self) -> None:
         assert self._files
@@ -178,7 +162,7 @@ class Upload:
         self._settle(is_whole=True)
 
     def _settle(self, *, is_whole: bool) -> None:
-        if not self._record.is_open and self._folder.refresh(self._record):
+        if not self.record.is_open and self._folder.refresh(self.record):
             if is_whole and not self.problems.errors:
                 pending.unmark(self._folder)
             else:  # a run that was named to `sync` has no marker yet
@@ -186,7 +170,7 @@ class Upload:
 
     def _log_small_files(self, run_id: str) -> None:
         with self.problems.attempt("files"):
-            files = artifacts(self._folder, self._record, self._spec, self._read, inputs=self._target.log_inputs)
+            files = artifacts(self._folder, self.record, self._reader.spec, self._read, inputs=self._target.log_inputs)
             self._files = FileUpload(self._folder, self._store, run_id, files, self.problems)
         if self._files and self._target.database:
             self._files.copy(self._progress)
@@ -194,11 +178,11 @@ class Upload:
             self._files.send_small(self._progress, lambda files: self._on_left(f"traces and {files}"))
 
     def _create(self) -> str:
-        record, state = self._record, self._state
+        record, state = self.record, self._state
         tags, keys_first = summary.tags(record), True
         if parent := self._folder.parent:
             with locked(parent.path / ".upload.lock"):
-                sweep = Upload(parent, self._target, self._store, self._progress)
+                sweep = Upload(RunReader(parent), self._target, self._store, self._progress)
                 tags["mlflow.parentRunId"] = sweep._state.run_id or sweep._create()
                 keys_first = sweep._layout().keys_first
             if sweep._state.deleted:
@@ -209,8 +193,7 @@ class Upload:
             default = (record.project or record.pipeline) + (" (scripted)" if record.scripted else "")
             state.experiment_id = self._store.experiment(self._target.experiment or default)
         # mlflow.json may have been lost since an earlier upload.
-        is_resumed = sum(event["type"] == "started" for event in self._events) > 1
-        may_exist = self._tried_before or record.mlflow_run_id or is_resumed
+        may_exist = self._tried_before or record.mlflow_run_id or self._reader.starts > 1
         if may_exist and (found := self._store.find_run(self._experiment, summary.RUN_TAG, record.id)):
             state.run_id, state.unsure, self._remote = found, True, self._store.get_run(found) or self._remote
         else:
@@ -224,9 +207,9 @@ class Upload:
         """Decide how a sweep's runs are shown: once, so that all are named alike."""
         if self._state.layout is None:
             runs = []
-            for run_id in self._record.runs or ():
-                with suppress(UserError):  # a damaged run must not keep its siblings out
-                    runs.append(self._folder.child(run_id).read())
+            for run_id in self.record.runs or ():
+                with suppress(ValidationError):  # a damaged run must not keep its siblings out
+                    runs.append(RunRecord(id=run_id, dir="", **self._folder.child(run_id).created()))
                 self._progress()
             has_repeats = any(run.arm and run.repeat for run in runs)
             self._state.layout = Layout(keys_first=names.keys_fit_first(runs), by_arm=has_repeats)
@@ -248,9 +231,9 @@ class Upload:
         if (new := self._store.find_run(self._experiment, summary.REPLACES_TAG, old)) is None:
             own = ("runner.", summary.RESUMED)
             tags = {name: value for name, value in self._remote.tags.items() if not name.startswith(own)}
-            tags |= {**summary.tags(self._record), summary.REPLACES_TAG: old}
-            name = tags.pop(NAME_TAG, self._record.name)
-            new = self._store.create_run(self._experiment, name, int(self._record.created * 1000), tags)
+            tags |= {**summary.tags(self.record), summary.REPLACES_TAG: old}
+            name = tags.pop(NAME_TAG, self.record.name)
+            new = self._store.create_run(self._experiment, name, int(self.record.created * 1000), tags)
         self._remote = self._store.get_run(new) or RemoteRun(False, {}, {})
         kept = self._state.model_dump(include={"shown_uri", "experiment_id", "description"})
         self._state = UploadState(**kept, run_id=new, replaced=old)
@@ -274,10 +257,10 @@ class Upload:
             return
         # These are settings, which change no result.
         changed = {f"{summary.RESUMED}{k}"[:250]: value for k, value in params.items() if logged.get(k, value) != value}
-        tags = {**summary.tags(self._record), **changed, **self._description(), **self._name()} if metrics else {}
+        tags = {**summary.tags(self.record), **changed, **self._description(), **self._name()} if metrics else {}
         # MLflow cannot delete a metric, so one that a resume has left without a value becomes NaN.
         gone = dict.fromkeys(self._state.metrics if metrics else (), math.nan)
-        ended = int((self._record.ended or 0) * 1000)
+        ended = int((self.record.ended or 0) * 1000)
         is_logged = (measured := digest([metrics, ended])) == self._state.metrics_digest
         self._store.log_values(run_id, Values(new, tags, {} if is_logged else gone | metrics, ended))
         if metrics:
@@ -286,7 +269,7 @@ class Upload:
 
     def _description(self) -> dict[str, str]:
         """Return the description tag, if it changes. The runner's text is replaced, and the user's is kept."""
-        ours, there = summary.description(self._record), self._remote.tags.get(DESCRIPTION_TAG, "")
+        ours, there = summary.description(self.record), self._remote.tags.get(DESCRIPTION_TAG, "")
         written = summary.generated_part(there) if self._state.description is None else self._state.description
         text = ours if not there else there.replace(written, ours, 1) if written else there
         self._state.description = ours if ours in text else ""
@@ -294,10 +277,10 @@ class Upload:
 
     def _name(self) -> dict[str, str]:
         """Return the tag that puts a sweep's verdict in its name, unless the user has renamed it."""
-        if self._record.runs is None:
+        if self.record.runs is None:
             return {}
-        ours = names.sweep_name(self._record, summary.description(self._record))
-        if self._remote.tags.get(NAME_TAG, ours) not in (ours, self._record.name, self._state.name):
+        ours = names.sweep_name(self.record, summary.description(self.record))
+        if self._remote.tags.get(NAME_TAG, ours) not in (ours, self.record.name, self._state.name):
             return {}
         self._state.name = ours
         return {NAME_TAG: ours}
@@ -313,11 +296,11 @@ class Upload:
     def _log_traces(self, run_id: str, results: list[Result]) -> set[str]:
         """Upload the traces that are missing, and return the ids of all that these results have."""
         state, step = self._state, self._store.traces_per_call
-        wanted = {trace_id(run_id, r, self._charges.get(r.unit, [])): r for r in results if r.status != "waiting"}
-        if state.no_traces and self._record.is_open:  # it is tried again at the end
+        wanted = {trace_id(run_id, r, self._reader.charges[r.unit]): r for r in results if r.status != "waiting"}
+        if state.no_traces and self.record.is_open:  # it is tried again at the end
             return set(wanted)
         uploaded, is_retry, is_clean = set(state.traces), state.unsure, True
-        if is_retry:  # what went up unrecorded may have been superseded since
+        if is_retry and not self.record.is_open:  # what went up unrecorded may have been superseded since
             with self.problems.attempt("deleting replaced traces") as attempt:
                 strays = {*self._store.trace_ids(self._experiment, run_id)} - uploaded - wanted.keys()
                 self._store.delete_traces(self._experiment, sorted(strays))
@@ -344,14 +327,13 @@ class Upload:
                 alone = [send([result], is_retry=True) for result in batch] if len(batch) > 1 else [False]
                 is_clean &= all(alone)
         if state.unsure:
-            state.unsure, state.no_traces = not is_clean, self.problems.no_traces
+            state.unsure, state.no_traces = not is_clean or (is_retry and self.record.is_open), self.problems.no_traces
             self._save_state()
         return set(wanted)
 
     def _trace(self, run_id: str, result: Result) -> Trace:
-        message = self._spec.inputs.get("message") if self._spec and self._record.session else None
-        charges = self._charges.get(result.unit, [])
-        return Trace(self._record, run_id, result, self._conversations(result), charges, message)
+        charges = self._reader.charges[result.unit]
+        return Trace(self.record, run_id, result, self._conversations(result), charges, self._reader.spec)
 
     def _conversations(self, result: Result) -> dict[str, Conversation]:
         """Read the conversations that this run had for a result, by role. What came from the cache has none here."""
@@ -361,7 +343,7 @@ class Upload:
 
     def _set_status(self, run_id: str, status: str) -> None:
         if status != "RUNNING" or self._state.status != status:
-            end = None if status == "RUNNING" else int((self._record.ended or 0) * 1000)
+            end = None if status == "RUNNING" else int((self.record.ended or 0) * 1000)
             self._store.set_status(run_id, status, end)
             self._state.status = status
             self._save_state()

@@ -16,6 +16,7 @@ from runner.project_dir import ProjectDir
 from runner.store.folder import RunFolder
 from runner.tracking.problems import describe
 from runner.tracking.relocate import relocate_artifacts
+from runner.tracking.run_reader import RunReader
 from runner.tracking.target import Target
 from runner.tracking.traffic import watch_traffic
 from runner.tracking.upload import Upload, upload
@@ -50,6 +51,8 @@ class Worker:
         self._replies = os.fdopen(os.dup(1), "w", buffering=1)
         self._writing = threading.Lock()
         self._relocated: set[str] = set()
+        # By folder: the runs that were under way at their last upload.
+        self._readers: dict[str, RunReader] = {}
         self._large: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
     def say(self, **reply: object) -> None:
@@ -58,6 +61,7 @@ class Worker:
 
     def serve(self, request: dict[str, Any]) -> None:
         folder = RunFolder(self._project, Path(request["folder"]))
+        reader = self._readers.pop(request["folder"], None) or RunReader(folder)
         reply = partial(self.say, run=folder.id, number=request["number"])
         try:
             if not (target := Target(**request["target"])).database:
@@ -65,10 +69,12 @@ class Worker:
             elif target.uri not in self._relocated:
                 relocate_artifacts(target)
                 self._relocated.add(target.uri)
-            started = upload(folder, target, self.say, lambda left: reply(left=left))
+            started = upload(reader, target, self.say, lambda left: reply(left=left))
         except Exception as failure:  # whatever it is, the run folder still has everything
             reply(error=self._shown(describe(failure)))
             return
+        if started.record.is_open:
+            self._readers[request["folder"]] = reader
         reply(notes=self._notes(started))
         if started.large_files:
             reply(left=started.large_files, only_large=True)

@@ -1,9 +1,10 @@
 """A folder for each attempt, with the pipeline's files, whatever the task's ancestors left, and its own files."""
 
 import asyncio
+import os
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 from runner.errors import TaskError
 from runner.spec.base import Manifest, digest
@@ -25,6 +26,7 @@ class SeparateWorkspaces(Workspaces):
         self._base_hash = digest(self.base)
         # Folders that attempts have finished with, and their tasks.
         self._used: dict[TrackedFolder, str] = {}
+        self._empty: list[Folder] = []
         self._after: dict[str, Writes] = {}
         self._readers = Counter(need for needs in self.graph.needs.values() for need in needs)
 
@@ -83,13 +85,30 @@ class SeparateWorkspaces(Workspaces):
             raise
         self._used[folder] = task
 
+    @asynccontextmanager
+    async def _empty_folder(self) -> AsyncIterator[Folder]:
+        """Lend a folder to a score. Making and removing one takes longer than a quick function does."""
+        folder = self._empty.pop() if self._empty else TrackedFolder(self.scratch.new_folder("work"), self.blobs)
+        before = os.lstat(folder.path)[:2]
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                if os.lstat(folder.path)[:2] == before and not os.listdir(folder.path):
+                    self._empty.append(folder)
+            if self._empty[-1:] != [folder]:
+                discard(folder)
+
     async def close(self, folder: RunFolder) -> None:
+        while self._empty:
+            discard(self._empty.pop())
         while self._used:
             discard(self._used.popitem()[0])
 
     @asynccontextmanager
     async def reopen(self, result: Result, own: Manifest) -> AsyncIterator[Folder]:
-        async with self.open(result.task, own, writes=True) as folder:
+        is_empty = not (self.base or self.inherited[result.task] or own or result.files)
+        async with self._empty_folder() if is_empty else self.open(result.task, own, writes=True) as folder:
             if result.files:
                 await asyncio.to_thread(folder.restore, result.files)
             yield folder
