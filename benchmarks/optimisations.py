@@ -25,7 +25,7 @@ OPTIMISATIONS: dict[str, dict[str, list[Edit]]] = {
         "shared compositions": [("config/compose.py", "may_fill = varied and", "may_fill = False and")],
         "direct SQLite writes": [("tracking/upload.py", "if target.database and (", "if False and (")],
     },
-    "large graph": {"reused workspace files": [("workspaces/separate.py", "REUSE = 10", "REUSE = 10**9")]},
+    "large graph": {"reused workspace files": [("workspaces/pool.py", "REUSE = 10", "REUSE = 10**9")]},
 }
 
 

@@ -33,6 +33,16 @@ def test_review_fans_out_and_joins(project):
     assert "1. billing. Scripted review, quoting the notes: Charges cards" in artifact(record, "rank/risks.md")
 
 
+def test_digest_takes_each_document_through_its_own_loop(project):
+    record = example(project, "digest")
+    digest = artifact(record, "summarise/digest.md")
+    assert "- billing: In short: Charges cards." in digest and "- mailer: Sends email" in digest
+    rounds = [part["unit"] for part in record["tasks"]["brief"]["parts"] if part["round"]]
+    assert rounds == [
+        f"brief/{name}/write/round-{n}" for name, n in (("billing", 1), ("billing", 2), ("mailer", 1), ("search", 1))
+    ]
+
+
 def test_explain_is_revised_until_the_judge_passes_it(project):
     record = example(project, "explain")
     assert "For example" in artifact(record, "write/explanation.md")

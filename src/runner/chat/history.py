@@ -92,7 +92,7 @@ def _task_results(project: ProjectDir, project_name: str | None) -> Iterator[Exc
     for top in matching(project, {"session": None} | ({"project": project_name} if project_name else {})):
         with suppress(UserError):  # a damaged run must not hide the others
             for record in (folder.read() for folder in top.runs()):
-                for result in record.results:
+                for result in record.work:
                     if (log := result.sessions.get(MAIN_ROLE)) and log not in seen:
                         seen.add(log)
                         reply = result.text if result.data is None else f"{result.text} {as_text(result.data)}"

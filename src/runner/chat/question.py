@@ -106,6 +106,8 @@ def _is_given(config: Config, group: str) -> bool:
 def follow_up_session(composer: Composer, folder: RunFolder, result: Result) -> NamedSession:
     """Return a new session with a past task's agent and history."""
     spec, outputs = folder.spec(), folder.artifacts / result.unit
+    while result.is_part and not outputs.exists() and outputs.parent.parent != folder.artifacts.parent:
+        outputs = outputs.parent  # its outputs are among those of its caller
     agent = spec.agent(result.task)
     names = {**{group: agent.names[group] for group in AGENT_GROUPS}, "project": spec.choices.get("project")}
     overrides = [f"{group}={quote(name)}" for group, name in names.items() if name]

@@ -14,7 +14,7 @@ from runner.cli.format import format_context, printable, usage_cells
 from runner.cli.progress import PlainProgress
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
-from runner.store.records import RunRecord, TaskRecord, Usage
+from runner.store.records import RunRecord, TaskRecord, Usage, task_of
 
 STYLES = {"running": "cyan", "succeeded": "green", "failed": "red", "waiting": "yellow", "interrupted": "yellow"}
 # When not all rows fit, these come first.
@@ -34,6 +34,8 @@ class LiveTable(PlainProgress):
         self._tools: dict[tuple[str, str | None], str] = {}
         self._items: dict[str, int] = {}
         self._items_done: dict[str, set[str]] = defaultdict(set)
+        # By the path of a task inside another, or of a loop: its units that are at work, and those that are done.
+        self._parts: dict[str, dict[str, bool]] = defaultdict(dict)
         self._refresh: asyncio.TimerHandle | None = None
         self._is_paused = False
 
@@ -49,12 +51,18 @@ class LiveTable(PlainProgress):
             self._tools[event["task"], event.get("member")] = event["tool"]
         elif event["type"] == "items":
             self._items[event["task"]] = event["count"]
-            earlier = (result for result in folder.state.results.values() if result.task == event["task"])
+            earlier = (
+                each for each in folder.state.results.values() if each.task == event["task"] and not each.is_part
+            )
             self._items_done[event["task"]] = {result.unit for result in earlier if result.status == "succeeded"}
         elif event["type"] == "attempt":  # a retry, or an item that a resume does not keep
             self._items_done[event["task"]].discard(event["unit"])
-        elif event["type"] == "result":
-            self._items_done[event["result"]["task"]].add(event["result"]["unit"])
+            if event["unit"].count("/") > (event["task"] in self._items) and not record.sweep:
+                self._parts[event["task"]][event["unit"]] = False
+        elif event["type"] == "result" and not (result := folder.state.results[event["result"]["unit"]]).is_part:
+            self._items_done[result.task].add(result.unit)
+        elif event["type"] == "result" and not (result.has_parts or record.sweep):
+            self._parts[result.task][result.unit] = True
         if self._refresh is None:
             self._refresh = asyncio.get_running_loop().call_later(REFRESH_SECONDS, self._draw)
 
@@ -91,6 +99,11 @@ class LiveTable(PlainProgress):
                 rows_left -= 1
                 activity = f"{self._tools.get((name, member), '')} {format_context(usage)}".strip()
                 table.add_row(Text(f"  {member}"), "", Text(printable(activity)), *_usage_cells(usage), style="dim")
+            for path in [path for path in self._parts if task_of(path) == name and not self._jobs][:rows_left]:
+                rows_left -= 1
+                counted, label = Counter(self._parts[path].values()), path.partition("/")[2] or "rounds"
+                activity = f"{counted[True]} done" + f", {counted[False]} running" * bool(counted[False])
+                table.add_row(Text(f"  {label}"), "", activity, "", "", style="dim")
         total = Usage.sum(run.spent for run in self._runs.values())
         done = f"{counts['succeeded']}/{self._jobs or len(rows)}"
         table.add_row("total", done, "", *_usage_cells(total), style="bold")

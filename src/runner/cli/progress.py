@@ -30,7 +30,7 @@ class PlainProgress:
             self.print_detail(f"{job}{record.status} in {record.seconds:.1f} s, {format_usage(record)}")
         elif event["type"] == "attempt" and event["unit"] in record.tasks and not job:
             self.print_detail(f"{event['unit']} started")
-        elif event["type"] == "result" and event["result"].get("key") and not job:
+        elif event["type"] == "result" and event["result"]["unit"] not in record.tasks and not job:
             result = event["result"]
             note = "(cached)" if "cached" in result else result.get("error") or ""
             self.print_detail(f"{result['unit']} {result['status']} {note}")

@@ -11,7 +11,7 @@ from runner.harness.system_prompt import persona_text
 from runner.launch.preview import Preview, previews
 from runner.project_dir import ProjectDir
 from runner.spec.run import RunSpec
-from runner.store.records import estimated_tokens, task_of
+from runner.store.records import estimated_tokens
 
 CONVERSATION = ("system", "tools", "messages", "input")
 
@@ -24,7 +24,7 @@ def print_requests(project: ProjectDir, arms: Sequence[RunSpec]) -> None:
                 project.add_keys(spec.key_variables)
                 async for preview in previews(services, spec):
                     print(f"\n=== {' '.join([preview.unit, *map('='.join, spec.arm.items())])}")
-                    if earlier := spec.pipeline.tasks[task_of(preview.unit)].uses.session:
+                    if earlier := preview.session:
                         print(f"The conversation of '{earlier}' goes before this, and is not counted here.")
                     _print_sizes(preview)
                     print(printable(project.redact("\n".join(_lines(preview.body)))))

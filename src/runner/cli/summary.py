@@ -109,10 +109,9 @@ def _print_tracking(runner: Runner, record: RunRecord, runs: list[RunRecord]) ->
 
 def _print_next_steps(record: RunRecord, runs: list[RunRecord]) -> None:
     for run in runs:
-        for name, task in run.tasks.items():
-            if task.status == "waiting":
-                eprint(f"\n{name} asks: {task.results[0].prompt.rstrip()}")
-                eprint(f"Answer with: {program()} approve {run.id} {name} [--reject] [--comment TEXT]")
+        for result in (result for result in run.work if result.status == "waiting"):
+            eprint(f"\n{result.unit} asks: {result.prompt.rstrip()}")
+            eprint(f"Answer with: {program()} approve {run.id} {result.unit} [--reject] [--comment TEXT]")
     results = [result for run in runs for result in run.results]
     reasons = [(name, result.scores[name].reason) for result in results for name in result.unscored]
     if record.status in ("failed", "interrupted"):

@@ -54,7 +54,7 @@ class Arm:
         """The runs that began, less those that only repeat another one from the cache."""
         found: dict[object, Run] = {}
         for run in self.runs:
-            drawn = [result for result in run.record.results if (result.cached or result).usage.calls]
+            drawn = [result for result in run.record.work if (result.cached or result).usage.calls]
             work = frozenset((r.cached.run if r.cached else run.record.id, r.fingerprint) for r in drawn)
             if run.record.tasks:
                 found.setdefault(work or run.record.id, run)
@@ -67,14 +67,14 @@ class Arm:
 
     @property
     def scores(self) -> list[str]:
-        return [name for task in self.setup.pipeline.tasks.values() for name in task.scores]
+        return [name for task in self.setup.pipeline.tasks.values() for name in task.all_scores]
 
     @property
     def pairwise_scores(self) -> set[str]:
         return {name for task in self.setup.pipeline.tasks.values() for name in task.pairwise_scores}
 
     def tasks_with(self, score: str) -> list[str]:
-        return [name for name, task in self.setup.pipeline.tasks.items() if score in task.scores]
+        return [name for name, task in self.setup.pipeline.tasks.items() if score in task.all_scores]
 
     def ancestors(self, tasks: Collection[str]) -> list[str]:
         return [each for each in self.graph.needs if any(self.graph.precedes(each, task) for task in tasks)]
@@ -83,12 +83,12 @@ class Arm:
         """Whether the items of these tasks are given, and not made up by a model."""
         sources = {source for name in tasks for source in item_sources(self.setup.pipeline.tasks[name])}
         specs = [self.setup.pipeline.tasks[name] for name in (*sources, *self.ancestors(sources))]
-        return not any(task.uses.agent or task.uses.team for task in specs)
+        return not any(task.calls_model for task in specs)
 
     def has_single_answer(self, tasks: Sequence[str]) -> bool:
         """Whether a model does one of these tasks once per run. Its one answer then affects all items alike."""
         specs = [self.setup.pipeline.tasks[name] for name in tasks]
-        return any((task.uses.agent or task.uses.team) and task.for_each is None for task in specs)
+        return any(task.calls_model and task.for_each is None for task in specs)
 
 
 def arm_name(arm: Mapping[str, str]) -> str:

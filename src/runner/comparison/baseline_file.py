@@ -30,6 +30,9 @@ class SavedResult(Record):
     scores: dict[str, float | None] = {}
     tokens: int = 0
     usd: float | None = 0
+    # Whether an earlier item's failure is why it was skipped, and whether a called pipeline gave its scores.
+    is_blocked: bool = False
+    has_parts: bool = False
 
 
 class SavedRun(Record):
@@ -85,6 +88,8 @@ def _saved_result(result: Result) -> SavedResult:
         scores={name: verdict.score for name, verdict in result.scores.items()},
         tokens=spent.tokens.total,
         usd=spent.list_usd,
+        is_blocked=result.status == "skipped" and bool(result.error),
+        has_parts=result.has_parts,
     )
 
 
@@ -116,6 +121,8 @@ def _record(saved: SavedRun) -> RunRecord:
                 **each.model_dump(include={"key", "item", "status", "failure"}),
                 unit=unit_id(name, each.key),
                 task=name,
+                error="an earlier item failed" if each.is_blocked else None,
+                inner={} if each.has_parts else None,
                 scores={score: Verdict(score=value, passed=(value or 0) > 0) for score, value in each.scores.items()},
                 usage=Usage(tokens=Tokens(input=each.tokens), list_usd=each.usd),
             )

@@ -154,7 +154,7 @@ def _scores(arms: Sequence[Arm], name: str) -> list[Series]:
             # Two tasks may use one id for different items, and then there are none to pair by.
             runs.append((values if len(values) == len(each.seen) else {None: 0.0}, next(iter(each.lacking), None)))
         records = (task for run in arm.samples for key, task in run.record.tasks.items() if key in own)
-        size = max((len(task.results) + task.not_started for task in records), default=0)
+        size = max((sum(r.has_score(name) for r in task.results) + task.not_started for task in records), default=0)
         has_items = all(arm.setup.pipeline.tasks[key].for_each is not None for key in own)
         found.append(Series(by_run, runs if has_items else (), size, arm.has_dataset(own), (), results))
     # An arm that never got to its items would have had as many as the others.

@@ -14,6 +14,7 @@ from runner.config.functions import Functions
 from runner.config.hidden_files import without_hidden_files
 from runner.config.inputs import bind_inputs
 from runner.config.interpolation import escape
+from runner.config.nesting import Expansion
 from runner.config.scripts import load_script
 from runner.config.skills import find_skills
 from runner.errors import UserError, error_context, unknown
@@ -31,7 +32,6 @@ from runner.spec.team import Team, member_id
 from runner.store.blobs import Blobs
 from runner.store.folder import RunFolder
 from runner.store.snapshots import Snapshots
-from runner.text import read_text
 
 # A member has only what it lists.
 MEMBER_DEFAULTS = AgentChoice(skills=(), preload_skills=(), mcp=())
@@ -70,13 +70,14 @@ class Builder:
         agents = Agents(config, self.snapshots, partial(self._skills, settings.skill_paths))
         demo = agents.run_model if agents.run_model.provider == "demo" else None
         with error_context(file):
-            pipeline = self._read_task_files(pipeline, config)
+            pipeline = (expansion := Expansion(config, self.snapshots, pipeline)).pipeline
             files = PipelineFiles(pipeline, inputs, self.snapshots, self.datasets)
             resolved = _Dependencies(config, pipeline, agents, self.code, files)
         agents.check_skills_offered(resolved.agents_by_id.values())
         distinct = {id(agent): agent for agent in resolved.agents_by_id.values()}
         names = {key: digest(agent.plain())[:12] for key, agent in distinct.items()}
-        bases = [each.knowledge for task in pipeline.tasks.values() for each in task.uses.attachments if each.knowledge]
+        attachments = [each for task in pipeline.all_tasks().values() for each in task.uses.attachments]
+        bases = [each.knowledge for each in attachments if each.knowledge]
         bases += settings.project.knowledge if settings.project else ()
         spec = RunSpec(
             name=config.choices["pipeline"],
@@ -95,7 +96,7 @@ class Builder:
             task_files=files.task_files,
             workspace=files.workspace,
             code=resolved.code,
-            script=load_script(config, demo, pipeline) if demo else {},
+            script=load_script(config, demo, pipeline, expansion.called) if demo else {},
             knowledge={name: config.knowledge_base(name) for name in bases},
             inline=inline is not None,
         )
@@ -103,23 +104,6 @@ class Builder:
         with error_context(file):
             spec = without_hidden_files(self.project, spec)
         return Job(spec, config.get())
-
-    def _read_task_files(self, pipeline: Pipeline, config: Config) -> Pipeline:
-        """Read the files that tasks take their text from. Each lies in the project, or beside its pipeline."""
-        own_file = self.composer.file("pipeline", config.choices["pipeline"])
-
-        def read(written: str) -> str:
-            places = [self.project.locate(written), *([own_file.parent / written] if own_file else [])]
-            self.snapshots.check(written, path := next((each for each in places if each.is_file()), places[0]))
-            if not (text := read_text(path)).strip():
-                raise UserError(f"{written} is empty.")
-            return text
-
-        tasks = {}
-        for name, task in pipeline.tasks.items():
-            with error_context(f"tasks.{name}", "."):
-                tasks[name] = task.with_files_read(read)
-        return pipeline.model_copy(update={"tasks": tasks})
 
 
 class _Dependencies:
@@ -133,17 +117,23 @@ class _Dependencies:
         self.sandboxes: dict[str, Sandbox] = {}
         self.teams: dict[str, Team] = {}
         self.code: dict[str, str] = {}
+        self._add_tasks(pipeline, "", files)
+
+    def _add_tasks(self, pipeline: Pipeline, prefix: str, files: PipelineFiles) -> None:
         for name, task in pipeline.tasks.items():
             with error_context(f"tasks.{name}", "."):
                 check_expressions(task)
             with error_context(f"tasks.{name}"):
-                self._add(name, task.uses, task.uses)
+                self._add(prefix + name, task.uses, task.uses)
             for group, checks in (("checks", task.checks), ("scores", task.scores)):
                 for key, check in checks.items():
                     with error_context(f"tasks.{name}.{group}.{key}"):
-                        self._add(name, check.uses, task.uses)
+                        self._add(prefix + name, check.uses, task.uses)
             with error_context(f"tasks.{name}"):
                 files.add_task(name, task)
+            if task.inner:
+                with error_context(f"tasks.{name}.pipeline"):
+                    self._add_tasks(task.inner, f"{prefix}{name}/", files.inside(name, task))
 
     def _add(self, name: str, uses: Uses, task_uses: Uses) -> None:
         if uses.agent:

@@ -39,6 +39,7 @@ MOUNTS = {
     "mcp": "mcp_servers",
     "team": "teams",
     "knowledge": "knowledge",
+    "pipeline": "pipelines",
 }
 # Groups even in a project that has no options for them yet.
 GROUPS = {"pipeline", "agent", "project", "executor", "experiment", *AGENT_GROUPS}
@@ -73,7 +74,8 @@ class Config:
             defined_in_tree = name in mounts and not self.composer.file(group, name)
             mounts[name] = merge({} if defined_in_tree else self.composer.option(group, name), mounts.get(name, {}))
             self._mounted.add((group, name))
-            self.composer.project.redact.add_config(mounts[name], f"{MOUNTS[group]}.{name}")
+            if group != "pipeline":
+                self.composer.project.redact.add_config(mounts[name], f"{MOUNTS[group]}.{name}")
         return self.get(MOUNTS[group], name), self.composer.label(group, name), f"{MOUNTS[group]}.{name}"
 
     def knowledge_base(self, name: str) -> KnowledgeBase:
@@ -157,7 +159,9 @@ class Composer:
             if override not in for_hydra:
                 self._apply(override, config.tree)
             self.project.redact.add_config(override.value, override.key)
-        self.project.redact.add_config({key: value for key, value in config.tree.items() if key != "pipeline"})
+        self.project.redact.add_config(
+            {key: value for key, value in config.tree.items() if key not in ("pipeline", "pipelines")}
+        )
         self._check_top_keys(config)
         return config
 

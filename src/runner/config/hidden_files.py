@@ -6,21 +6,30 @@ from runner.errors import UserError
 from runner.graph.templates import references, render
 from runner.harness.access import SYSTEM
 from runner.project_dir import ProjectDir
-from runner.spec.run import RunSpec, Source, judge_id
-from runner.spec.task import Dataset, FileText
+from runner.spec.run import INNER_FILES, RunSpec, Source, judge_id
+from runner.spec.task import Dataset, FileText, Task
 from runner.workers import run_blocking
 
 
 def hidden_paths(project: ProjectDir, spec: RunSpec) -> dict[Path, str]:
     """Return what the checks' `files` come from, each with its path as written."""
     paths = []
-    for name, task in spec.pipeline.tasks.items():
+    for name, task in spec.pipeline.all_tasks().items():
         paths += [path for key, each in spec.task_files.get(name, {}).items() if not _is_tasks(key) for path in each]
-        entries = [entry for key, part in task.parts.items() if key for entry in part.files.values()]
-        roots = {each[0] for entry in entries if isinstance(entry, FileText) for each in references(entry.text)}
-        if "item" in roots and isinstance(task.for_each, Dataset) and task.for_each.file:
-            paths.append(run_blocking(render(task.for_each.file, {"inputs": spec.inputs})))
+        if _has_tests_in_items(task) and isinstance(task.for_each, Dataset) and task.for_each.file:
+            is_top = "/" not in name or not references(task.for_each.file)
+            paths += [run_blocking(render(task.for_each.file, {"inputs": spec.inputs}))] if is_top else [*spec.data]
     return {project.locate(path).resolve(): path for path in paths}
+
+
+def _has_tests_in_items(task: Task) -> bool:
+    """Whether a check's `files` take their text from the item, which a task inside gets as an input."""
+    for each in task.with_inner_tasks:
+        entries = [entry for key, part in each.parts.items() if key for entry in part.files.values()]
+        roots = {found[0] for entry in entries if isinstance(entry, FileText) for found in references(entry.text)}
+        if ("item" if each is task else "inputs") in roots:
+            return True
+    return False
 
 
 def without_hidden_files(project: ProjectDir, spec: RunSpec) -> RunSpec:
@@ -66,4 +75,4 @@ def _check_sandboxes(project: ProjectDir, spec: RunSpec, hidden: dict[Path, str]
 
 
 def _is_tasks(key: str) -> bool:
-    return key.startswith("files.")
+    return key.startswith(("files.", INNER_FILES))

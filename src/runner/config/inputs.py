@@ -2,24 +2,11 @@
 
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-
 from runner.config.compose import Config
 from runner.config.interpolation import escape
 from runner.config.table_inputs import as_used, is_stored_frame
 from runner.errors import UserError, unknown
-
-REQUIRED = "???"
-DECLARATION_KEYS = {"type", "default", "description", "required"}
-TYPES: dict[str, type] = {
-    **dict.fromkeys(["string", "str", "text"], str),
-    **dict.fromkeys(["integer", "int"], int),
-    **dict.fromkeys(["number", "float"], float),
-    **dict.fromkeys(["boolean", "bool"], bool),
-    **dict.fromkeys(["array", "list"], list),
-    **dict.fromkeys(["object", "dict"], dict),
-}
-EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false", list: "a list, [a,b]", dict: "{key:value}"}
+from runner.graph.inputs import REQUIRED, convert, parse_declaration
 
 
 def bind_inputs(config: Config) -> dict[str, Any]:
@@ -28,7 +15,7 @@ def bind_inputs(config: Config) -> dict[str, Any]:
     if missing:
         key = f"inputs.{missing[0]}"
         raise UserError(f"{config.label('pipeline')}: {key} is required. Add {key}=VALUE to the command.")
-    return {name: _convert(value, kinds[name], f"inputs.{name}") for name, value in config.get("inputs").items()}
+    return {name: convert(value, kinds[name], f"inputs.{name}") for name, value in config.get("inputs").items()}
 
 
 def set_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
@@ -44,7 +31,7 @@ def set_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
             raise UserError(f"{file}: inputs.{name}{from_config}: {unknown('input', name, declared)}")
     values, kinds = {}, {}
     for name, declaration in declared.items():
-        kinds[name], default = _parse_declaration(declaration, f"{file}: inputs.{name}")
+        kinds[name], default = parse_declaration(declaration, f"{file}: inputs.{name}")
         value = given.get(name, default)
         values[name] = {**default, **value} if isinstance(default, dict) and isinstance(value, dict) else value
         if override := typed.get(name):
@@ -57,25 +44,3 @@ def set_inputs(config: Config) -> tuple[dict[str, type], list[str]]:
             values[name] = escape(value)
     config.tree["inputs"] = values
     return kinds, [name for name, value in values.items() if value == REQUIRED and name not in (*typed, *given)]
-
-
-def _parse_declaration(written: Any, where: str) -> tuple[type, Any]:
-    """Return an input's type and default, from a bare default or from a mapping of DECLARATION_KEYS."""
-    is_declaration = isinstance(written, dict) and written and written.keys() <= DECLARATION_KEYS
-    fields = written if is_declaration else {"default": written}
-    default = fields.get("default", REQUIRED if fields.get("required", True) else None)
-    if "type" not in fields:
-        return str if default is None else type(default), default
-    if str(fields["type"]) not in TYPES:
-        raise UserError(f"{where}: {unknown('type', str(fields['type']), TYPES)}")
-    return TYPES[fields["type"]], default
-
-
-def _convert(value: Any, kind: type, key: str) -> Any:
-    if value is None or type(value) is kind:
-        return value
-    adapter: TypeAdapter[Any] = TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False))
-    try:
-        return adapter.validate_python(value)
-    except ValidationError as error:
-        raise UserError(f"{key} takes {EXAMPLES.get(kind, 'text')}, not {value!r}.") from error

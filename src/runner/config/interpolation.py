@@ -12,7 +12,13 @@ from runner.project_dir import ProjectDir
 from runner.scoring import FORMS
 from runner.tasks import KINDS
 
-TEXT_KEYS = {"role", "when", "description", *(key for _, *keys in (*KINDS.values(), *FORMS.values()) for key in keys)}
+TEXT_KEYS = {
+    "role",
+    "when",
+    "until",
+    "description",
+    *(key for _, *keys in (*KINDS.values(), *FORMS.values()) for key in keys),
+}
 # Everything under these keys is text.
 TEXT_TREES = {"schema", "__jsExpr"}
 _OPENING = re.compile(r"(\\*)\$\{")

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterable
 
+from runner.engine.stored_files import has_needed_files, is_read_later
 from runner.engine.unit import Unit
 from runner.harness.providers import endpoint
 from runner.spec.base import digest
@@ -41,11 +42,11 @@ def _put(unit: Unit, key: str, value: Result | Verdict) -> None:
 
 async def load_work(unit: Unit) -> bool:
     """Journal the unit's result from the cache. Returns whether it was there."""
-    if isinstance(hit := await _get(unit, work_key(unit)), Result):
-        unit.record(
-            hit.with_item(unit.item, unit.run.folder.project.redact).model_copy(update={"started": time.time()})
-        )
-    return hit is not None
+    if not isinstance(hit := await _get(unit, work_key(unit)), Result) or not has_needed_files(unit, hit):
+        return False
+    own = {"started": time.time(), "is_scratch": hit.is_scratch and not is_read_later(unit)}
+    unit.record(hit.with_item(unit.item, unit.run.folder.project.redact).model_copy(update=own))
+    return True
 
 
 def worth_caching(unit: Unit, names: Iterable[str]) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.engine.activity import activity
-from runner.engine.own_files import in_fresh_folder
+from runner.engine.own_files import in_fresh_folder, kept_patterns, named_by
 from runner.engine.unit import Attempt, workspace_path
 from runner.errors import AccountRefused, CheckError, Outage, TaskError, classify_error
 from runner.graph.references import ACTIVITY, check_templates
@@ -85,6 +85,8 @@ async def _evaluate(attempt: Attempt, key: str, role: str, *, is_score: bool) ->
         if names := known[place]:
             variables |= await activity(attempt, names, is_score=is_score)
         name = await workspace_path(check.file, variables) if check.file else "the reply"
+        if attempt.missing_files:
+            await _check_stored(attempt, check, name, variables)
         folder = in_fresh_folder(attempt, prefix, check, variables) if check.has_own_folder else nullcontext(attempt)
         async with folder as there:
             path = _find_file(there, check, name)
@@ -99,6 +101,20 @@ async def _evaluate(attempt: Attempt, key: str, role: str, *, is_score: bool) ->
     if there.workspace.path.is_relative_to(attempt.run.services.scratch.root):
         return verdict.model_copy(update={"reason": verdict.reason.replace(str(there.workspace.path), ".")})
     return verdict
+
+
+async def _check_stored(attempt: Attempt, check: Check, name: str, variables: Variables) -> None:
+    """Raise CheckError if a score of stored work may read a file that is not stored."""
+    patterns = (
+        await kept_patterns(attempt, check, variables) if check.has_own_folder else [name] if check.file else None
+    )
+    if check.needs_workspace and (
+        missing := attempt.missing_files if patterns is None else named_by(patterns, attempt.missing_files)
+    ):
+        raise CheckError(
+            f"it may read {min(missing)}, which was too large to store or has been pruned. Name what it needs under "
+            "`keep`, or list that file under `outputs` and run the task again."
+        )
 
 
 def _find_file(attempt: Attempt, check: Check, name: str) -> Path | None:

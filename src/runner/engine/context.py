@@ -1,9 +1,11 @@
 """What all runs in this process share, and what the parts of one run share."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from runner import workers
 from runner.engine.baseline import Baseline
@@ -14,7 +16,7 @@ from runner.engine.provenance import git_commit
 from runner.engine.replay import Live, Replay
 from runner.errors import TaskError
 from runner.graph.items import Fields
-from runner.graph.order import Graph
+from runner.graph.order import Graph, outline
 from runner.harness.function_server import FunctionServer
 from runner.harness.idle_sessions import IdleSessions
 from runner.harness.pool import Pool
@@ -28,7 +30,7 @@ from runner.spec.run import RunSpec
 from runner.store.cache import Cache
 from runner.store.folder import RunFolder
 from runner.store.index import find
-from runner.store.records import Result, TaskRecord, Usage, task_of
+from runner.store.records import Result, RunRecord, TaskRecord, Usage, task_of
 from runner.workspaces.base import Workspaces
 from runner.workspaces.separate import SeparateWorkspaces
 from runner.workspaces.shared import GitWorkspace, InPlaceWorkspace
@@ -117,6 +119,23 @@ class RunContext:
         self.kept = {result.unit: result for result in kept}
         # Set while the run gets its pairwise scores.
         self.baseline: Baseline | None = None
+        # By the path of a task: the run as the pipeline inside it sees it, and that pipeline's graph.
+        self._inner: dict[str, tuple[RunSpec, Graph]] = {}
+        # By the id of a fan-out: the results whose keys its items keep.
+        self.earlier_items: dict[str, list[Result]] = defaultdict(list)
+        for result in self.external.earlier_results(folder.state):
+            if result.key and result.round is None:
+                self.earlier_items[result.unit.rpartition("/")[0]].append(result)
+        # For a pipeline inside a task: the id of the unit that it is, and that task's path with a slash.
+        self.caller: str | None = None
+        self.task_prefix = ""
+        # What sets this copy of it apart from all others, and whether work outside it reads its files.
+        self.place: list[object] = []
+        self.is_read_outside = self.is_in_item = False
+        self._record: RunRecord | None = None
+        self._begin_graph()
+
+    def _begin_graph(self) -> None:
         # Task -> what templates see of it.
         self.finished: dict[str, dict[str, Any]] = {}
         # Task -> a hash of the attempts that it and its ancestors succeeded with.
@@ -126,7 +145,25 @@ class RunContext:
         self.outside_versions: dict[str, list[str]] = {}
         # By task and check: what it reads of how the agent worked.
         self.activity_read: dict[tuple[str, str], set[str]] = {}
+        self.files_read_later: dict[str, bool] = {}
         self._scopes: dict[str, list[Scope]] = {}
+
+    def inside(self, name: str, caller: str, inputs: dict[str, Any]) -> Self:
+        """Return the context for one unit's copy of the pipeline inside a task. It still needs its workspaces."""
+        if (prefix := f"{self.task_prefix}{name}/") not in self._inner:
+            self._inner[prefix] = (spec := self.spec.inside(name)), Graph.of(spec.pipeline)
+        inner, (spec, graph) = copy(self), self._inner[prefix]
+        inner.spec, inner.graph = spec.model_copy(update={"inputs": inputs}), graph
+        inner.caller, inner.task_prefix = caller, prefix
+        tasks = outline(spec.pipeline, graph, pairwise=bool(self.baseline))
+        inner._record = RunRecord(id=caller, dir="", tasks=tasks, lower_is_better=list(spec.settings.lower_is_better))
+        inner._begin_graph()
+        return inner
+
+    @property
+    def record(self) -> RunRecord:
+        """The record of the tasks of this graph."""
+        return self._record or self.folder.state.record
 
     @property
     def scopes(self) -> tuple[Scope, Scope]:
@@ -146,7 +183,7 @@ class RunContext:
 
     def finish(self, name: str, *, anyway: bool = False) -> None:
         """Make a task's results available to later tasks, if it has succeeded or was skipped by its condition."""
-        task = self.folder.state.record.tasks[name]
+        task = self.record.tasks[name]
         if task.is_done or anyway:
             self.workspaces.finished(name, task.results)
             attempts = [(result.key, result.attempt) for result in task.results if result.status == "succeeded"]

@@ -4,7 +4,9 @@ import asyncio
 from dataclasses import dataclass, replace
 from typing import Any
 
-from runner.engine.run_unit import RunAttempt, get_or_run
+from runner.engine.composite import run_unit
+from runner.engine.run_unit import RunAttempt, export_outputs
+from runner.engine.skipped_items import ItemSkipper
 from runner.engine.unit import Unit
 from runner.errors import Failure, TaskError
 from runner.graph.items import item_sources, key_items, sample, work_fields
@@ -35,7 +37,7 @@ class TaskOutcome:
         """Sum up a task that the agent has not failed. Work that is missing or unscored is left for a resume."""
         verdicts = [verdict for result in results for verdict in result.scores.values()]
         causes = [(result.failure, result.error) for result in results if result.is_inconclusive]
-        undone = not_started + sum(result.status != "succeeded" for result in results)
+        undone = not_started + sum(result.status not in ("succeeded", "skipped") for result in results)
         if causes:
             counts = f"{undone} of {len(results) + not_started} items are not done. First: " if results[0].key else ""
             return cls("failed", results, f"{counts}{causes[0][1]}", causes[0][0], not_started)
@@ -45,13 +47,15 @@ class TaskOutcome:
         is_cut_short = not_started or any(result.status == "interrupted" for result in results)
         if is_cut_short or any(verdict.failure == "stopped" for verdict in verdicts):
             return cls("interrupted" if results else "pending", results, not_started=not_started)
-        return cls("succeeded", results)
+        return cls("waiting" if any(result.status == "waiting" for result in results) else "succeeded", results)
 
 
 async def fan_out(whole: Unit, run_attempt: RunAttempt) -> TaskOutcome:
-    units = [Unit(whole.run, whole.name, key, item) for key, item in (await keyed_items(whole)).items()]
+    items = await keyed_items(whole)
+    units, skipper = [Unit(whole.run, whole.name, key, item) for key, item in items.items()], ItemSkipper(whole, items)
     allowed = whole.task.failures_allowed(len(units))
-    whole.run.folder.append("items", task=whole.name, count=len(units))
+    if not whole.run.caller:
+        whole.run.folder.append("items", task=whole.name, count=len(units))
     results: dict[str, Result] = {}
     failed: list[Result] = []
     waiting, outages = iter(units), 0
@@ -63,7 +67,11 @@ async def fan_out(whole: Unit, run_attempt: RunAttempt) -> TaskOutcome:
         for unit in waiting:
             # Once the task cannot succeed, no more is spent on it. What was finished before a resume stays.
             may_start = len(failed) <= allowed and outages < MAX_OUTAGES_IN_A_ROW
-            if (may_start or unit.id in unit.run.kept) and (result := await get_or_run(unit, run_attempt)):
+            if not (may_start or unit.id in unit.run.kept):
+                continue
+            if result := await skipper.result(unit):
+                await export_outputs(unit, is_kept=False)
+            if result := result or await run_unit(unit, run_attempt):
                 results[unit.id] = result
                 failed.extend([result] if result.status == "failed" and not result.is_inconclusive else [])
                 outages = outages + 1 if result.is_inconclusive else 0
@@ -88,11 +96,11 @@ async def fan_out(whole: Unit, run_attempt: RunAttempt) -> TaskOutcome:
 async def keyed_items(whole: Unit) -> dict[str, Any]:
     """Load a fan-out's items, by key. Those that the run has met before keep their keys."""
     run = whole.run
-    earlier = (result for result in run.external.earlier_results(run.folder.state) if result.task == whole.name)
+    earlier = run.earlier_items.get(whole.id, ())
     keys = [(result.key, result.unmasked(run.folder.project.redact).item) for result in earlier if result.key]
     items = key_items(await _items(whole), work_fields(whole.task), keys, run.folder.project.redact)
     settings = run.spec.settings
-    return items if item_sources(whole.task) else sample(items, settings.limit, settings.seed)
+    return items if item_sources(whole.task) or run.is_in_item else sample(items, settings.limit, settings.seed)
 
 
 async def _items(whole: Unit) -> list[Any]:

@@ -18,7 +18,8 @@ async def with_fingerprints(unit: Unit) -> Unit:
     """Return the unit with its fingerprint and the hash of each of its scorers. Its needs have finished."""
     work, fields = _task_hashes(unit).work
     own = [await frozen_files(unit, key) for key, part in unit.task.parts.items() if part.files and _is_work(key)]
-    fingerprint = digest([work, unit.key, select(unit.item, fields), await unit.task.fingerprint(unit), *own])
+    rounds = [] if unit.round is None else [unit.round, unit.previous_hash]
+    fingerprint = digest([work, unit.key, select(unit.item, fields), await unit.task.fingerprint(unit), *own, *rounds])
     return await with_scorers(replace(unit, fingerprint=fingerprint))
 
 
@@ -29,9 +30,10 @@ def _is_work(key: str) -> bool:
 async def with_scorers(unit: Unit) -> Unit:
     """Return the unit with the hashes of the scores that are due: the pairwise ones with a baseline, else the rest."""
     baseline, scorers = unit.run.baseline, {}
-    theirs = baseline.work_hash(unit.name, unit.key, unit.item) if baseline else None
+    theirs = baseline.work_hash(unit) if baseline else None
     for name, (scorer, fields) in _task_hashes(unit).scores.items():
-        if (check := unit.task.scores[name]).is_pairwise == bool(baseline):
+        # A loop is scored once, as a whole.
+        if (check := unit.task.scores[name]).is_pairwise == bool(baseline) and unit.round is None:
             own = []
             with suppress(TaskError):  # the score will say what it lacks
                 own = await frozen_files(unit, f"scores.{name}.") if check.files else []
@@ -47,7 +49,7 @@ def _task_hashes(unit: Unit) -> TaskHashes:
 
     if unit.name not in run.task_hashes:
         definition = task_definition(run.spec, unit.name, run.finished)
-        sample = [run.spec.repeat, run.spec.sample]
+        sample = [run.spec.repeat, run.spec.sample, *run.place]
         work = digest([unit.name, definition["work"], _starting_files(unit), runtime_version(), sample])
         scores = {
             name: (digest([name, definition["scores"][name]]), with_script(check_fields(check), check))

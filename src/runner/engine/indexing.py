@@ -42,7 +42,7 @@ async def sync_bases(project: ProjectDir, specs: Sequence[RunSpec], spent: Usage
     }.values()
     bases = {}
     for spec in reading:
-        for base in (base for task in spec.pipeline.tasks for base in bases_of(project, spec, task).values()):
+        for base in (base for _, own, task in spec.walk() for base in bases_of(project, own, task).values()):
             if spec.scripted:
                 base.check_free()
             bases[base.name, base.spec] = base

@@ -50,8 +50,10 @@ async def preflight(services: Services, specs: Iterable[RunSpec]) -> None:
 
 
 def _exposes_check_files(spec: RunSpec) -> bool:
-    tasks = [name for name, task in spec.pipeline.tasks.items() if any(k and p.files for k, p in task.parts.items())]
-    agents = [each for name in tasks for each in spec.agents_for(name, [spec.pipeline.tasks[name].uses]).values()]
+    tasks = spec.pipeline.all_tasks()
+    checked = [name for name, task in tasks.items() if any(key and part.files for key, part in task.parts.items())]
+    working = [name for name in tasks if any(f"{name}/".startswith(f"{each}/") for each in checked)]
+    agents = [each for name in working for each in spec.agents_for(name, [tasks[name].uses]).values()]
     sandboxes = [agent.sandbox for agent in agents if agent.plugins.tools != ()]
     return any(not sandbox.confined or sandbox.backend == "harness" for sandbox in sandboxes)
 
@@ -63,7 +65,7 @@ def _describe_agent(agent_id: str) -> str:
 
 def _sandboxes(spec: RunSpec) -> set[tuple[Sandbox, bool]]:
     found = {(agent.sandbox, agent.plugins.has_shell) for agent in spec.agents.values()}
-    for name, task in spec.pipeline.tasks.items():
+    for name, task in spec.pipeline.all_tasks().items():
         if any(each.commands for each in task.all_uses):
             found.add((spec.sandbox(name), True))
     return found

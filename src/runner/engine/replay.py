@@ -101,7 +101,7 @@ class Replay(Live):
         return []
 
     def earlier_results(self, own: State) -> Iterable[Result]:
-        return self._state.record.results
+        return self._state.record.all_results
 
     def spending(self, unit: str, own: Spending) -> Spending:
         return self._state.results[unit].spending if unit in self._state.results else own

@@ -9,13 +9,13 @@ from runner.engine.context import RunContext
 from runner.engine.fingerprint import with_fingerprints
 from runner.engine.unit import Unit
 from runner.errors import TaskError, UserError
-from runner.graph.definition import task_definition, workspace_definition
+from runner.graph.definition import task_definition, task_definitions, workspace_definition
 from runner.graph.order import Graph
 from runner.spec.run import FORMAT, RunSpec
 from runner.store.cache import Cache
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
-from runner.store.records import Result
+from runner.store.records import Result, task_of
 
 
 def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec, past: RunSpec | None = None) -> list[Result]:
@@ -27,11 +27,13 @@ def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec, past: RunSp
     finished = [each for each in results if each.status == "succeeded"]
 
     def is_done(result: Result) -> bool:
-        task = spec.pipeline.tasks.get(result.task)
+        task = spec.pipeline.task_at(result.task)
         return bool(task and not task.has_new_input(folder, result.unit) and cache.is_whole(result))
 
     def stays_failed(result: Result) -> bool:
-        return bool(result.key and result.is_agents_failure and not folder.state.retries_items)
+        top = spec.pipeline.tasks.get(task_of(result.unit))
+        is_in_item = result.key or (result.is_part and top and top.for_each is not None)
+        return bool(is_in_item and result.is_agents_failure and not folder.state.retries_items)
 
     if not finished or spec.workspace is None:
         return [*filter(is_done, finished), *filter(stays_failed, results)]
@@ -40,21 +42,25 @@ def reusable_results(cache: Cache, folder: RunFolder, spec: RunSpec, past: RunSp
     for name, needs in graph.needs.items() if workspace_definition(past) == workspace_definition(spec) else ():
         # A need counts even if it has no result: it may have been skipped.
         if name in past.pipeline.tasks and unchanged.issuperset(needs):
-            before, now = task_definition(past, name), task_definition(spec, name)
-            unchanged.update([name] if all(before[part] == now[part] for part in ("work", "order")) else [])
-    kept = list(takewhile(lambda result: result.task in unchanged and is_done(result), finished))
+            unchanged.update([name] if _work_and_order(past, name) == _work_and_order(spec, name) else [])
+    kept = list(takewhile(lambda result: task_of(result.unit) in unchanged and is_done(result), finished))
     # A failed item is not tried again under work that has gone ahead without it.
-    tasks = {result.task for result in kept}
-    failed = [each for each in results if each.status == "failed" and each.task in unchanged]
-    built_on = {name for name in {each.task for each in failed} if any(graph.precedes(name, task) for task in tasks)}
-    return [*kept, *(each for each in failed if each.task in built_on or stays_failed(each))]
+    tasks = {task_of(result.unit) for result in kept}
+    failed = [each for each in results if each.status == "failed" and task_of(each.unit) in unchanged]
+    names = {task_of(each.unit) for each in failed}
+    built_on = {name for name in names if any(graph.precedes(name, task) for task in tasks)}
+    return [*kept, *(each for each in failed if task_of(each.unit) in built_on or stays_failed(each))]
+
+
+def _work_and_order(spec: RunSpec, name: str) -> object:
+    return {path: (each["work"], each["order"]) for path, each in task_definitions(spec, [name]).items()}
 
 
 async def _rehashed(run: RunContext) -> AsyncIterator[tuple[Result, Unit]]:
     """Yield each result whose task's needs have finished, with its unit as `run.spec` hashes it."""
-    state, by_task = run.folder.state, defaultdict(list)
+    state, by_task = run.folder.state, defaultdict[str, list[Result]](list)
     for result in state.results.values():
-        by_task[result.task].append(result)
+        by_task[result.task] += [] if result.has_parts or result.is_part or result.status == "skipped" else [result]
     for name, needs in run.graph.needs.items():
         if name in state.record.tasks and all(need in run.finished for need in needs):
             for result in by_task[name]:
@@ -77,13 +83,29 @@ async def is_up_to_date(run: RunContext, past: RunSpec) -> bool:
     if order(past) != order(run.spec):
         return False
     kept = {result.unit for result in reusable_results(run.services.cache, run.folder, run.spec, past)}
-    left = {result.unit for result in run.folder.state.record.results}
+    record = run.folder.state.record
+    # Their fingerprints come from their parts, which only a resume goes through.
+    for name in (name for name, task in run.spec.pipeline.tasks.items() if task.has_parts):
+        if _reads_outside(run.spec, name) or _work_and_order(past, name) != _work_and_order(run.spec, name):
+            return False
+        kept_as_is = (result.unit in kept or result.status == "skipped" for result in record.tasks[name].parts)
+        if not all(kept_as_is):
+            return False
+    left = {
+        each.unit for each in record.results if each.status != "skipped" and not (each.has_parts and each.unit in kept)
+    }
     async for result, unit in _rehashed(run):
         scorers = {name: verdict.scorer for name, verdict in result.scores.items() if verdict.score is not None}
         is_scored = result.status != "succeeded" or unit.scorers.items() <= scorers.items()
         if unit.id in kept and unit.fingerprint == result.fingerprint and is_scored:
             left.discard(unit.id)
     return not left
+
+
+def _reads_outside(spec: RunSpec, name: str) -> bool:
+    """Whether the task may read knowledge or sessions, which change without an edit."""
+    attachments = (each for task in spec.pipeline.tasks[name].with_inner_tasks for each in task.uses.attachments)
+    return bool(spec.settings.project and spec.knowledge) or not all(each.file for each in attachments)
 
 
 async def upgrade_event(run: RunContext) -> Event:

@@ -5,24 +5,27 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import Any, Literal
 
 from runner.engine import cache, checks
+from runner.engine.checkpoints import restore_checkpoint
 from runner.engine.fingerprint import with_fingerprints
-from runner.engine.own_files import own_files
+from runner.engine.own_files import starting_files
+from runner.engine.stored_files import has_needed_files, is_read_later, note_pruned_files, store_files
 from runner.engine.unit import Answer, Attempt, Unit, workspace_path
 from runner.errors import CheckError, Outage, TaskError, classify_error
 from runner.graph.templates import check_depth
 from runner.harness.runtime import RuntimeDied
+from runner.limits import SCRATCH_BYTES
 from runner.store.records import Result, Verdict
-from runner.workspaces.base import withhold_secrets
+from runner.workspaces.base import OwnFiles, withhold_secrets
 from runner.workspaces.folder import NO_FOLDER
 
 MAX_RUNTIME_RESTARTS = 3
 REVISION_PROMPT = "This is not done yet:\n{}\nFix it, then answer again in full."
-# `work` is a first try or one after an outage, `retry` follows the agent's failure, and `score` needs no new work.
-Mode = Literal["work", "retry", "score"]
+# `work` is a first try or one after an outage, and `retry` follows the agent's failure. `score` needs no new work, and
+# neither does `check`, which holds what a called pipeline has left to the calling task's checks and outputs.
+Mode = Literal["work", "retry", "score", "check"]
 # Makes one attempt and journals it. Returns whether it was lost with its runtime or its machine.
 RunAttempt = Callable[[Unit, Mode], Awaitable[bool]]
 
@@ -37,7 +40,7 @@ async def get_or_run(unit: Unit, run_attempt: RunAttempt) -> Result | None:
 
     try:
         unit = await with_fingerprints(unit)
-        is_kept = unit.id in run.kept and run.kept[unit.id].fingerprint == unit.fingerprint
+        is_kept = can_keep(unit)
         if is_kept:
             unit.record_item()
             reset_changed_scores([unit])
@@ -51,6 +54,16 @@ async def get_or_run(unit: Unit, run_attempt: RunAttempt) -> Result | None:
         _give_up_scores(unit, error)
     await export_outputs(unit, is_kept=is_kept)
     return unit.result
+
+
+def can_keep(unit: Unit) -> bool:
+    """Whether its result from before a resume still holds."""
+    kept = unit.run.kept.get(unit.id)
+    return bool(kept and kept.fingerprint == unit.fingerprint and has_needed_files(unit, kept))
+
+
+async def check_parts(unit: Unit, run_attempt: RunAttempt) -> None:
+    await _until_stopped(unit, _attempts(unit, run_attempt, "check"))
 
 
 def reset_changed_scores(units: Sequence[Unit]) -> None:
@@ -67,7 +80,9 @@ def _changed_scorers(unit: Unit) -> Iterator[tuple[str, str | None]]:
             if result.status == "succeeded" and (verdict is None or verdict.scorer != unit.scorers[name]):
                 yield name, unit.scorers[name]
         # A pairwise score that is left over as pending must not hold up later tasks.
-        elif name not in unit.task.scores or (name in result.unscored and not unit.run.baseline):
+        elif name not in unit.task.all_scores or (
+            name in unit.task.scores and name in result.unscored and not unit.run.baseline
+        ):
             yield name, None
 
 
@@ -123,9 +138,11 @@ async def _attempts(unit: Unit, run_attempt: RunAttempt, mode: Mode) -> None:
     """Make attempts until one succeeds or none is left. An outage uses up none of the agent's own retries."""
     run = unit.run
     left = {"restarts": MAX_RUNTIME_RESTARTS, "outages": unit.task.retries, "retries": unit.task.retries}
+    if mode == "score":
+        await note_pruned_files(unit)
     while True:
         # The slot comes last, so that work which waits for a workspace keeps no other work waiting.
-        lock = run.workspaces.lock(writes=mode == "score" or unit.may_write)
+        lock = run.workspaces.lock(writes=mode in ("score", "check") or unit.may_write)
         async with run.clock.waiting_for(lock), run.clock.slot(run.batch.slots):
             if unit.stopped:
                 raise asyncio.CancelledError
@@ -135,25 +152,27 @@ async def _attempts(unit: Unit, run_attempt: RunAttempt, mode: Mode) -> None:
         if not (was_lost or result.status == "failed") or result.failure == "account" or not left[kind]:
             return
         left[kind] -= 1
-        mode = "score" if result.status == "succeeded" else "retry" if kind == "retries" else "work"
+        mode = (
+            "score"
+            if result.status == "succeeded"
+            else mode
+            if mode == "check"
+            else "retry"
+            if kind == "retries"
+            else "work"
+        )
 
 
 async def run_attempt(unit: Unit, mode: Mode) -> bool:
     """Make one attempt on this machine: do the work, journal it, then score it in the same folder."""
-    run, was_lost = unit.run, False
-    if mode == "score":
-        past = unit.result.unmasked(run.services.project.redact)
-        needs_files = any(unit.task.scores[name].needs_workspace for name in unit.unscored)
-        opening = run.workspaces.reopen(past, await own_files(unit, "", unit.variables)) if needs_files else None
-        async with opening or nullcontext(NO_FOLDER) as workspace:
-            attempt = Attempt(unit, past.attempt, workspace, asyncio.current_task(), prompt=past.prompt)
-            await checks.score(replace(attempt, answer=Answer(past.text, past.data), skills_loaded=past.skills_loaded))
+    run, was_lost, own = unit.run, False, await starting_files(unit)
+    if mode in ("score", "check"):
+        await _on_stored_work(unit, own, has_checks=mode == "check")
         return False
-    async with run.workspaces.open(
-        unit.name, await own_files(unit, "", unit.variables), writes=unit.may_write
-    ) as workspace:
+    async with run.workspaces.open(unit.name, own, writes=unit.may_write) as workspace:
+        workspace.limit = None if is_read_later(unit) else SCRATCH_BYTES
         attempt = Attempt(unit, unit.next_attempt, workspace, asyncio.current_task(), mode == "retry")
-        run.folder.append("attempt", task=unit.name, unit=unit.id, number=attempt.number)
+        run.folder.append("attempt", task=unit.path, unit=unit.id, number=attempt.number)
         fields: dict[str, Any] = {"status": "succeeded", "attempt": attempt.number, "started": attempt.started}
         try:
             fields |= await _work_and_store(attempt)
@@ -178,26 +197,58 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
     return was_lost
 
 
+async def _on_stored_work(unit: Unit, own: OwnFiles, *, has_checks: bool) -> None:
+    past = unit.result.unmasked(unit.run.services.project.redact)
+    needs_files = has_checks or any(unit.task.scores[name].needs_workspace for name in unit.unscored)
+    opening = unit.run.workspaces.reopen(unit.name, past, own) if needs_files else None
+    async with opening or nullcontext(NO_FOLDER) as workspace:
+        attempt = Attempt(unit, past.attempt, workspace, asyncio.current_task(), prompt=past.prompt)
+        attempt.answer, attempt.skills_loaded = Answer(past.text, past.data), past.skills_loaded
+        attempt.missing_files = past.left_out
+        if has_checks:
+            unit.record(past.model_copy(update=await _checked(attempt, past)))
+        if unit.result.status == "succeeded":
+            await checks.score(attempt)
+
+
+async def _checked(attempt: Attempt, past: Result) -> dict[str, Any]:
+    fields: dict[str, Any] = {"status": "succeeded"}
+    try:
+        async with attempt.timeouts.after(attempt.unit.task.timeout):
+            attempt.outputs = [await workspace_path(each, attempt.unit.variables) for each in attempt.unit.task.outputs]
+            if found := await checks.failed_checks(attempt):
+                raise TaskError("; ".join(found))
+        fields["outputs"] = past.outputs | attempt.workspace.outputs(attempt.outputs)
+    except Exception as error:
+        failure, message = classify_error(
+            CheckError("its checks timed out.") if isinstance(error, TimeoutError) else error
+        )
+        fields = (
+            {"status": "interrupted"}
+            if attempt.unit.stopped
+            else {"status": "failed", "failure": failure, "error": message}
+        )
+        fields["scores"] = {}
+    return fields | {"checks": attempt.checks, "sessions": past.sessions | attempt.sessions}
+
+
 async def _work_and_store(attempt: Attempt) -> dict[str, Any]:
     """Do the work, and store its files. A stop that comes after its checks have passed does not lose it."""
-
-    def store() -> dict[str, Any]:
-        return {"files": attempt.workspace.changes(), "outputs": attempt.workspace.outputs(attempt.outputs)}
-
     try:
         await _work(attempt)
-        return await asyncio.to_thread(store)
+        return await asyncio.to_thread(store_files, attempt)
     except asyncio.CancelledError:
         if not attempt.has_passed:
             raise
-    return await asyncio.to_thread(store)
+    return await asyncio.to_thread(store_files, attempt)
 
 
 async def _work(attempt: Attempt) -> None:
     """Execute the task, and have the answer revised until its checks pass."""
     unit, timeout = attempt.unit, attempt.unit.task.time_limit(attempt.unit)
     try:
-        async with attempt.resources, attempt.timeouts.after(timeout):
+        await restore_checkpoint(attempt)
+        async with attempt.resources, attempt.timeouts.after(timeout - attempt.earlier_seconds):
             attempt.outputs = [await workspace_path(output, unit.variables) for output in unit.task.outputs]
             answer: Answer = await unit.task.execute(attempt)
             check_depth(answer.data)
@@ -219,7 +270,9 @@ async def _work(attempt: Attempt) -> None:
 
 
 async def export_outputs(unit: Unit, *, is_kept: bool) -> None:
-    """Copy the result's outputs into the run's folder."""
+    """Copy the result's outputs into the run's folder. Those of its parts are among them."""
+    if unit.result.is_part:
+        return
     result, target, blobs = unit.result, unit.run.folder.artifacts / unit.id, unit.run.services.blobs
     # The user may have edited what is kept, and an interrupted attempt has nothing to put in its place.
     if not is_kept and result.status != "interrupted" and target.exists():

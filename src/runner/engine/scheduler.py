@@ -4,21 +4,23 @@ import asyncio
 
 from runner.engine.baseline import Baseline
 from runner.engine.budget_scope import Batch, Stop
+from runner.engine.composite import run_unit
 from runner.engine.context import RunContext, Services
 from runner.engine.fanout import TaskOutcome, fan_out
 from runner.engine.provenance import manifest
 from runner.engine.rescore import NEVER_RAN, rescore_task
 from runner.engine.resume import reusable_results
-from runner.engine.run_unit import RunAttempt, get_or_run
+from runner.engine.run_unit import RunAttempt
 from runner.engine.unit import Unit
 from runner.errors import TaskError, UserError, classify_error, is_disk_full
 from runner.graph.diagram import svg
 from runner.graph.order import outline
+from runner.graph.references import is_asked_of_items
 from runner.graph.templates import evaluate
 from runner.spec.run import Job
 from runner.store.folder import RunFolder
 from runner.store.journal import Event, ending
-from runner.store.records import Status
+from runner.store.records import Status, with_parts
 
 
 async def run_pipeline(
@@ -39,7 +41,13 @@ async def run_pipeline(
     ended = ending(state.record) if baseline else state.source_ending if spec.rescore_of else None
     try:
         if ended:
-            units = {unit for task in ended["tasks"].values() for unit in task["units"]}
+            wholes = [
+                state.results[unit]
+                for task in ended["tasks"].values()
+                for unit in task["units"]
+                if unit in state.results
+            ]
+            units = {result.unit for result in with_parts(wholes, state.results)}
             kept = [result for unit, result in state.results.items() if unit in units and result.status == "succeeded"]
         else:
             kept = await asyncio.to_thread(reusable_results, services.cache, folder, spec) if state.results else []
@@ -56,13 +64,18 @@ async def run_pipeline(
             manifest=manifest(spec, services.commit, folder.project.environ),
         )
         with run.clock.running(run.scope.meter.seconds_left, run.scope.run_out_of_time):
-            await _Scheduler(run, run_attempt, ended).finish()
+            await run_graph(run, run_attempt, ended)
         await run.workspaces.close(folder)
-        folder.write("graph.svg", svg(run.graph, {name: task.status for name, task in state.record.tasks.items()}))
+        folder.write("graph.svg", svg(spec.pipeline, run.graph, state.record.statuses))
         status, error = _outcome(run, ended)
         folder.append("finished", status=status, error=error)
     except Exception as fault:  # other runs go on, and this one is not left running
         folder.append("finished", status="failed", error=classify_error(fault)[1])
+
+
+async def run_graph(run: RunContext, run_attempt: RunAttempt, ended: Event | None) -> None:
+    """Run the tasks of a run, or of a pipeline inside it. Tasks that have `ended` before are only scored."""
+    await _Scheduler(run, run_attempt, ended).finish()
 
 
 def _outcome(run: RunContext, ended: Event | None) -> tuple[Status, str | None]:
@@ -112,7 +125,7 @@ class _Scheduler:
 
     async def _decide(self, name: str) -> TaskOutcome:
         run, unit = self._run, Unit(self._run, name)
-        needs = {need: run.folder.state.record.tasks[need] for need in run.graph.needs[name]}
+        needs = {need: run.record.tasks[need] for need in run.graph.needs[name]}
         if blocked := [need for need, task in needs.items() if task.error]:
             cause = blocked[0]
             error = needs[cause].error if needs[cause].status == "skipped" else f"'{cause}' failed"
@@ -122,13 +135,14 @@ class _Scheduler:
         try:
             # A branch ends where all that a task needs was skipped. A join runs if anything led to it.
             on_dead_branch = needs and all(task.status == "skipped" for task in needs.values())
-            if on_dead_branch or (unit.task.when and not await evaluate(unit.task.when, unit.variables)):
+            when = None if is_asked_of_items(unit.task) else unit.task.when
+            if on_dead_branch or (when and not await evaluate(when, unit.variables)):
                 return TaskOutcome("skipped")
             if unit.task.for_each is not None:
                 return await fan_out(unit, self._run_attempt)
         except (TaskError, UserError) as error:
             return TaskOutcome("failed", error=str(error), failure="agent")
-        if (result := await get_or_run(unit, self._run_attempt)) is None:
+        if (result := await run_unit(unit, self._run_attempt)) is None:
             return TaskOutcome("pending")
         if result.status == "succeeded":
             return TaskOutcome.of([result])
@@ -137,5 +151,9 @@ class _Scheduler:
     def _record(self, name: str, outcome: TaskOutcome, is_work_complete: bool = False) -> None:
         facts = {key: value for key in ("failure", "not_started", "default_scores") if (value := getattr(outcome, key))}
         facts |= {} if outcome.results is None else {"units": [result.unit for result in outcome.results]}
-        self._run.folder.append("task", task=name, status=outcome.status, error=outcome.error, **facts)
+        facts |= {"task": name, "status": outcome.status, "error": outcome.error}
+        if self._run.caller:  # the calling unit's result will say how it ended
+            self._run.folder.state.end_task(self._run.record, facts)
+        else:
+            self._run.folder.append("task", **facts)
         self._run.finish(name, anyway=is_work_complete)

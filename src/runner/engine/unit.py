@@ -1,4 +1,4 @@
-"""A unit of work: a task, or one item of it. An attempt is one try at a unit."""
+"""A unit of work: a task, one item of it, or one round of either. An attempt is one try at a unit."""
 
 import asyncio
 import os
@@ -15,8 +15,8 @@ from runner.errors import TaskError
 from runner.graph.templates import Variables, render
 from runner.spec.base import inside_workspace
 from runner.spec.task import Task
-from runner.store.records import Result, Usage, Verdict, is_judge, pending_verdict, unit_id
-from runner.workspaces.folder import Folder
+from runner.store.records import Checkpoint, Result, Usage, Verdict, is_judge, pending_verdict, unit_id
+from runner.workspaces.folder import Changes, Folder
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,12 @@ class Unit:
     # The hash of all that decides its result, and by name that of each score. `with_fingerprints` fills them in.
     fingerprint: str = ""
     scorers: Mapping[str, str] = field(default_factory=dict)
+    # For one round of a loop: its number, a hash of the round before, and what all earlier ones have changed.
+    round: int | None = None
+    previous_hash: str = ""
+    earlier_rounds: Changes = field(default_factory=dict)
+    # `round` and `previous`. The loop as a whole has those of its last round.
+    loop_variables: Variables = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -35,12 +41,17 @@ class Unit:
 
     @property
     def id(self) -> str:
-        return unit_id(self.name, self.key)
+        return unit_id(self.run.caller, self.name, self.key, None if self.round is None else f"round-{self.round}")
+
+    @property
+    def path(self) -> str:
+        """Its task's name, after those of the tasks that it lies in."""
+        return self.run.task_prefix + self.name
 
     @property
     def variables(self) -> Variables:
         own = {} if self.key is None else {"item": self.item}
-        return {"inputs": self.run.spec.inputs, "tasks": self.run.finished, **own}
+        return {"inputs": self.run.spec.inputs, "tasks": self.run.finished, **own, **self.loop_variables}
 
     @property
     def scopes(self) -> list[Scope]:
@@ -67,9 +78,11 @@ class Unit:
     @property
     def may_write(self) -> bool:
         spec, uses = self.run.spec, self.task.all_uses
-        sandboxes = [agent.sandbox for agent in spec.agents_for(self.name, uses).values()]
+        agents = spec.agents_for(self.name, uses).values()
+        sandboxes = [agent.sandbox for agent in agents if agent.has_tools]
         sandboxes += [spec.sandbox(self.name) for each in uses if each.commands]
-        return any(each.function for each in uses) or any(sandbox.mode != "read-only" for sandbox in sandboxes)
+        is_unconfined = any(each.function for each in uses) or any(agent.plugin_files for agent in agents)
+        return is_unconfined or any(sandbox.mode != "read-only" for sandbox in sandboxes)
 
     @property
     def result(self) -> Result:
@@ -82,14 +95,14 @@ class Unit:
         return [name for name in self.result.unscored if name in self.scorers]
 
     def new_result(self, **fields: Any) -> Result:
-        own = {"unit": self.id, "task": self.name, "key": self.key, "item": self.item}
+        own = {"unit": self.id, "task": self.path, "key": self.key, "item": self.item, "round": self.round}
         return Result(**own, fingerprint=self.fingerprint, **fields)
 
     def record(self, result: Result) -> None:
         """Journal the work, with its scores pending, so that nothing that happens to them can lose it."""
         if result.status == "succeeded":
             pending = {name: pending_verdict(scorer) for name, scorer in self.scorers.items()}
-            result = result.model_copy(update={"scores": pending})
+            result = result.model_copy(update={"scores": result.scores | pending})
         masked = result.masked(self.run.services.project.redact)
         self.run.folder.append("result", result=masked.model_dump(mode="json", exclude_defaults=True))
         if result.status == "succeeded":
@@ -99,12 +112,14 @@ class Unit:
         """Bring the item of a kept result up to date. It may differ in fields that the work does not read."""
         redact = self.run.services.project.redact
         if self.key is not None and self.result.unmasked(redact).item != self.item:
-            result = self.result.with_item(self.item, redact)
-            self.run.folder.append("item", result=result.model_dump(mode="json", exclude_defaults=True))
+            self.amend(self.result.with_item(self.item, redact))
+
+    def amend(self, result: Result) -> None:
+        self.run.folder.append("item", result=result.model_dump(mode="json", exclude_defaults=True))
 
     def record_score(self, name: str, verdict: Verdict | None) -> None:
         """Journal one score of its result, or with None remove one."""
-        stored = verdict and {**verdict.model_dump(exclude_defaults=True), "scorer": self.scorers[name]}
+        stored = verdict and {**verdict.model_dump(exclude_defaults=True), "scorer": self.scorers.get(name, "")}
         self.run.folder.append("scored", unit=self.id, check=name, verdict=stored)
 
 
@@ -153,6 +168,11 @@ class Attempt:
     skills_loaded: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
     checks: dict[str, Verdict] = field(default_factory=dict)
+    # The finished step of an earlier attempt that it goes on from, and the time that the work had taken by then.
+    checkpoint: Checkpoint | None = None
+    earlier_seconds: float = 0
+    # When stored work is scored: its files that are not stored.
+    missing_files: list[str] = field(default_factory=list)
 
     @property
     def run(self) -> RunContext:
@@ -160,7 +180,7 @@ class Attempt:
 
     @property
     def seconds(self) -> float:
-        return round(time.time() - self.started - self.timeouts.waited, 3)
+        return round(time.time() - self.started - self.timeouts.waited + self.earlier_seconds, 3)
 
     def charge(self, usage: Usage, *, role: str, **facts: Any) -> None:
         """Count a call against the budgets, and journal it."""

@@ -1,12 +1,15 @@
 """`executor=local`: all runs in this process, on its shared runtimes."""
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
 
 from runner.engine.budget_scope import Batch
 from runner.engine.run_unit import RunAttempt, run_attempt
 from runner.engine.scheduler import run_pipeline
 from runner.executors.base import Executor, JobSet
-from runner.spec.run import RunSpec
+from runner.spec.run import Job, RunSpec
+from runner.store.folder import RunFolder
 
 
 class LocalExecutor(Executor):
@@ -15,9 +18,12 @@ class LocalExecutor(Executor):
         return run_attempt
 
     async def run(self, job_set: JobSet, batch: Batch) -> None:
-        waiting = iter(job_set.jobs)
+        # Runs that take turns in one folder have a queue of their own, so that they keep no other run from starting.
+        queues: dict[str | None, list[tuple[RunFolder, Job]]] = defaultdict(list)
+        for folder, job in job_set.jobs:
+            queues[job.spec.in_place].append((folder, job))
 
-        async def worker() -> None:
+        async def worker(waiting: Iterator[tuple[RunFolder, Job]]) -> None:
             for folder, job in waiting:
                 in_sweep = folder is not job_set.top
                 if batch.stopped and in_sweep:
@@ -27,7 +33,8 @@ class LocalExecutor(Executor):
                 if in_sweep:
                     folder.unload()
 
-        workers = [worker() for _ in job_set.jobs[: job_set.jobs[0][1].spec.settings.concurrency]]
+        concurrency = job_set.jobs[0][1].spec.settings.concurrency
+        workers = [worker(waiting) for jobs in queues.values() for waiting in [iter(jobs)] * len(jobs[:concurrency])]
         for outcome in await asyncio.gather(*workers, return_exceptions=True):
             if outcome is not None:
                 raise outcome

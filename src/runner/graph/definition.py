@@ -1,7 +1,7 @@
 """What decides a run's results, as plain data. Fingerprints, resume, sweeps and comparisons all read this one form."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from runner.graph.references import task_templates, templates_in
@@ -12,7 +12,7 @@ from runner.spec.run import RunSpec
 from runner.spec.task import Check, Task, Uses
 
 Definition = dict[str, Any]
-ORDER_KEYS = ("needs", "when", "for_each")
+ORDER_KEYS = ("needs", "when", "for_each", "until")
 # In the definition of a scorer: the hash of each path that its `files` stand for.
 OWN_FILES = "its file"
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".R")
@@ -20,7 +20,7 @@ SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".R")
 
 def run_definition(spec: RunSpec, *, settings: bool = True) -> Definition:
     """Describe a whole run. Without `settings`, leave out the limits and prices, which no task can see."""
-    tasks = {name: task_definition(spec, name) for name in spec.pipeline.tasks}
+    tasks = task_definitions(spec)
     return {
         "tasks": {name: each if settings else {**each, "settings": {}} for name, each in tasks.items()},
         **workspace_definition(spec),
@@ -36,6 +36,11 @@ def workspace_definition(spec: RunSpec) -> Definition:
     return {"workspace": {name: spec.in_place or digest(source.files) for name, source in sources.items()}}
 
 
+def task_definitions(spec: RunSpec, names: Iterable[str] | None = None) -> dict[str, Definition]:
+    """Describe these tasks, or all, and the tasks inside them, by their paths."""
+    return {path: task_definition(own, name) for path, own, name in spec.walk(names)}
+
+
 def task_definition(spec: RunSpec, name: str, finished: Variables | None = None) -> Definition:
     """Describe one task in four parts. With the `finished` tasks, also give the values that it reads from them.
 
@@ -43,7 +48,9 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
     are. `settings` only bound and price the work.
     """
     task, variables = spec.pipeline.tasks[name], {"inputs": spec.inputs, "tasks": finished or {}}
-    written, templates = task.plain(exclude={"checks", "scores", "description"}), defaultdict(list)
+    written, templates = task.plain(exclude={"checks", "scores", "description", "pipeline"}), defaultdict(list)
+    if task.inner:
+        written["pipeline"] = task.inner.plain(exclude={"description", "tasks"})
     for key, template in task_templates(task):
         top, *rest = key.split(".")
         part = "order" if top in ORDER_KEYS else "work"
@@ -61,7 +68,8 @@ def task_definition(spec: RunSpec, name: str, finished: Variables | None = None)
     own = {key: value for key, value in written.items() if key not in (*task.scheduling_keys, *AgentRef.model_fields)}
     agents = spec.agents_for(name, task.all_uses)
     work = own | _part(spec, name, task.uses, templates["work"], variables) | {"checks": checks("checks", task.checks)}
-    order = {key: written.get(key) for key in ORDER_KEYS} | _reads(templates["order"], variables) | _data(spec, task)
+    order = {key: written.get(key) for key in ORDER_KEYS if key != "until" or task.until}
+    order |= _reads(templates["order"], variables) | _data(spec, task)
     if frozen := spec.frozen_files(name, of_scores=False):
         order["frozen"] = digest({key: [source.files for source in each.values()] for key, each in frozen.items()})
     if spec.settings.limit and task.for_each is not None:
@@ -118,11 +126,12 @@ def _lies_in(path: str, places: list[str]) -> bool:
     return any(f"{path}/".startswith(f"{place}/") or place == "." for place in places)
 
 
-def scorer_definitions(spec: RunSpec) -> dict[str, list[Definition]]:
+def scorer_definitions(run: RunSpec) -> dict[str, list[Definition]]:
     """Describe each score as two runs must share it to be compared. What the work also depends on may differ."""
-    found = defaultdict(list)
-    shared = work_inputs(spec)
-    for name in (name for name, task in spec.pipeline.tasks.items() if task.scores):
+    found, inputs_read = defaultdict(list), dict[str, set[str]]()
+    for task, spec, name in (each for each in run.walk() if each[1].pipeline.tasks[each[2]].scores):
+        caller = task.removesuffix(name)
+        shared = inputs_read[caller] = inputs_read[caller] if caller in inputs_read else work_inputs(spec)
         for score, parts in task_definition(spec, name)["scores"].items():
             own = {key: value for key, value in parts.items() if key != "sandbox" and _input_of(key) not in shared}
             if spec.scripted and "agent" in own:  # a scripted judge has the run's model
@@ -140,6 +149,7 @@ def work_inputs(spec: RunSpec) -> set[str]:
     shared = spec.pipeline.workspace
     templates = [entry if isinstance(entry, str) else entry.text for entry in spec.pipeline.files.values()]
     templates += [shared.git or shared.path or ""] if shared else []
+    templates += [template for _, template in templates_in(spec.pipeline.returns, "")]
     for task in spec.pipeline.tasks.values():
         templates += [template for key, template in task_templates(task) if not key.startswith("scores.")]
     paths = [reference[1:] for each in templates for reference in references(each) if reference[0] == "inputs"]

@@ -40,7 +40,8 @@ def check_fields(check: Check) -> Fields:
 
 def work_fields(task: Task) -> Fields:
     """Name the fields that decide a task's work. If it reads none, only the whole item tells two apart."""
-    own = fields_in(template for key, template in task_templates(task) if not key.startswith(("checks.", "scores.")))
+    others = ("checks.", "scores.", "when", "until")
+    own = fields_in(template for key, template in task_templates(task) if not key.startswith(others))
     return union([own, *map(check_fields, task.checks.values())]) or None
 
 

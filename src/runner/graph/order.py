@@ -1,11 +1,12 @@
 """Which task needs which."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from runner.errors import unknown
-from runner.graph.references import check_task_references
+from runner.graph.references import check_task_references, check_template, templates_in
 from runner.spec.pipeline import Pipeline
 from runner.spec.task import Task
 
@@ -32,6 +33,8 @@ class Graph:
         except CycleError as error:
             cycle = error.args[1]
             raise ValueError(f"tasks.{cycle[0]}.needs: a cycle, {' -> '.join(cycle)}. Remove one link.") from error
+        for key, source in templates_in(pipeline.returns, "returns"):
+            check_template(pipeline, key, source, ["inputs", "tasks"])
         bit = {name: 1 << index for index, name in enumerate(order)}
         ancestors = dict.fromkeys(order, 0)
         for name in order:
@@ -66,6 +69,14 @@ def outline(pipeline: Pipeline, graph: Graph, *, pairwise: bool = False) -> dict
     found = {}
     for name, needs in graph.needs.items():
         task = pipeline.tasks[name]
-        scores = [key for key in task.scores if pairwise or key not in task.pairwise_scores]
+        scores = [key for key in task.all_scores if pairwise or key not in task.pairwise_scores]
         found[name] = {"needs": list(needs), "score_names": scores, "has_items": task.for_each is not None}
     return found
+
+
+def in_order(pipeline: Pipeline, prefix: str = "") -> Iterator[tuple[str, Task, tuple[str, ...]]]:
+    """Yield each task's path, the task and the names of its needs. The tasks inside one come right after it."""
+    for name, needs in Graph.of(pipeline).needs.items():
+        yield prefix + name, (task := pipeline.tasks[name]), needs
+        if task.inner:
+            yield from in_order(task.inner, f"{prefix}{name}/")

@@ -13,6 +13,7 @@ RESULT_KEYS = ("status", "text", "data", "error", "results", "scores")
 # What a check sees of the work that it is checking.
 ACTIVITY = ("tools", "tool_calls", "steps", "tokens", "cost", "seconds")
 CHECK_VARIABLES = ("text", "data", *ACTIVITY)
+LOOP_VARIABLES = ("round", "previous")
 _TEMPLATE_IN_EXPRESSION = re.compile(r"\{\{-? *((?:item|inputs|tasks|data)\b[^{}]*?) *-?\}\}")
 
 
@@ -33,7 +34,7 @@ def templates_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
 def task_templates(task: Task) -> Iterator[tuple[str, str]]:
     """Yield (key, template) for all that a task renders. Bare expressions come wrapped in braces."""
     written = task.plain()
-    yield from _pop_expressions(written, ("when", "for_each"), "")
+    yield from _pop_expressions(written, ("when", "for_each", "until"), "")
     for key in ("for_each", "files", *task.template_keys, "outputs"):
         yield from templates_in(written.get(key), key)
     for group, checks in (("checks", task.checks), ("scores", task.scores)):
@@ -53,7 +54,7 @@ def _pop_expressions(written: dict[str, Any], keys: Iterable[str], prefix: str) 
 def check_expressions(task: Task) -> None:
     """Raise UserError for a template inside a quoted part of an expression, where it would never be filled in."""
     groups = {"checks": task.checks, "scores": task.scores}
-    found = {"when": task.when} | {
+    found = {"when": task.when, "until": task.until} | {
         f"{group}.{name}.{key}": getattr(check, key)
         for group, checks in groups.items()
         for name, check in checks.items()
@@ -69,13 +70,19 @@ def check_task_references(pipeline: Pipeline, task: Task) -> set[str]:
     needed = set()
     for key, source in task_templates(task):
         known = ["inputs", "tasks"]
-        if task.for_each is not None and not key.startswith(("when", "for_each")):
+        if task.for_each is not None and not key.startswith("for_each"):
             known.append("item")
-        if key.startswith(("checks", "scores")):
-            known += CHECK_VARIABLES
-        for reference in check_template(pipeline, key, source, known):
-            if reference[0] == "tasks":
-                needed.add(reference[1])
+        if task.until and not key.startswith(("when", "for_each")):
+            known += LOOP_VARIABLES
+        if key.startswith(("checks", "scores", "until")):
+            known += ("text", "data") if key == "until" else CHECK_VARIABLES
+        for root, *keys in check_template(pipeline, key, source, known):
+            if root == "tasks":
+                needed.add(keys[0])
+            elif root == "previous" and keys[:1] not in ([], ["text"], ["data"]):
+                raise ValueError(f"{key}: previous: {unknown('key', keys[0], ('text', 'data'))}")
+            elif (root, key) == ("data", "until"):
+                _check_data_keys("until: the task", task, keys)
     return needed
 
 
@@ -95,7 +102,9 @@ def _check_reference(pipeline: Pipeline, reference: Reference, known: list[str])
         if root in pipeline.inputs or root in pipeline.tasks:
             raise ValueError(f"write {'inputs' if root in pipeline.inputs else 'tasks'}.{root}, not {root}.")
         if root == "item":
-            raise ValueError("`item` exists only in a task with for_each, and not in its `when` or `for_each`.")
+            raise ValueError("`item` exists only in a task with for_each, and not in `for_each` itself.")
+        if root in LOOP_VARIABLES:
+            raise ValueError(f"`{root}` exists only in a task with `until`. A pipeline inside gets it through `with`.")
         raise ValueError(unknown("variable", root, known))
     if root == "inputs" and keys and keys[0] not in pipeline.inputs:
         raise ValueError(unknown("input", keys[0], pipeline.inputs))
@@ -114,10 +123,23 @@ def _check_result_keys(name: str, task: Task, keys: list[str]) -> None:
         raise ValueError(f"tasks.{name}: {unknown('key', keys[0], RESULT_KEYS)}")
     if keys[0] == "results" and task.for_each is None:
         raise ValueError(f"tasks.{name} has no for_each, so it has no results. Use its text or data.")
-    if keys[0] == "data" and task.uses.agent and task.for_each is None:
+    if keys[0] == "data" and task.for_each is None:
+        _check_data_keys(f"tasks.{name}", task, keys[1:])
+
+
+def _check_data_keys(subject: str, task: Task, keys: list[str]) -> None:
+    declared = None
+    if task.inner and (declared := task.inner.returns) is None:
+        raise ValueError(f"{subject} calls a pipeline that has no `returns`, so it has no data. Add that, or use text.")
+    if task.uses.agent:
         if (schema := task.uses.schema) is None:
-            raise ValueError(f"tasks.{name} has no schema, so it has no data. Add a schema, or use its text.")
-        declared = schema.get("properties")
-        closed = declared and not schema.keys() & {"additionalProperties", "allOf", "anyOf", "oneOf", "$ref"}
-        if keys[1:] and closed and keys[1] not in (declared or {}):
-            raise ValueError(f"tasks.{name}.data: {unknown('key', keys[1], declared or {})}")
+            raise ValueError(f"{subject} has no schema, so it has no data. Add a schema, or use its text.")
+        is_open = schema.keys() & {"additionalProperties", "allOf", "anyOf", "oneOf", "$ref"}
+        declared = None if is_open else schema.get("properties")
+    if keys and declared and keys[0] not in declared:
+        raise ValueError(f"{subject}.data: {unknown('key', keys[0], declared)}")
+
+
+def is_asked_of_items(task: Task) -> bool:
+    """Whether its `when` decides for each item, and not for the whole task."""
+    return any(reference[0] == "item" for reference in references(f"{{{{ {task.when or 1} }}}}"))

@@ -149,7 +149,8 @@ export function apply(ctx) {
   // Some chat templates refuse two user messages in a row. A provider drops a reply with nothing in it.
   intercept(ctx.llm, 'forAdapter', (itself, options, adapter) => {
     const messages = []
-    for (const message of options.messages) {
+    const unsent = roots.get(options.sessionId)?.unsentSource
+    for (const message of options.messages.filter(({ source }) => !unsent || source?.kind !== unsent)) {
       const last = messages.at(-1)
       const isEmpty = message.content.every(({ type, text }) => type === 'reasoning' || text?.trim() === '')
       if (message.role === 'user' && last?.role === 'user') {
@@ -310,9 +311,9 @@ export function apply(ctx) {
     async redefine({ id, definitions }) {
       Object.assign(roots.get(id).definitions, definitions)
     },
-    async prompt({ id, text }) {
+    async prompt({ id, text, source }) {
       const agent = agentOf(id)
-      agent.followup(createUserMessage({ content: [{ type: 'text', text }], source: { kind: 'user' } }))
+      agent.followup(createUserMessage({ content: [{ type: 'text', text }], source: { kind: source } }))
       // A subagent that ends wakes its parent again.
       do await agent.whenIdle()
       while ((await ctx.get('subagents')?.waitForChildren(agent)) || agent.status !== 'idle')

@@ -35,8 +35,8 @@ class ModelCalls:
         self._compaction_outages: dict[str, Diagnosis] = {}
         self._steps_left = self._max_steps = 0
 
-    def begin_turn(self, max_steps: int) -> None:
-        self._steps_left = self._max_steps = max_steps
+    def begin_turn(self, max_steps: int, taken: int) -> None:
+        self._steps_left, self._max_steps = max_steps - taken, max_steps
 
     def release_prefix(self) -> None:
         if self.prefix_cached:
@@ -55,6 +55,7 @@ class ModelCalls:
         self._steps_left -= 1
         call_id, size = uuid.uuid4().hex, estimated_tokens(request["size"])
         call = Call(request["session"], request.get("purpose") == "compaction")
+        await self.observer.before_step(call.session)
         await self.observer.reserve(call_id, size)
         self._open[call_id] = call
         try:

@@ -21,6 +21,9 @@ class Observer:
 
     def log(self, session_id: str, entries: list[Entry]) -> None: ...
 
+    async def before_step(self, session_id: str) -> None:
+        """Note that the agent is about to call the model, and so that its earlier steps have finished."""
+
     async def reserve(self, call: str, input_tokens: int) -> None:
         """Wait until a model call may be paid for. Raises TaskError to refuse it. `on_call_end` always follows."""
         raise TaskError("no task is using this session")

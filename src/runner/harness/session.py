@@ -19,12 +19,14 @@ from runner.harness.providers import context_window
 from runner.harness.runtime import Message, Runtime
 from runner.harness.session_options import session_options, spill_folder
 from runner.harness.shared_prefixes import prefix_key, wait_for_cache
+from runner.harness.system_prompt import UNSENT_SOURCE
 from runner.spec.agent import Agent
 from runner.store.records import estimated_tokens
 from runner.store.sessionlog import Entry, text_of
 
 STOP_SECONDS = 2.0
 MAX_START_SECONDS = 0.25
+RESUMED = "(The work was stopped here, and resumed. The model is not told.)"
 # A failure to answer one of these is a tool's error, which the model is told of.
 TOOL_REQUESTS = ("tool", "stage", "commit")
 
@@ -39,6 +41,13 @@ class Tool:
     handle: Callable[[Any], Awaitable[str]]
     # Whether a successful call ends the turn, which saves a model call.
     concludes: bool = False
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """In place of a prompt: the turn that a session's seed ends in, which has taken this many steps."""
+
+    steps: int
 
 
 class Session:
@@ -81,7 +90,7 @@ class Session:
         ]
         spill = spill_folder(self.runtime.spill, self.id)
         settings = session_options(self._pool, self.agent, self._confinement, spill, list(self._tools))
-        offered = await self.runtime.command("open", id=self.id, tools=tools, seed=seed, **settings)
+        offered = await self.runtime.command("open", id=self.id, tools=tools, seed=seed or None, **settings)
         self.tool_names = [tool["name"] for tool in offered]
         if of_servers := [tool for tool in offered if tool["name"].startswith("mcp__") and "parameters" in tool]:
             definitions = {each["name"]: portable_tool(each["description"], each["parameters"]) for each in of_servers}
@@ -92,9 +101,10 @@ class Session:
         self.observer, self._tools = observer, {tool.name: tool for tool in tools}
         self._calls.observer = observer
 
-    async def turn(self, prompt: str, max_steps: int) -> str:
+    async def turn(self, prompt: str | Unfinished, max_steps: int) -> str:
         """Send a prompt, wait until the agent and its subagents are done, and return its last message."""
-        self._calls.begin_turn(max_steps)
+        self._calls.begin_turn(max_steps, 0 if isinstance(prompt, str) else prompt.steps)
+        prompt, source = (prompt, "user") if isinstance(prompt, str) else (RESUMED, UNSENT_SOURCE)
         self._text, self._end_reason, self._stopping, self._error = "", {}, False, None
         self._check_fits(prompt)
         try:
@@ -102,7 +112,7 @@ class Session:
             await self.runtime.start_slots.acquire()
             # A plugin may take its time before the first call, and must not hold up other sessions.
             self._start_timer = asyncio.get_running_loop().call_later(MAX_START_SECONDS, self._release_start_slot)
-            await self.runtime.command("prompt", id=self.id, text=prompt)
+            await self.runtime.command("prompt", id=self.id, text=prompt, source=source)
         except asyncio.CancelledError:
             await self._stop("cancel")
             raise

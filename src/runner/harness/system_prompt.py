@@ -10,6 +10,8 @@ MAX_DESCRIPTION_CHARS = 500
 # The harness sends these as user messages after the prompt, where no prefix cache covers them.
 MUTED_CONTEXTS = ["working-directory:current", "sandbox:policy", "approval:policy"]
 MUTED_SOURCES = ["skill-catalog"]
+# A message from this source wakes the agent and is logged, and the model never sees it.
+UNSENT_SOURCE = "dsh-runner"
 # They ask a person for more rights, and a run has nobody to ask.
 HIDDEN_PARAMETERS = {
     tool: ["sandbox_permissions", "justification"] for tool in ("bash", "write", "edit", "str_replace_editor")
@@ -52,6 +54,7 @@ def prompt_options(agent: Agent) -> dict[str, Any]:
         "sections": [{"name": name, "order": 1, "text": text} for name, text in sections.items()],
         "mutedContexts": MUTED_CONTEXTS,
         "mutedSources": MUTED_SOURCES,
+        "unsentSource": UNSENT_SOURCE,
         "hiddenParameters": HIDDEN_PARAMETERS,
         "searchOptions": SEARCH_OPTIONS,
         "definitions": {"glob": {"description": GLOB}},

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from runner.engine.budget import price_call
 from runner.errors import UserError
-from runner.graph.definition import task_definition, workspace_definition
+from runner.graph.definition import task_definition, task_definitions, workspace_definition
 from runner.graph.order import Graph
 from runner.project_dir import ProjectDir
 from runner.spec.base import digest
 from runner.spec.run import RunSpec
 from runner.store.folder import RunFolder
 from runner.store.index import matching
-from runner.store.records import Record, Result, TaskRecord, Usage
+from runner.store.records import Record, Result, TaskRecord, Usage, task_of, with_parts
 
 # How many of a pipeline's latest runs are looked at, and how many results of a task are enough.
 MAX_RUNS, ENOUGH = 200, 200
@@ -63,12 +63,14 @@ def _keys(spec: RunSpec, name: str) -> Keys:
     task, definition = spec.pipeline.tasks[name], task_definition(spec, name)
     judges = {key: each for key, each in definition["scores"].items() if "agent" in each}
     items = {key: each for key, each in definition["order"].items() if key not in ("limit", "seed")}
-    same = digest([name, definition["work"], judges, items, workspace_definition(spec)])
+    inner = {path: each | {"settings": None} for path, each in task_definitions(spec, [name]).items() if path != name}
+    same = digest([name, definition["work"], judges, items, workspace_definition(spec), inner])
     return Keys(same, digest([name, task.kind, task.for_each is None, spec.scripted]))
 
 
 def _paid_tasks(spec: RunSpec) -> list[str]:
-    return [name for name, task in spec.pipeline.tasks.items() if spec.agents_for(name, task.all_uses)]
+    paid = (path for path, task in spec.pipeline.all_tasks().items() if spec.agents_for(path, task.all_uses))
+    return list(dict.fromkeys(map(task_of, paid)))
 
 
 def estimate(project: ProjectDir, specs: Sequence[RunSpec], items: Sequence[Mapping[str, int]]) -> Estimate | None:
@@ -114,7 +116,11 @@ def _distinct_work(
         keys, lineage = arms[id(spec.agents)]
         for name in _paid_tasks(spec):
             task = spec.pipeline.tasks[name]
-            is_shared = task.cacheable and spec.settings.cache != "never" and not spec.workspace
+            is_shared = (
+                all(each.cacheable for each in task.with_inner_tasks if not each.inner)
+                and spec.settings.cache != "never"
+                and not spec.workspace
+            )
             if (work := (lineage[name], spec.repeat, spec.sample, None if is_shared else number)) not in seen:
                 seen.add(work)
                 yield spec, name, keys[name], 1 if task.for_each is None else sizes.get(name)
@@ -149,9 +155,10 @@ def _add_run(folder: RunFolder, wanted: set[str], found: dict[str, History]) -> 
     for event in folder.events() if record.judge.calls else ():
         if event["type"] == "spent" and event.get("judge"):
             judged[event.get("unit", "")].add(Usage.model_validate(event["usage"]))
+    parts = {result.unit: result for task in record.tasks.values() for result in task.parts}
     for name, own in keys.items():
         task = record.tasks.get(name, TaskRecord())
-        done = [each for each in task.results if each.status == "succeeded" or each.is_agents_failure]
+        done = [each for each in task.results if each.status in ("succeeded", "skipped") or each.is_agents_failure]
         if task.is_done and not done:  # its condition was false, or it had no items
             done = [Result(unit=name, task=name, status="skipped")]
         for history in (found[key] for key in own if done):
@@ -159,7 +166,7 @@ def _add_run(folder: RunFolder, wanted: set[str], found: dict[str, History]) -> 
             history.runs.append(record.sweep or record.id)
             for each in done:  # an older run comes later, and is the one that paid
                 work = each.cached.run if each.cached else record.id, each.unit
-                history.units[work] = each.spending, judged[each.unit]
+                history.units[work] = each.spending, Usage.sum(judged[part.unit] for part in with_parts([each], parts))
 
 
 def _measures(spec: RunSpec, name: str, work: Usage, judged: Usage) -> tuple[int, int, float]:

@@ -26,12 +26,14 @@ def inherit(
         shutil.copytree(source.path / "team", folder.path / "team")
     taken = []
     for result in results:
-        if (task := spec.pipeline.tasks.get(result.task)) is not None:
+        if (task := spec.pipeline.task_at(result.task)) is not None:
             # A run that has left its sweep has no baseline.
             own = result.without_scores(() if folder.parent else task.pairwise_scores)
             taken.append(own.reused_from(source.id).model_dump(mode="json", exclude_defaults=True))
     spent = Usage() if spec.rescore_of else state.record.budget_used
     folder.append("inherited", results=taken, ending=ending(state.record), spent=spent.model_dump())
+    for checkpoint in () if spec.rescore_of else state.checkpoints.values():
+        folder.append("checkpoint", checkpoint=checkpoint.model_dump(mode="json", exclude_defaults=True))
     folder.append("resumed", retries_items=retries_items)
     if folder.parent:  # a sweep holds only the runs that are under way
         folder.unload()
@@ -44,7 +46,7 @@ async def with_current_items(now: RunContext, past: RunSpec, edits: dict[str, No
     Items that have come or gone are noted in `edits`.
     """
     state, redact = now.folder.state, now.folder.project.redact
-    results = {result.unit: result for result in state.record.results}
+    results = {result.unit: result for result in state.record.all_results}
     for name, task in past.pipeline.tasks.items():
         current = now.spec.pipeline.tasks.get(name)
         if current is None or current.for_each is None or item_sources(current):

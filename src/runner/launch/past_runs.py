@@ -79,8 +79,7 @@ def replayed(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[s
         model = REPLAY_MODEL.model_copy(update={"context_window": None if window == "auto" else window})
         agents[name] = type(agent)(**{**dict(agent), "model": model})
     # The logs have the replies of the last attempt only.
-    tasks = {name: task.model_copy(update={"retries": 0}) for name, task in spec.pipeline.tasks.items()}
-    pipeline = spec.pipeline.model_copy(update={"tasks": tasks})
+    pipeline = spec.pipeline.map_tasks(lambda _, task: task.model_copy(update={"retries": 0}))
     origin = dict.fromkeys([*ORIGINS, "session"]) | {"replay_of": run_id}
     return spec.model_copy(update={"agents": agents, "pipeline": pipeline, **origin})
 

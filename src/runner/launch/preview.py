@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.engine.budget_scope import Batch
+from runner.engine.composite import first_round
 from runner.engine.context import RunContext, Services
 from runner.engine.fanout import keyed_items
-from runner.engine.own_files import own_files
+from runner.engine.own_files import own_files, starting_files
 from runner.engine.unit import Attempt, Unit
 from runner.errors import TaskError, UserError, error_context
+from runner.graph.inputs import bind
+from runner.graph.templates import render_data
 from runner.harness.observer import Observer
 from runner.harness.session import Session
-from runner.spec.run import RunSpec
+from runner.spec.run import INNER_FILES, RunSpec, Source
 from runner.store.folder import RunFolder
 from runner.tasks.sessions import Opening
 from runner.workspaces.folder import Folder, TrackedFolder, overlay
@@ -24,6 +27,8 @@ from runner.workspaces.folder import Folder, TrackedFolder, overlay
 class Preview:
     # The task, or its first item.
     unit: str
+    # The task whose conversation it continues.
+    session: str | None
     opening: Opening
     body: dict[str, Any]
 
@@ -45,20 +50,46 @@ async def previews(services: Services, spec: RunSpec) -> AsyncIterator[Preview]:
     )
     starting = TrackedFolder(services.scratch.new_folder("work"), services.blobs)
     own = spec.in_place and Folder(services.project.locate(spec.in_place).resolve(), services.blobs)
+    async for preview in _previews(run, starting, own or None):
+        yield preview
+
+
+async def _previews(run: RunContext, starting: TrackedFolder, own: Folder | None) -> AsyncIterator[Preview]:
     for name in run.graph.needs:
         unit = Unit(run, name)
         with suppress(TaskError, StopIteration):  # its items may come from an earlier task
             if unit.task.for_each is not None:
                 unit = Unit(run, name, *next(iter((await keyed_items(unit)).items())))
+        unit = first_round(unit) if unit.task.until else unit
+        if unit.task.inner:
+            async for preview in _previews(await _inside(unit), starting, own):
+                yield preview
         if any(each.file for each in unit.task.uses.attachments):
-            files = spec.starting_files
+            files = run.spec.starting_files
             with suppress(TaskError):
-                files = overlay(files, await own_files(unit, "", unit.variables))
+                files = overlay(files, (await starting_files(unit)).given)
             starting.sync_to(files)
         if opening := await unit.task.preview(Attempt(unit, 1, own or starting, None)):
-            with error_context(f"tasks.{name}"):
-                yield Preview(unit.id, opening, await _request(services, opening, starting))
+            with error_context(f"tasks.{unit.path}"):
+                yield Preview(unit.id, unit.task.uses.session, opening, await _request(run.services, opening, starting))
         run.finished[name] = {"text": f"[the text of {name}]"}
+
+
+async def _inside(unit: Unit) -> RunContext:
+    """Enter a called pipeline. An input that only the run will know stays as it is written."""
+    given = unit.task.plain(exclude={"pipeline"}).get("with", {})
+    inputs = bind(unit.task.inner.inputs, dict.fromkeys(given)) | given
+    for name in given:
+        with suppress(TaskError):
+            inputs[name] = await render_data(given[name], unit.variables)
+    inner = unit.run.inside(unit.name, unit.id, inputs)
+    with suppress(TaskError):
+        files = overlay(
+            await own_files(unit, INNER_FILES, unit.task.inner.files, {"inputs": inputs}),
+            (await starting_files(unit)).given,
+        )
+        inner.spec = inner.spec.model_copy(update={"files": inner.spec.files | {".": Source(path=".", files=files)}})
+    return inner
 
 
 async def _request(services: Services, opening: Opening, workspace: Folder) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def divergences(recorded: RunFolder, replay: RunFolder) -> list[str]:
 
 
 def _results(folder: RunFolder) -> dict[str, Result]:
-    return {result.unit: result for task in folder.read().tasks.values() for result in task.results}
+    return {result.unit: result for result in folder.read().all_results}
 
 
 def _difference(old: Result, new: Result) -> str | None:

@@ -10,7 +10,7 @@ from runner.engine.budget_scope import Batch
 from runner.engine.context import RunContext, Services
 from runner.engine.resume import is_up_to_date, reusable_results, upgrade_event
 from runner.errors import UserError
-from runner.graph.definition import run_definition, scorer_definitions, task_definition
+from runner.graph.definition import run_definition, scorer_definitions, task_definitions
 from runner.launch import past_runs
 from runner.launch.inherit import with_current_items
 from runner.launch.rescored import rescored, unused_edits
@@ -125,11 +125,12 @@ def retries_items(runs: list[PastRun]) -> bool:
     """
 
     def limits(spec: RunSpec) -> list[object]:
-        settings = (task_definition(spec, name)["settings"] for name in spec.pipeline.tasks if name in both)
-        return [each | {"max_failures": None, "price": None} for each in settings]
+        settings = (each["settings"] for path, each in task_definitions(spec).items() if path in both)
+        # A loop with more rounds goes on from those that it has had.
+        return [each | dict.fromkeys(("max_failures", "max_rounds", "price")) for each in settings]
 
     records = [run.folder.state.record for run in runs]
-    both = {name for run in runs for name in run.spec.pipeline.tasks if name in run.job.spec.pipeline.tasks}
+    both = {path for run in runs for path in run.spec.pipeline.all_tasks() if run.job.spec.pipeline.task_at(path)}
     has_failed = any(
         task.failure in ("agent", "check") and task.has_items for each in records for task in each.tasks.values()
     )
@@ -140,7 +141,7 @@ def retries_items(runs: list[PastRun]) -> bool:
 
 def warn_of_retries(runs: list[PastRun]) -> None:
     results = (result for run in runs for result in run.folder.state.record.results)
-    if count := sum(result.is_agents_failure for result in results if result.key):
+    if count := sum(result.is_agents_failure for result in results if result.key and result.status == "failed"):
         logging.getLogger(__name__).warning("Trying %d failed items again. Their scores will be of the new try.", count)
 
 
@@ -179,7 +180,7 @@ async def to_rescore(
         run.job = replace(job, spec=job.spec.model_copy(update=changes))
         edits |= dict.fromkeys(unused_edits(job.spec, now))
         runs.append(run)
-    if not any(task.scores for run in runs for task in run.job.spec.pipeline.tasks.values()):
+    if not any(task.all_scores for run in runs for task in run.job.spec.pipeline.tasks.values()):
         raise UserError(f"no task of run {folder.id} has `scores` in the pipeline {runs[0].spec.name}. Add one.")
     if edits:
         shown = "; ".join(list(edits)[:MAX_EDITS_SHOWN]) + "; and more" * (len(edits) > MAX_EDITS_SHOWN)
@@ -190,5 +191,7 @@ async def to_rescore(
 def _idle_agents(run: PastRun) -> frozenset[str]:
     """Name the agents that a rescore does not call: all but the judges of scores that have changed or are missing."""
     spec, due = run.job.spec, _scores_due(run)
-    scores = [check for task in spec.pipeline.tasks.values() for name, check in task.scores.items() if name in due]
+    scores = [
+        check for task in spec.pipeline.all_tasks().values() for name, check in task.scores.items() if name in due
+    ]
     return frozenset(spec.agent_ids) - {judge_id(judge) for check in scores if (judge := check.uses.judge)}

@@ -14,11 +14,9 @@ from runner.launch.study import Study
 from runner.spec.run import Job
 from runner.store.folder import RunFolder
 from runner.store.measures import run_scores, score_range
-from runner.store.records import RunRecord, Status
+from runner.store.records import WORST_FIRST, RunRecord
 from runner.tracking.summary import DESCRIPTION_FILE
 
-# The first of these that any of its runs has is a sweep's status.
-WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded")
 PRELOAD_SECONDS = 0.4
 RunJobs = Callable[[JobSet], Awaitable[None]]
 # Has a run's events shown and uploaded.

@@ -20,10 +20,14 @@ def steps_for(script: Script, task: str, role: str | None) -> tuple[Step, ...]:
 class Scripted:
     """Answers one conversation, a step per model call."""
 
-    def __init__(self, steps: Sequence[Step], variables: Variables, outputs: Sequence[str] = ()) -> None:
+    def __init__(
+        self, steps: Sequence[Step], variables: Variables, outputs: Sequence[str] = (), given: int = 0
+    ) -> None:
+        """`given` is how many replies an earlier attempt has had from it."""
+        self._given = given
         self._steps: Iterator[Step] = iter(steps)
         self._variables = variables
-        self._unwritten = [] if steps else list(outputs)
+        self._unwritten = [] if steps or given else list(outputs)
         self._submitted = bool(steps)
 
     def __call__(self, request: Request) -> Reply:
@@ -34,7 +38,9 @@ class Scripted:
         variables = {**self._variables, **latest}
         for step in self._steps:
             if step.when is None or run_blocking(evaluate(step.when, variables)):
-                return _reply(step, variables)
+                if not self._given:
+                    return _reply(step, variables)
+                self._given -= step.fault is None
         return self._default_reply(request)
 
     def _default_reply(self, request: Request) -> Reply:

@@ -1,5 +1,6 @@
 """`prefer`: a judge chooses between this arm's work and the baseline arm's, in both orders and without names."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from runner.engine.baseline import LOSS, TIE, WIN, pairwise_verdict
@@ -13,7 +14,7 @@ from runner.limits import CONTEXT_BYTES
 from runner.scoring.judge import ask_judge, criterion, reply_text
 from runner.spec.task import Check, Uses
 from runner.store.blobs import hashes
-from runner.store.records import Result, RunRecord, Verdict
+from runner.store.records import Result, Verdict, unit_id
 from runner.tasks.context import in_tags
 from runner.text import read_text
 from runner.workspaces.folder import Folder
@@ -50,13 +51,12 @@ class PreferCheck(Check):
     async def evaluate(self, work: Work) -> Verdict:
         unit, run = work.attempt.unit, work.attempt.run
         assert run.baseline
-        if verdict := run.baseline.without_judge(unit.name, unit.key, unit.item, has_failed=False):
+        if verdict := run.baseline.without_judge(unit, has_failed=False):
             return verdict
-        other = run.baseline.result(unit.name, unit.key, unit.item)
+        other = run.baseline.result(unit)
         assert other
-        assert run.baseline.record
-        ours = self._shown(work, run.folder.state.record, unit.result)
-        theirs = self._shown(work, run.baseline.record, other)
+        ours = self._shown(work, run.folder.state.results, unit.result)
+        theirs = self._shown(work, run.baseline.by_unit, other)
         if ours == theirs:
             return pairwise_verdict(TIE, f"neither wrote {work.name}" if ours is None else "they are the same")
         if ours is None or theirs is None:
@@ -75,19 +75,20 @@ class PreferCheck(Check):
             reasons.append(f"With this work as {side}, the choice was {choice['winner']}: {choice['reason']}")
         return pairwise_verdict(scores.pop() if len(scores) == 1 else TIE, "\n".join(reasons))
 
-    def _shown(self, work: Work, record: RunRecord, result: Result) -> str | None:
+    def _shown(self, work: Work, results: Mapping[str, Result], result: Result) -> str | None:
         """Return one side's work, or None if it lacks the file."""
         if not self.file:
             return reply_text(result.text, result.data)
         run = work.attempt.run
-        entry = _stored_file(run, record, result, work.name)
+        entry = _stored_file(run, results, result, work.name)
         return entry and read_text(run.services.blobs.path(entry), CONTEXT_BYTES, work.name)
 
 
-def _stored_file(run: RunContext, record: RunRecord, result: Result, name: str) -> str | None:
+def _stored_file(run: RunContext, results: Mapping[str, Result], result: Result, name: str) -> str | None:
     """Find a file as the task left it, whether that task or one before it wrote it."""
-    tasks = [each for each in record.tasks if each in run.graph.needs and run.graph.precedes(each, result.task)]
-    earlier = [each for task in reversed(tasks) for each in record.tasks[task].results if each.key is None]
+    caller, _, own = (result.unit.rpartition("/")[0] if result.key else result.unit).rpartition("/")
+    units = [unit_id(caller or None, task) for task in reversed(run.graph.needs) if run.graph.precedes(task, own)]
+    earlier = [results[unit] for unit in units if unit in results]
     for each in (result, *earlier):
         if name in (left := {**each.files, **each.outputs}):
             return next(hashes({name: entry}), None) if (entry := left[name]) else None

@@ -20,7 +20,7 @@ from runner.text import read_text
 
 # The keys of a task where an input is only text. Anywhere else it may pick a file, a command or a function's argument.
 TEXT_KEYS = re.compile(
-    r"prompt|goal|approve|when|for_each|description|schema\..*|context\.query"
+    r"prompt|goal|approve|when|until|for_each|description|schema\..*|context\.query"
     r"|(checks|scores)\.[^.]+\.(judge|prefer|contains|expr|match|as|value)"
 )
 INTERPOLATION = re.compile(r"(?<!\\)\$\{[^}]*")

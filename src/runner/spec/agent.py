@@ -215,6 +215,10 @@ class Agent(Spec):
     plugin_files: Manifest = {}
 
     @property
+    def has_tools(self) -> bool:
+        return self.plugins.tools != () or bool(self.mcp)
+
+    @property
     def key_variables(self) -> list[str]:
         of_servers = [name for server in self.mcp.values() for name in (server.token_env, *server.pass_env)]
         return [name for name in (self.model.api_key_env, *of_servers) if name]

@@ -49,7 +49,7 @@ def validate[SpecT: BaseModel](kind: type[SpecT], data: Any, source: str, prefix
         steps = [
             step
             for step in map(str, problem["loc"])
-            if not re.search(r"\[|^(str|int|float|bool|Dataset|FileText)$", step)
+            if not re.search(r"\[|^(str|int|float|bool|Dataset|FileText|Pipeline)$", step)
         ]
         key = ".".join(filter(None, [prefix, *steps]))
         message = problem["msg"].removeprefix("Value error, ")

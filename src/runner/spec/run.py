@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ from runner.spec.task import Uses
 from runner.spec.team import Team, member_id
 
 FORMAT = 2
+# In a task's `task_files`, what the keys start with that are for the `files` of the pipeline inside it.
+INNER_FILES = "pipeline.files."
 # The keys by which a run names the one that it was made from.
 ORIGINS = ("rerun_of", "replay_of", "rescore_of", "resume_of")
 
@@ -50,6 +52,7 @@ class RunSpec(Spec):
     # Counts sibling jobs that no task can tell apart, so that they stay separate samples.
     sample: int = 0
     # `TASK`, `TASK.MEMBER` or `judge:AGENT` -> key in `agents`. Most tasks share one agent.
+    # Here and below, a task inside another goes by its path, such as `each/draft`.
     agent_ids: dict[str, str]
     agents: dict[str, Agent]
     # By task.
@@ -87,6 +90,36 @@ class RunSpec(Spec):
 
     def agent(self, agent_id: str) -> Agent:
         return self.agents[self.agent_ids[agent_id]]
+
+    def inside(self, name: str) -> RunSpec:
+        """Return the run as the pipeline inside a task sees it. Its inputs are still the templates that give them."""
+
+        def own[T](found: dict[str, T]) -> dict[str, T]:
+            return {key.removeprefix(f"{name}/"): each for key, each in found.items() if key.startswith(f"{name}/")}
+
+        task, frozen = self.pipeline.tasks[name], self.task_files.get(name, {})
+        fixed = {
+            target: source
+            for prefix, files in (("files.", task.files), (INNER_FILES, task.inner.files))
+            for target, entry in files.items()
+            if "{" not in f"{target}{entry}"
+            for source in frozen.get(prefix + target, {}).values()
+        }
+        changes = {key: own(getattr(self, key)) for key in ("teams", "sandboxes", "task_files")} | {
+            "pipeline": task.inner.model_copy(update={"workspace": self.pipeline.workspace}),
+            "inputs": task.inner.inputs | task.plain().get("with", {}),
+            "agent_ids": {k: v for k, v in self.agent_ids.items() if k.startswith(judge_id(""))} | own(self.agent_ids),
+            "script": {key: steps for key, steps in self.script.items() if key.startswith("*")} | own(self.script),
+            "files": self.files | fixed,
+        }
+        return self.model_copy(update=changes)
+
+    def walk(self, names: Iterable[str] | None = None, prefix: str = "") -> Iterator[tuple[str, RunSpec, str]]:
+        """Yield these tasks, or all, and the tasks inside them: each one's path, the run as it sees it, its name."""
+        for name in self.pipeline.tasks if names is None else names:
+            yield prefix + name, self, name
+            if self.pipeline.tasks[name].inner:
+                yield from self.inside(name).walk(None, f"{prefix}{name}/")
 
     def members(self, task: str) -> dict[str, Agent]:
         names = self.teams[task].members if task in self.teams else {}
@@ -134,9 +167,8 @@ class RunSpec(Spec):
     @property
     def pairwise_judges(self) -> set[str]:
         """The ids of the judges that only pairwise scores call. A run by itself never does."""
-        checks = [
-            each for task in self.pipeline.tasks.values() for each in (*task.checks.values(), *task.scores.values())
-        ]
+        tasks = self.pipeline.all_tasks().values()
+        checks = [each for task in tasks for each in (*task.checks.values(), *task.scores.values())]
         judges = [(judge_id(name), check.is_pairwise) for check in checks if (name := check.uses.judge)]
         return {name for name, _ in judges} - {name for name, is_pairwise in judges if not is_pairwise}
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PlainSerializer, model_validator
 
 from runner.errors import unknown
+from runner.limits import ROUNDS
 from runner.scoring import FORMS
 from runner.spec.agent import AgentRef
 from runner.spec.base import Duration, Expression, Name, Names, Spec, WorkspacePath, as_list
@@ -17,6 +18,7 @@ from runner.tasks import KINDS
 
 PASSAGES = 8
 MAX_PASSAGES = 50
+MAX_ROUNDS = 5
 # A number or a file's name, written where an expression belongs.
 _NO_LIST = re.compile(r"[\d.]+|(?!inputs\.|tasks\.)[\w./-]+\.(csv|tsv|jsonl?|gz|xlsx|parquet)|[\w./-]+/\*[\w.*/-]*")
 
@@ -180,7 +182,9 @@ class Task(TaskOrCheck):
     # The kind's own keys that hold templates.
     template_keys: ClassVar[tuple[str, ...]] = ()
     # The keys that say whether and how long it runs. An edit to one does not repeat finished work.
-    scheduling_keys: ClassVar[set[str]] = {"needs", "when", "for_each", "max_failures", "timeout", "retries", "cache"}
+    scheduling_keys: ClassVar[set[str]] = {
+        *("needs", "when", "for_each", "max_failures", "until", "max_rounds", "timeout", "retries", "cache")
+    }
     # Commands and functions may have side effects, so they must ask for the cache.
     cached_by_default: ClassVar[bool] = False
     # Without one, a task also takes no concurrency slot, and `execute` gets the Unit and returns its Result.
@@ -191,6 +195,8 @@ class Task(TaskOrCheck):
     when: Expression | None = None
     for_each: Expression | Dataset | list[Any] | None = None
     max_failures: Annotated[str, AfterValidator(_tolerance)] = "0"
+    until: Expression | None = None
+    max_rounds: int = Field(MAX_ROUNDS, ge=1, le=ROUNDS)
     timeout: Duration = 1800
     retries: NonNegativeInt = 0
     outputs: Annotated[tuple[WorkspacePath, ...], BeforeValidator(as_list)] = ()
@@ -204,13 +210,41 @@ class Task(TaskOrCheck):
             raise ValueError("for_each takes a list, an expression that gives one, {file: PATH} or {glob: PATTERN}.")
         if self.max_failures != "0" and self.for_each is None:
             raise ValueError("`max_failures` goes with `for_each`.")
+        if self.max_rounds != MAX_ROUNDS and self.until is None:
+            raise ValueError("`max_rounds` goes with `until`.")
         for name in (name for name, check in self.checks.items() if check.is_pairwise):
             raise ValueError(f"checks.{name} compares two arms, so it cannot gate a task. Move it to `scores`.")
         return self
 
     @property
+    def inner(self) -> Any:
+        """The `Pipeline` that it runs, if any."""
+        return None
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether its result is made of other results: those of its rounds, or of its pipeline's tasks."""
+        return self.until is not None or self.inner is not None
+
+    @property
+    def with_inner_tasks(self) -> list[Task]:
+        return [
+            self,
+            *(each for task in (self.inner.tasks.values() if self.inner else ()) for each in task.with_inner_tasks),
+        ]
+
+    @property
+    def all_scores(self) -> dict[str, Check]:
+        """Its scores, and those of the tasks inside it, which count as its own."""
+        return {name: check for task in self.with_inner_tasks for name, check in task.scores.items()}
+
+    @property
     def pairwise_scores(self) -> list[str]:
-        return [name for name, check in self.scores.items() if check.is_pairwise]
+        return [name for name, check in self.all_scores.items() if check.is_pairwise]
+
+    @property
+    def calls_model(self) -> bool:
+        return any(task.uses.agent or task.uses.team for task in self.with_inner_tasks)
 
     @property
     def parts(self) -> dict[str, TaskOrCheck]:
@@ -259,6 +293,10 @@ class Task(TaskOrCheck):
 
     async def execute(self, attempt: Any) -> Any:
         """Do the work of an `engine.unit.Attempt`, and return an `Answer`. Raise TaskError to fail the attempt."""
+        raise NotImplementedError
+
+    async def run_inner(self, unit: Any, run_attempt: Any, ended: Any) -> Any:
+        """Run a Unit's copy of the `inner` pipeline, or if it has `ended` score it. Returns its `RunContext`."""
         raise NotImplementedError
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runner.errors import UserError
 from runner.project_dir import ProjectDir
-from runner.spec.base import digest
+from runner.spec.base import Manifest, digest
 from runner.spec.run import FORMAT
 from runner.store.blobs import Blobs, hashes
 from runner.store.files import write_atomically
@@ -41,13 +41,16 @@ class Cache:
         logs = [log for role, log in value.sessions.items() if not (is_result and is_judge(role))]
         return all((self.project.root / log).is_file() for log in logs) and self.blobs.intact(_contents(value))
 
-    def prune(self, max_age: float) -> tuple[int, int]:
-        """Remove old and damaged entries, then contents that nothing names. Returns entries and bytes removed."""
-        used = set(self._used_by_runs())
+    def prune(self, max_age: float, *, scratch: bool = False) -> tuple[int, int]:
+        """Remove old and damaged entries, then contents that nothing names. Returns entries and bytes removed.
+
+        With `scratch`, the files that ended runs keep only for later scores go too.
+        """
+        used = set(self._used_by_runs(scratch=scratch))
         entries = freed = 0
         for path in self.root.glob("*/*.json"):
             if value := self._read(path, max_age):
-                used.update(_contents(value))
+                used.update(hashes(_files(value, scratch=scratch)) if isinstance(value, Result) else ())
             else:
                 path.unlink()
                 entries += 1
@@ -58,17 +61,19 @@ class Cache:
                 freed += status.st_size
         return entries, freed
 
-    def _used_by_runs(self) -> Iterator[str]:
+    def _used_by_runs(self, *, scratch: bool) -> Iterator[str]:
         for folder in newest_first(self.project, jobs=True):
             try:
-                manifests = [result.contents for result in folder.state.results.values()]
+                goes = scratch and not folder.is_live
+                manifests = [_files(result, scratch=goes) for result in folder.state.results.values()]
+                manifests += [each.work.contents for each in folder.state.checkpoints.values()]
                 manifests += [board.contents for board in folder.state.boards.values()]
                 if folder.state.record.runs is None:
                     spec = folder.spec()
                     manifests += [*(source.files for source in spec.sources), *spec.agent_files]
                 yield from (name for manifest in manifests for name in hashes(manifest))
                 # A journal that has lost its end names less than run.json does.
-                yield from (name for result in folder.read().results for name in hashes(result.contents))
+                yield from (name for each in folder.read().all_results for name in hashes(_files(each, scratch=goes)))
             except UserError, OSError:  # a damaged run may be repaired, so all that it mentions stays
                 for path in folder.path.glob("*.json*"):
                     with suppress(OSError):
@@ -87,4 +92,8 @@ class Cache:
 
 
 def _contents(value: Result | Verdict) -> Iterator[str]:
-    return hashes(value.contents if isinstance(value, Result) else {})
+    return hashes(value.lasting_contents if isinstance(value, Result) else {})
+
+
+def _files(result: Result, *, scratch: bool) -> Manifest:
+    return result.lasting_contents if scratch else result.contents

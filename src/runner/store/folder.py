@@ -28,17 +28,8 @@ TRACKING_FIELDS = ("mlflow_run_id", "mlflow_experiment_id", "mlflow_uri")
 # Fields of events that name tasks, items and files. Masked, they would name nothing.
 IDENTIFIERS = {
     *("type", "status", "task", "tasks", "last", "key", "unit", "units", "member", "role", "check", "fingerprint"),
-    *(
-        "scorers",
-        "default_scores",
-        "worst_scores",
-        "lower_is_better",
-        "files",
-        "outputs",
-        "restored",
-        "sessions",
-        MASKED,
-    ),
+    *("scorers", "default_scores", "worst_scores", "lower_is_better", "parts", "basis", MASKED),
+    *("files", "left_out", "outputs", "restored", "sessions"),
 }
 
 

@@ -7,6 +7,7 @@ from runner.errors import UserError
 from runner.spec.run import FORMAT
 from runner.store.measures import measure, measure_task
 from runner.store.records import (
+    Checkpoint,
     MemberRecord,
     Result,
     RunRecord,
@@ -16,6 +17,7 @@ from runner.store.records import (
     Verdict,
     pending_verdict,
     task_of,
+    with_parts,
 )
 from runner.store.team_board import Board, Change
 
@@ -39,6 +41,8 @@ class State:
         self.attempts: Counter[str] = Counter()
         self.decisions: dict[str, Event] = {}
         self.boards: dict[str, Board] = {}
+        # By unit id, until its work has succeeded or its agent has failed.
+        self.checkpoints: dict[str, Checkpoint] = {}
         # How the run that this one took its results from had ended, as `ending` describes it.
         self.source_ending: Event = {}
         # Whether the latest resume gives the items that the agent failed another try.
@@ -146,7 +150,7 @@ class State:
             scores[name] = verdict
             sessions |= verdict.sessions
         self.results[unit] = result.model_copy(update={"scores": scores, "sessions": sessions})
-        self._under_way[task_of(unit)][unit] = None
+        self._note(result)
 
     def _on_team(self, event: Event) -> None:
         board, change = self.boards.setdefault(event["unit"], Board()), Change.model_validate(event["change"])
@@ -156,9 +160,26 @@ class State:
 
     def _on_result(self, event: Event) -> None:
         result = Result.model_validate(event["result"])
-        total = self._with_earlier_tries(result, self.results.pop(result.unit, None))
+        before = self.results.pop(result.unit, None)
+        total = result.with_earlier_tries if result.has_parts else self._with_earlier_tries(result, before)
         self.results[result.unit] = result.model_copy(update={"with_earlier_tries": total})
-        self._under_way[task_of(result.unit)][result.unit] = None
+        if result.status != "interrupted" and not result.is_inconclusive:
+            self.checkpoints.pop(result.unit, None)
+        self._note(result)
+
+    def _note(self, result: Result) -> None:
+        self._under_way[task_of(result.unit)].update({} if result.is_part else {result.unit: None})
+
+    def _on_checkpoint(self, event: Event) -> None:
+        """Its files are those that have changed since the last one. `restored` are back as they began."""
+        checkpoint = Checkpoint.model_validate(event["checkpoint"])
+        work, before = checkpoint.work, self.checkpoints.get(checkpoint.work.unit)
+        files = before.work.files if before else {}
+        files.update(work.files)
+        for name in event.get("restored", ()):
+            del files[name]
+        checkpoint.work = work.model_copy(update={"files": files})
+        self.checkpoints[work.unit] = checkpoint
 
     def _with_earlier_tries(self, result: Result, before: Result | None) -> Spending | None:
         """Add the agent's own failed tries at the same work, but not what a stop, an outage or an edit undid."""
@@ -174,7 +195,7 @@ class State:
         return Spending.of(usage, result.seconds + (earlier.seconds if earlier else 0))
 
     def _on_item(self, event: Event) -> None:
-        """Replace a result whose item has changed only in fields that the work does not read."""
+        """Amend a result: its item has changed in fields that the work does not read, or its files were pruned."""
         self.results[event["result"]["unit"]] = Result.model_validate(event["result"])
 
     def _on_dropped(self, event: Event) -> None:
@@ -182,12 +203,17 @@ class State:
             del self.results[unit]
 
     def _on_task(self, event: Event) -> None:
-        task = self.record.tasks[event["task"]]
+        self._under_way.pop(event["task"], None)
+        self.end_task(self.record, event)
+
+    def end_task(self, record: RunRecord, event: Event) -> None:
+        """Apply a task's ending to the run's record, or to that of a pipeline inside it."""
+        task = record.tasks[event["task"]]
         task.status, task.error, task.failure = event["status"], event.get("error"), event.get("failure")
         task.not_started, task.default_scores = event.get("not_started", 0), event.get("default_scores", {})
         task.results = [self.results[unit] for unit in event.get("units", [])]
-        self._under_way.pop(event["task"], None)
-        measure_task(self.record, task, {})
+        task.parts = [each for result in task.results for each in list(with_parts([result], self.results))[1:]]
+        measure_task(record, task, {})
         if ran := [result for result in task.results if result.started and not result.cached]:
             task.seconds = round(max(r.started + r.seconds for r in ran) - min(r.started for r in ran), 3)
         if "units" in event:

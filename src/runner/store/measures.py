@@ -56,7 +56,8 @@ def blamed_tasks(record: RunRecord) -> set[str]:
 
 def _task_scores(task: TaskRecord, name: str, is_blamed: bool) -> Scores:
     if task.results:
-        return Scores([(result, _value(result, name)) for result in task.results], ["unscored"] * task.not_started)
+        seen = [(result, _value(result, name)) for result in task.results if result.has_score(name)]
+        return Scores(seen, ["unscored"] * task.not_started)
     if task.is_done:
         return Scores([], [])
     if name in task.default_scores:
@@ -108,18 +109,24 @@ def measure_task(record: RunRecord, task: TaskRecord, worst: Mapping[str, float]
     task.compared = None if is_cut_short and task.status != "succeeded" else whole
 
 
+def longest_chain(record: RunRecord) -> float:
+    """Return the time that counts. The clock would count the queue behind other runs, and miss cache hits."""
+    ends: dict[str, float] = {}
+    for name, task in record.tasks.items():
+        own = max((result.spending.seconds for result in task.results), default=0)
+        ends[name] = own + max((ends.get(need, 0) for need in task.needs), default=0)
+    return max(ends.values(), default=0)
+
+
 def measure(record: RunRecord) -> None:
     """Fill in the scores and the compared spending of a run that has ended, and of its tasks."""
     names = dict.fromkeys(name for task in record.tasks.values() for name in task.score_names)
     scores = {name: each for name in names if (each := run_scores(record, name)).values}
     worst, blamed = {name: worst_score(record, name, each) for name, each in scores.items()}, blamed_tasks(record)
     record.scores = {name: each.mean(worst[name]) for name, each in scores.items()}
-    # Time is the longest chain of work. The clock would count the queue behind other runs, and miss cache hits.
-    ends: dict[str, float] = {}
     for name, task in record.tasks.items():
         measure_task(record, task, worst, is_blamed=name in blamed)
-        ends[name] = (task.compared or Spending()).seconds + max((ends.get(need, 0) for need in task.needs), default=0)
     parts = [task.compared for task in record.tasks.values() if task.compared]
     did_all_work = record.outcome != "unfinished" and len(parts) == len(record.tasks) > 0
-    record.compared = Spending.of(Usage.sum(parts), max(ends.values())) if did_all_work else None
-    record.reused = Usage.sum(result.cached.usage for result in record.results if result.cached)
+    record.compared = Spending.of(Usage.sum(parts), longest_chain(record)) if did_all_work else None
+    record.reused = Usage.sum(result.cached.usage for result in record.work if result.cached)

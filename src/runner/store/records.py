@@ -1,7 +1,7 @@
 """What is known about a run: the contents of run.json."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,6 +12,7 @@ from runner.spec.base import Manifest, digest
 from runner.spec.run import FORMAT
 
 Status = Literal["pending", "running", "succeeded", "failed", "skipped", "waiting", "interrupted"]
+WORST_FIRST: tuple[Status, ...] = ("interrupted", "failed", "waiting", "succeeded", "skipped")
 BUCKETS = ("input", "cache_read", "cache_write", "output")
 MAIN_ROLE = "agent"
 PASSED_ON = {"item", "text", "data"}
@@ -127,10 +128,13 @@ class Result(Record):
 
     # The unit's id.
     unit: str
+    # For a task inside another, its path, such as `each/draft`.
     task: str
     # The item of a fan-out, and its name.
     item: Any = None
     key: str | None = None
+    # Set for one round of a loop.
+    round: int | None = None
     attempt: int = 0
     status: Status
     text: str = ""
@@ -144,6 +148,9 @@ class Result(Record):
     prompt: str = ""
     # What it changed in its workspace; null for a path that it removed.
     files: dict[str, str | None] = Field(default_factory=dict)
+    # Whether only a score could still read those, and the files that were then too large to store or have been pruned.
+    is_scratch: bool = False
+    left_out: list[str] = Field(default_factory=list)
     outputs: Manifest = Field(default_factory=dict)
     checks: dict[str, Verdict] = Field(default_factory=dict)
     scores: dict[str, Verdict] = Field(default_factory=dict)
@@ -156,8 +163,25 @@ class Result(Record):
     started: float = 0
     seconds: float = 0
     cached: Origin | None = None
-    # With the agent's own failed tries before it, or with all that its team has done.
+    # With the agent's own failed tries before it, or with all that its team or its parts have done.
     with_earlier_tries: Spending | None = None
+    # The units that it is made of: its rounds, or those of its pipeline. And how that pipeline's tasks ended.
+    parts: list[str] = Field(default_factory=list)
+    inner: dict[str, dict[str, Any]] | None = None
+
+    @property
+    def has_parts(self) -> bool:
+        return bool(self.parts) or self.inner is not None
+
+    @property
+    def is_part(self) -> bool:
+        return self.round is not None or "/" in self.task
+
+    def has_score(self, name: str) -> bool:
+        """Whether a score applies. It does not to work that a condition has skipped."""
+        if self.status == "skipped":
+            return bool(self.error)
+        return not (self.has_parts and self.status == "succeeded") or name in self.scores
 
     @property
     def spending(self) -> Spending:
@@ -191,7 +215,9 @@ class Result(Record):
 
     @property
     def has_passed(self) -> bool:
-        """Whether it has succeeded, and passed every score."""
+        """Whether it has succeeded, and passed every score. Work that a condition has skipped does not fall short."""
+        if self.status == "skipped":
+            return not self.error
         return self.status == "succeeded" and all(v.passed and v.score is not None for v in self.scores.values())
 
     @property
@@ -220,6 +246,33 @@ class Result(Record):
     def contents(self) -> Manifest:
         """The stored files that this result depends on."""
         return {**{name: entry for name, entry in self.files.items() if entry}, **self.outputs}
+
+    @property
+    def lasting_contents(self) -> Manifest:
+        """Those that it cannot do without."""
+        return self.outputs if self.is_scratch else self.contents
+
+
+class Checkpoint(Record):
+    """An agent's work up to a finished step, for another attempt to go on from."""
+
+    # With the reply, if the agent has given one and it is still to be checked.
+    work: Result
+    has_answered: bool = False
+    # The hash of the files that it started with, in a shared workspace.
+    basis: str = ""
+    # Its log's events: the first that it has not inherited, and how many belong to finished steps.
+    first_event: int = 0
+    events: int
+    revisions: int = 0
+
+
+def with_parts(results: Iterable[Result], by_unit: Mapping[str, Result]) -> Iterator[Result]:
+    """Yield each result, and then its parts at any depth."""
+    for result in results:
+        yield result
+        if result.parts:
+            yield from with_parts((by_unit[unit] for unit in result.parts if unit in by_unit), by_unit)
 
 
 def unit_id(*steps: str | None) -> str:
@@ -279,6 +332,8 @@ class TaskRecord(Usage):
     default_scores: dict[str, float | None] = {}
     # One result, or for a fan-out one per item in input order.
     results: list[Result] = []
+    # The results that those are made of: rounds, and the tasks of a called pipeline, at any depth.
+    parts: list[Result] = []
     members: dict[str, MemberRecord] = {}
 
     @property
@@ -371,6 +426,21 @@ class RunRecord(Usage):
     @property
     def results(self) -> list[Result]:
         return [result for task in self.tasks.values() for result in task.results]
+
+    @property
+    def statuses(self) -> dict[str, Status]:
+        """Each task's status by its path. One inside another has the worst of its units."""
+        parts = sorted(self.all_results, key=lambda result: -WORST_FIRST.index(result.status))
+        return {part.task: part.status for part in parts} | {name: task.status for name, task in self.tasks.items()}
+
+    @property
+    def all_results(self) -> list[Result]:
+        return [result for task in self.tasks.values() for result in (*task.results, *task.parts)]
+
+    @property
+    def work(self) -> list[Result]:
+        """The results that are not made of others."""
+        return [result for result in self.all_results if not result.has_parts]
 
     @property
     def sources(self) -> list[str]:

@@ -12,6 +12,13 @@ from runner.store.records import Tokens
 
 Entry = dict[str, Any]
 EN_SPACE = "\u2002"
+# A log that is cut after one of these holds no message that is still queued.
+SETTLED = ("user/message", "assistant/message", "tool/result", "step/end", "turn/end")
+# The runner's own keys in a header. An attempt that goes on from another names the first event of their task. A turn
+# names its persistent session, and the `log` and number of `events` that come before its own.
+FIRST_EVENT, CONVERSATION, EARLIER = "firstOwnEvent", "conversation", "earlier"
+# What a transcript or a trace shows of a conversation's tool results in all, and at least of each.
+TOOL_CHARS_IN_ALL, MIN_TOOL_CHARS = 250_000, 1000
 
 
 def append_entries(path: Path, entries: list[Entry], redact: Redactor) -> None:
@@ -34,6 +41,17 @@ def read_entries(path: Path, restore: Redactor | None = None) -> list[Entry]:
     # A second try, as after the runtime died, may be logged below the first.
     start = max((index for index, entry in enumerate(entries) if entry["type"] == "session"), default=0)
     return [restore.restore_data(entry)[0] if restore and MASKED in entry else entry for entry in entries[start:]]
+
+
+def read_conversation(root: Path, log: str, restore: Redactor) -> list[Entry]:
+    """Return a log's events, after those of the earlier turns that it leaves out."""
+    logs = [read_entries(root / log, restore)]
+    while logs[-1] and (earlier := logs[-1][0].get(EARLIER)):
+        logs.append(read_entries(root / earlier["log"], restore))
+    events: list[Entry] = []
+    for header, *own in filter(None, reversed(logs)):
+        events[header.get(EARLIER, {}).get("events", len(events)) :] = own
+    return events
 
 
 def text_of(message: Entry, kind: str = "text") -> str:
@@ -83,8 +101,21 @@ class Conversation:
         header, *events = lines
         seeds = [index for index, event in enumerate(events) if event["type"] == "session/end-seed"]
         own = [event for event in events[seeds[-1] + 1 if seeds else 0 :] if event["time"] >= header["createdAt"]]
+        own = events[header[FIRST_EVENT] :] if FIRST_EVENT in header else own
         models = [e["data"]["header"]["config"]["model"] for e in events if e["type"] == "request/header"]
         return cls(header["id"], header.get("cwd", ""), _model_calls(own, models[-1] if models else ""))
+
+    def shortened(self) -> Conversation:
+        """Return it with the middle of long tool results cut out, if they are long in all. The log has them whole."""
+        tools = [tool for call in self.calls for tool in call.tools]
+        if sum(len(tool.result or "") for tool in tools) > TOOL_CHARS_IN_ALL:
+            half = max(MIN_TOOL_CHARS, TOOL_CHARS_IN_ALL // len(tools)) // 2
+            for tool in tools:
+                if tool.result and (cut := len(tool.result) - 2 * half) > 100:
+                    tool.result = (
+                        f"{tool.result[:half]}\n[{cut:,} characters are only in the session log]\n{tool.result[-half:]}"
+                    )
+        return self
 
     def transcript(self) -> str:
         parts = []
@@ -146,6 +177,7 @@ def _reply(call: ModelCall, data: Entry) -> ModelCall:
     call.tokens = Tokens.reported(data.get("usage") or chunks.get("usage", {}).get("usage", {}))
     call.cut_off = finish.get("kind") == "max-tokens"
     if message := data.get("message"):
+        call.model = call.model or message.get("source", {}).get("model", "")
         call.text, call.thinking = text_of(message), text_of(message, "reasoning")
         for block in message["content"]:
             if block["type"] == "tool-call":

@@ -16,6 +16,7 @@ from runner.store.blobs import EMPTY_FOLDER, LINK, Blobs
 IGNORED_NAMES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store", ".git"}
 # A source that is one file has this one name in its manifest.
 SINGLE_FILE = ""
+ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
 
 
 class Snapshots:

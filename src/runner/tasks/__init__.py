@@ -7,5 +7,6 @@ KINDS: dict[str, tuple[str, ...]] = {
     "run": ("command:CommandTask", "run"),
     "call": ("call:CallTask",),
     "approve": ("approval:ApprovalTask", "approve"),
+    "pipeline": ("pipeline:PipelineTask",),
     "team": ("team.task:TeamTask", "goal"),
 }

@@ -52,7 +52,12 @@ def record_decision(folder: RunFolder, task: str, *, approved: bool, comment: st
     if folder.state.record.runs is not None:
         raise UserError(f"{folder.id} is a sweep. Answer for one of its runs, such as {folder.id}.0.")
     results = folder.state.results
-    approvals = [name for name, each in folder.spec().pipeline.tasks.items() if isinstance(each, ApprovalTask)]
-    if task not in (asked := [name for name in approvals if name in results and results[name].status != "succeeded"]):
+    approvals = {name for name, each in folder.spec().pipeline.all_tasks().items() if isinstance(each, ApprovalTask)}
+    asked = [
+        u for u, each in results.items() if each.task in approvals and each.status != "succeeded" and not each.parts
+    ]
+    # A loop asks one round at a time.
+    task = next((unit for unit in reversed(asked) if unit.startswith(f"{task}/round-") and results[unit].round), task)
+    if task not in asked:
         raise UserError(f"run {folder.id}: {unknown('waiting task', task, asked)}")
     folder.append("decided", unit=task, fingerprint=results[task].fingerprint, approved=approved, comment=comment)

@@ -8,11 +8,13 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 from runner.engine.unit import Answer, Attempt, Unit
 from runner.errors import TaskError, error_context
 from runner.graph.templates import render
+from runner.harness.session import Unfinished
 from runner.spec.agent import AgentRef
 from runner.spec.task import Attachment, Task, Uses
 from runner.tasks.context import attached_versions, knowledge_tools, load_attachments, preview_attachment
 from runner.tasks.persistent_session import earlier_log, task_session
 from runner.tasks.sessions import Opening, preview_text
+from runner.tasks.step_recorder import StepRecorder
 from runner.tasks.submit_result import REQUEST, Submission
 
 
@@ -60,17 +62,36 @@ class PromptTask(Task, AgentRef):
         attempt.prompt = await render(self.prompt or "", attempt.unit.variables)
         if not attempt.prompt.strip():
             raise TaskError("the prompt is empty once it is rendered.")
-        first_message = "\n\n".join([*await load_attachments(attempt, self.context), attempt.prompt])
-        attempt.skills_loaded += [agent.skills[name].name for name in agent.preload_skills]
+        if not (earlier := attempt.checkpoint):
+            first_message = "\n\n".join([*await load_attachments(attempt, self.context), attempt.prompt])
+            attempt.skills_loaded += [agent.skills[name].name for name in agent.preload_skills]
         submission = None if self.schema_ is None else Submission(self.schema_)
         tools = [*([submission.tool] if submission else []), *knowledge_tools(attempt)]
         session = await task_session(attempt, agent, tools)
+        steps = session.observer if isinstance(session.observer, StepRecorder) else None
 
-        async def ask(message: str) -> Answer:
+        async def ask(message: str | Unfinished) -> Answer:
+            data = None
             if submission:
-                return Answer(*await submission.ask(session, message, self.max_steps), ask, self.revisions)
-            if not (text := (await session.turn(message, self.max_steps)).strip()):
+                text, data = await submission.ask(session, message, self.max_steps)
+            elif not (text := (await session.turn(message, self.max_steps)).strip()):
                 raise TaskError("the agent's reply was empty.")
-            return Answer(text, None, ask, self.revisions)
+            if steps and self.checks:  # they may take long
+                await steps.save(Answer(text, data))
+            return answer(text, data)
 
-        return await ask(first_message)
+        def answer(text: str, data: Any) -> Answer:
+            return Answer(text, data, revise, self.revisions - (steps.revisions if steps else 0))
+
+        async def revise(problems: str) -> Answer:
+            if steps:
+                steps.revisions += 1
+            return await ask(problems)
+
+        if not (earlier and steps):
+            return await ask(first_message)
+        return (
+            answer(attempt.answer.text, attempt.answer.data)
+            if earlier.has_answered
+            else await ask(Unfinished(steps.steps))
+        )

@@ -19,7 +19,7 @@ from runner.mock_model.server import Responder
 from runner.project_dir import ProjectDir
 from runner.spec.agent import Agent
 from runner.store.records import MAIN_ROLE, Tokens, Usage, is_judge
-from runner.store.sessionlog import Entry, append_entries, read_entries
+from runner.store.sessionlog import Entry, append_entries, read_conversation
 
 
 class Opening(NamedTuple):
@@ -47,10 +47,11 @@ async def open_session(
     tools: Sequence[Tool] = (),
     seed: list[Entry] | None = None,
     admit: Callable[[], None] | None = None,
+    recorder: Recorder | None = None,
 ) -> Session:
     """Open a session that closes with the attempt's resources. `admit` may refuse a model call."""
     services = attempt.run.services
-    recorder = Recorder(attempt, agent, role, admit)
+    recorder = recorder or Recorder(attempt, agent, role, admit)
     session = Session(services.pool, services.with_model_address(agent), attempt.workspace.path, recorder, tools)
     attempt.resources.callback(recorder.close)
     attempt.resources.push_async_callback(session.close)
@@ -61,7 +62,7 @@ async def open_session(
 def read_history(project: ProjectDir, log: str, fix: str = "") -> list[Entry]:
     """Read a log's events as the agent saw them, to continue its conversation."""
     try:
-        return read_entries(project.root / log, project.redact)[1:]
+        return read_conversation(project.root, log, project.redact)
     except (OSError, ValueError) as error:
         raise TaskError(f"cannot read the conversation so far, {log}: {error}. {fix}".strip()) from error
 
@@ -77,7 +78,9 @@ class Recorder(Observer):
         self._admit = admit
         self._is_judge = is_judge(role)
         self._is_member = role != MAIN_ROLE and not self._is_judge
-        self._replies = 0
+        # All replies in its log, and those of them that this task has had.
+        self._replies = self._own_replies = 0
+        self._earlier_subagents = 0
         self._roles: dict[str, str] = {}
         # When each log began. Older events are inherited.
         self._born: dict[str, int] = {}
@@ -88,7 +91,9 @@ class Recorder(Observer):
     def _role_of(self, session_id: str) -> str:
         if session_id not in self._roles:
             stem = "" if self._role == MAIN_ROLE else f"{self._role}-"
-            self._roles[session_id] = f"{stem}sub{len(self._roles)}" if self._roles else self._role
+            self._roles[session_id] = (
+                f"{stem}sub{len(self._roles) + self._earlier_subagents}" if self._roles else self._role
+            )
         return self._roles[session_id]
 
     def _log_path(self, role: str) -> Path:
@@ -113,7 +118,7 @@ class Recorder(Observer):
                 self._tool_answered(entry["data"]["message"])
 
     def _announce(self, tool: str) -> None:
-        self._run.folder.announce({"type": "tool", "task": self._attempt.unit.name, "tool": tool, **self._member})
+        self._run.folder.announce({"type": "tool", "task": self._attempt.unit.path, "tool": tool, **self._member})
 
     @property
     def _member(self) -> dict[str, str]:
@@ -166,9 +171,11 @@ class Recorder(Observer):
         unit, run = self._attempt.unit, self._run
         own: dict[str, object] = {group: self._agent.names[group] for group in ("persona", "plugins")}
         own |= {"attempt": self._attempt.number, "repeat": run.spec.repeat}
-        variables = {"item": None, **unit.variables, **own}
+        variables = {"item": None, "round": 1, "previous": None, **unit.variables, **own}
         if role == MAIN_ROLE:
-            return Scripted(steps_for(run.spec.script, unit.name, None), variables, self._attempt.outputs)
+            return Scripted(
+                steps_for(run.spec.script, unit.name, None), variables, self._attempt.outputs, self._own_replies
+            )
         if role == self._role and self._is_member:  # its script goes on where its conversation stopped
             outputs = self._attempt.outputs if role == run.spec.teams[unit.name].leader else []
             steps = steps_for(run.spec.script, unit.name, role)

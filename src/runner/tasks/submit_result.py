@@ -6,7 +6,7 @@ from runner import workers
 from runner.errors import CheckError, TaskError
 from runner.graph.schemas import SUBMIT_TOOL, Schema, as_parameters, is_object, violations
 from runner.graph.templates import as_text, check_depth
-from runner.harness.session import Session, Tool
+from runner.harness.session import Session, Tool, Unfinished
 
 MAX_REJECTIONS = 3
 REMINDERS = 1
@@ -53,11 +53,11 @@ class Submission:
         except TaskError as error:
             raise CheckError(f"the result could not be checked against the schema: {error}") from error
 
-    async def ask(self, session: Session, prompt: str, max_steps: int) -> tuple[str, Any]:
+    async def ask(self, session: Session, prompt: str | Unfinished, max_steps: int) -> tuple[str, Any]:
         """Return the agent's words and its data."""
         self._accepted, self._rejections = [], 0
         reminders = [f"You have not called `{SUBMIT_TOOL}`. Call it now."] * REMINDERS
-        for message in (f"{prompt.rstrip()}\n\n{REQUEST}", *reminders):
+        for message in (f"{prompt.rstrip()}\n\n{REQUEST}" if isinstance(prompt, str) else prompt, *reminders):
             try:
                 text = await session.turn(message, max_steps)
             except TooManyRejections as error:

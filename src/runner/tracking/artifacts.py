@@ -23,9 +23,12 @@ def artifacts(
 ) -> Files:
     logs = _files_under(folder.sessions)
     # The logs of what came from the cache lie with another run. A rescored run leaves them all with its source.
-    for result in () if record.manifest.get("rescore_of") else record.results:
+    for result in () if record.manifest.get("rescore_of") else record.all_results:
         paths = [folder.project.root / log for log in result.sessions.values()]
-        logs |= {f"{result.unit}/{log.name}": log for log in paths if log.is_file()}
+        # A loop names the log of its last round.
+        logs |= {
+            f"{result.unit}/{log.name}": log for log in paths if log.is_file() and str(log.parent).endswith(result.unit)
+        }
     files: Files = {path.name: path for path in folder.path.glob("[!.]*.*") if path.name not in NOT_UPLOADED}
     for prefix, found in (
         ("config", _files_under(folder.path / ".hydra")),

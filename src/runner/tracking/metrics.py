@@ -22,7 +22,7 @@ def run_metrics(record: RunRecord) -> dict[str, float]:
     if record.judge.calls:
         found |= _usage_metrics(record.judge, "judge/", record.judge.cost_usd)
     if record.runs is None:
-        found["unscored/failed"] = sum(result.is_agents_failure for result in record.results)
+        found["unscored/failed"] = sum(each.is_agents_failure and each.status == "failed" for each in record.results)
         found["unscored/missing"] = sum(task.not_started for task in record.tasks.values()) + sum(
             not result.is_agents_failure and (result.status in ("failed", "interrupted") or bool(result.unscored))
             for result in record.results

@@ -1,6 +1,7 @@
 """What the uploads of a run know of it. While the run goes on, each upload reads only what is new."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 
 from runner.spec.run import RunSpec
@@ -38,8 +39,14 @@ class RunReader:
         is_whole = self.starts and self.folder.is_live if record.is_open else was_open
         return self.folder.add_tracking(record) if is_whole else self.folder.read()
 
+    def parts(self, record: RunRecord) -> Mapping[str, Result]:
+        """Return the results that others are made of, by unit."""
+        if record.is_open:
+            return self._follower.state.results
+        return {part.unit: part for task in record.tasks.values() for part in task.parts}
+
     def take_finished(self) -> list[Result]:
         """Return the results that have got their last score since the last call."""
         results, units, self._changed = self._follower.state.results, self._changed, {}
-        changed = (results[unit] for unit in units if unit in results)
+        changed = (results[unit] for unit in units if unit in results and not results[unit].is_part)
         return [each for each in changed if each.status == "succeeded" and not each.unscored]

@@ -21,6 +21,7 @@ OWN_TAG = "runner.scripted"
 # A store adds this tag to a trace whose spans it reads from its database.
 SPANS_IN_STORE = {"mlflow.trace.spansLocation": "TRACKING_STORE"}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
+Times = tuple[float, float]
 
 
 def trace_id(mlflow_run_id: str, result: Result, charges: list[Charge]) -> str:
@@ -55,27 +56,36 @@ class Feedback:
     reason: str
 
 
+@dataclass(frozen=True)
+class Work:
+    """A result, with what this run has logged and was billed for it, and the same for each of its parts."""
+
+    result: Result
+    conversations: dict[str, Conversation]
+    charges: list[Charge]
+    parts: list[Work]
+
+    @property
+    def all_charges(self) -> list[Charge]:
+        return [*self.charges, *(charge for part in self.parts for charge in part.all_charges)]
+
+    def times(self, otherwise: float) -> Times:
+        """Cover every span inside it, or MLflow would widen it."""
+        began, calls = self.result.started or otherwise, [c for each in self.conversations.values() for c in each.calls]
+        steps = [(began, began + self.result.seconds), *(part.times(began) for part in self.parts)]
+        steps += [(call.started, call.ended) for call in calls]
+        steps += [(tool.started, tool.ended) for call in calls for tool in call.tools]
+        return min(started for started, _ in steps), max(ended for _, ended in steps)
+
+
 class Trace:
     """It counts all that its unit was billed in this run, for judges and earlier attempts too, and nothing else."""
 
-    def __init__(
-        self,
-        run: RunRecord,
-        run_id: str,
-        result: Result,
-        conversations: dict[str, Conversation],
-        charges: list[Charge],
-        spec: RunSpec | None,
-    ) -> None:
+    def __init__(self, run: RunRecord, run_id: str, work: Work, spec: RunSpec | None) -> None:
+        result, conversations, charges = work.result, work.conversations, work.all_charges
         message = spec.inputs.get("message") if spec and run.session else None
         self._providers = {agent.model.id: agent.model.provider for agent in spec.agents.values()} if spec else {}
-        calls = [call for each in conversations.values() for call in each.calls]
-        steps = [(call.started, call.ended) for call in calls]
-        steps += [(tool.started, tool.ended) for call in calls for tool in call.tools]
-        # It covers every span, or MLflow would widen it.
-        began = result.started or run.created
-        start = min([began, *(started for started, _ in steps)])
-        end = max([began + result.seconds, *(ended for _, ended in steps)])
+        start, end = work.times(run.created)
         # Equal inputs pair traces across runs, so nothing that a sweep varies may be in them.
         inputs: dict[str, Any] = {"task": result.task, **({} if result.key is None else {"item": result.item})}
         outputs: dict[str, Any] = {"text": result.text, **({} if result.data is None else {"data": result.data})}
@@ -106,10 +116,21 @@ class Trace:
         ]
         self.feedback += [Feedback(name, verdict.score, verdict.reason) for name, verdict in result.scores.items()]
         self.spans: list[Span] = []
+        self._add_work(work, result.unit, None, (start, end), inputs, outputs)
+
+    def _add_work(self, work: Work, name: str, parent: str | None, times: Times, inputs: Any, outputs: Any) -> None:
+        result, start, unmatched = work.result, times[0], Unmatched(work.charges)
         attributes = {"prompt": result.prompt, "skills_loaded": result.skills_loaded, "sources": result.sources}
-        root = self._add_span(result.unit, "AGENT", None, (start, end), inputs, outputs, result.error, attributes)
-        unmatched = Unmatched(charges)
-        for role, conversation in conversations.items():
+        root = self._add_span(
+            name, "CHAIN" if work.parts else "AGENT", parent, times, inputs, outputs, result.error, attributes
+        )
+        for part in work.parts:
+            own, said = (
+                part.result.unit.removeprefix(f"{result.unit}/"),
+                part.result.model_dump(include={"text", "data"}),
+            )
+            self._add_work(part, own, root, part.times(start), {"prompt": part.result.prompt}, said)
+        for role, conversation in work.conversations.items():
             self._add_conversation(role, conversation.calls, root, unmatched)
         # Earlier attempts and judges, embeddings, and calls whose usage was estimated.
         for group in unmatched.groups():
@@ -143,7 +164,7 @@ class Trace:
         name: str,
         kind: str,
         parent: str | None,
-        times: tuple[float, float],
+        times: Times,
         inputs: Any,
         outputs: Any,
         error: str | None = None,

@@ -1,6 +1,7 @@
 """Brings MLflow up to date with a run folder. It can be repeated, or cut short, without duplicates."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -9,10 +10,11 @@ from pydantic import BaseModel, ValidationError
 
 from runner.spec.base import digest
 from runner.store.files import locked, write_atomically
-from runner.store.records import Result, RunRecord
+from runner.store.records import Result, RunRecord, with_parts
 from runner.store.sessionlog import Conversation
 from runner.tracking import names, pending, summary
 from runner.tracking.artifacts import artifacts
+from runner.tracking.charges import Charge
 from runner.tracking.destination import DESCRIPTION_TAG, NAME_TAG, Destination, OnProgress, RemoteRun, Values
 from runner.tracking.embedded import SqliteDestination
 from runner.tracking.file_upload import FileUpload, OnLeft
@@ -21,7 +23,7 @@ from runner.tracking.metrics import run_metrics
 from runner.tracking.problems import MAX_FAILURES, Problems
 from runner.tracking.run_reader import RunReader
 from runner.tracking.target import Target
-from runner.tracking.traces import Trace, trace_id
+from runner.tracking.traces import Trace, Work, trace_id
 
 STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "waiting": "SCHEDULED"}
 
@@ -93,7 +95,9 @@ class Upload:
         self._on_left = on_left
         self._files: FileUpload | None = None
         self.problems = Problems(lambda: store.get_run(self._state.run_id or ""))
-        self._read = cache(Conversation.read)  # for its trace, and again for its transcript
+        self._read = cache(
+            lambda log: Conversation.read(log).shortened()
+        )  # for its trace, and again for its transcript
         self._own_logs = f"{folder.sessions.relative_to(folder.project.root)}/"
         self._tried_before = folder.tracking.exists()
         self._state = UploadState(shown_uri=target.display_uri)
@@ -108,6 +112,10 @@ class Upload:
     @cached_property
     def record(self) -> RunRecord:
         return self._reader.read()
+
+    @cached_property
+    def _parts(self) -> Mapping[str, Result]:
+        return self._reader.parts(self.record)
 
     @cached_property
     def _params(self) -> dict[str, str]:
@@ -296,7 +304,7 @@ class Upload:
     def _log_traces(self, run_id: str, results: list[Result]) -> set[str]:
         """Upload the traces that are missing, and return the ids of all that these results have."""
         state, step = self._state, self._store.traces_per_call
-        wanted = {trace_id(run_id, r, self._reader.charges[r.unit]): r for r in results if r.status != "waiting"}
+        wanted = {trace_id(run_id, r, self._charges(r)): r for r in results if r.status not in ("waiting", "skipped")}
         if state.no_traces and self.record.is_open:  # it is tried again at the end
             return set(wanted)
         uploaded, is_retry, is_clean = set(state.traces), state.unsure, True
@@ -312,7 +320,7 @@ class Upload:
             if self.problems.no_traces or len(self.problems.errors) >= limit:
                 return False
             with self.problems.attempt(f"the trace of {batch[0].unit}", is_last=len(batch) == 1) as attempt:
-                traces = [self._trace(run_id, result) for result in batch]
+                traces = [Trace(self.record, run_id, self._work(result), self._reader.spec) for result in batch]
                 self._store.log_traces(self._experiment, traces, is_retry=is_retry)
                 state.traces += [trace.id for trace in traces]
                 self._progress()
@@ -331,15 +339,20 @@ class Upload:
             self._save_state()
         return set(wanted)
 
-    def _trace(self, run_id: str, result: Result) -> Trace:
-        charges = self._reader.charges[result.unit]
-        return Trace(self.record, run_id, result, self._conversations(result), charges, self._reader.spec)
+    def _charges(self, result: Result) -> list[Charge]:
+        return [charge for each in with_parts([result], self._parts) for charge in self._reader.charges[each.unit]]
 
-    def _conversations(self, result: Result) -> dict[str, Conversation]:
-        """Read the conversations that this run had for a result, by role. What came from the cache has none here."""
-        root = self._folder.project.root
-        own = {role: root / log for role, log in result.sessions.items() if log.startswith(self._own_logs)}
-        return {role: self._read(log) for role, log in own.items() if log.is_file() and log.stat().st_size}
+    def _work(self, result: Result) -> Work:
+        """Read the conversations that this run had for a result. What came from the cache has none here."""
+        root, parts = self._folder.project.root, [self._parts[unit] for unit in result.parts if unit in self._parts]
+        theirs = {log for part in parts for log in part.sessions.values()}
+        own = {
+            role: root / log
+            for role, log in result.sessions.items()
+            if log.startswith(self._own_logs) and log not in theirs
+        }
+        conversations = {role: self._read(log) for role, log in own.items() if log.is_file() and log.stat().st_size}
+        return Work(result, conversations, self._reader.charges[result.unit], [*map(self._work, parts)])
 
     def _set_status(self, run_id: str, status: str) -> None:
         if status != "RUNNING" or self._state.status != status:

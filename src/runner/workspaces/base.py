@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 from runner.graph.order import Graph
 from runner.harness.scratch import Scratch
@@ -18,6 +18,7 @@ from runner.store.blobs import Blobs
 from runner.store.folder import RunFolder
 from runner.store.records import Result
 from runner.workspaces.folder import Changes, Folder
+from runner.workspaces.pool import FolderPool
 
 
 class ReadWriteLock:
@@ -44,6 +45,13 @@ class ReadWriteLock:
                 self._empty.set()
 
 
+class OwnFiles(NamedTuple):
+    """What one unit starts with beside its task's files. Only a task that has a folder to itself has any."""
+
+    given: Manifest
+    earlier_rounds: Changes
+
+
 @dataclass
 class Workspaces(ABC):
     # Whether a result depends on nothing but what its fingerprint covers.
@@ -65,6 +73,19 @@ class Workspaces(ABC):
         self.base = self.spec.starting_files
         # By task, where each has a folder of its own: what its ancestors left. `fingerprint` works it out.
         self.inherited: dict[str, Changes] = {}
+        self.folders = FolderPool(self.scratch, self.blobs)
+
+    def inside(self, task: str, own: OwnFiles, graph: Graph) -> Self:
+        """Return the workspaces for one unit's copy of the pipeline inside a task."""
+        return self
+
+    def left(self, *, is_needed: bool) -> tuple[Changes, list[str]]:
+        """Return what the tasks of such a pipeline have changed, and the files that its branches disagree on."""
+        return {}, []
+
+    def for_task(self, graph: Graph, task: str, inherited: Changes) -> Self:
+        """Return the workspaces for one attempt on another machine, which is told what its task has inherited."""
+        return self
 
     def fingerprint(self, task: str) -> str:
         """Hash the files that the task starts with. Its needs have finished."""
@@ -75,11 +96,11 @@ class Workspaces(ABC):
         return nullcontext()
 
     @abstractmethod
-    def open(self, task: str, own: Manifest, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
-        """Prepare the folder for one attempt. Only a task that has a folder to itself has `own` files."""
+    def open(self, task: str, own: OwnFiles, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
+        """Prepare the folder for one attempt."""
 
     @abstractmethod
-    def reopen(self, result: Result, own: Manifest) -> AbstractAsyncContextManager[Folder] | None:
+    def reopen(self, task: str, result: Result, own: OwnFiles) -> AbstractAsyncContextManager[Folder] | None:
         """Prepare a folder as it was when this result was made. Returns None if later work has changed it for good."""
 
     def accept(self, result: Result) -> None:  # noqa: B027
@@ -88,8 +109,9 @@ class Workspaces(ABC):
     def finished(self, task: str, results: list[Result]) -> None:  # noqa: B027
         """Note that a task has succeeded or been skipped by its condition, so later tasks may run."""
 
-    async def close(self, folder: RunFolder) -> None:  # noqa: B027
+    async def close(self, folder: RunFolder) -> None:
         """Clean up when the run is over."""
+        self.folders.close()
 
 
 async def withhold_secrets(folder: RunFolder, files: Mapping[str, Sequence[Path]]) -> None:

@@ -1,11 +1,12 @@
 """A folder that tasks work in, and what they have changed in it."""
 
-import asyncio
+import math
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from runner.errors import TaskError
@@ -13,9 +14,11 @@ from runner.limits import FOLDER_DEPTH, FOLDER_FILES
 from runner.spec.base import Manifest
 from runner.store.blobs import EMPTY_FOLDER, LINK, Blobs
 from runner.store.files import pinned, remove_tree
-from runner.store.snapshots import IGNORED_NAMES, is_environment
+from runner.store.snapshots import ENVIRONMENT_MARKS, IGNORED_NAMES, is_environment
 
 Changes = dict[str, str | None]
+# A file that has changed more recently than this could change again and keep its status.
+CLOCK_TICK_NS = 2_000_000_000
 TOO_DEEP = f"the task left folders nested deeper than the limit of {FOLDER_DEPTH} levels."
 
 
@@ -27,8 +30,11 @@ class Folder:
         self._blobs = blobs
         # What it held when the task began, where that is known.
         self.manifest: Manifest = {}
+        # How many bytes `changes` may store, and the files that its last look has left out for that reason.
+        self.limit: int | None = None
+        self.left_out: list[str] = []
 
-    def changes(self, *, remove_links: bool = True) -> Changes:
+    def changes(self, *, remove_links: bool = True, everything: bool = False) -> Changes:
         return {}
 
     def restore(self, changes: Changes) -> None:
@@ -83,19 +89,19 @@ class TrackedFolder(Folder):
         # Name -> the file's status and its entry, when it was last looked at.
         self._seen: dict[str, tuple[tuple[int, ...], str]] = {}
 
-    def sync_to(self, manifest: Manifest) -> None:
-        """Make the folder hold exactly this."""
+    def sync_to(self, manifest: Manifest, used: TrackedFolder | None = None) -> None:
+        """Make the folder hold exactly this. A new one may take over the files that a `used` one has untouched."""
         self.path.mkdir(exist_ok=True)
         try:
-            present = self._scan()
+            present = self._take_over(used) if used else self._present(manifest)
         except TaskError, OSError:  # what a failed attempt left must not fail the next one
             for path in self.path.iterdir():
                 if path.name != ".git":
                     remove_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-            present = self._scan()
-        for name in (name for name, entry in present.items() if manifest.get(name) != entry):
+            present = self._present(manifest)
+        for name, _ in present.items() - manifest.items():
             self._remove(name)
-        missing = {name: entry for name, entry in manifest.items() if present.get(name) != entry}
+        missing = dict(manifest.items() - present.items())
         try:
             self._blobs.materialize(missing, self.path, backdate=True)
         except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
@@ -104,24 +110,28 @@ class TrackedFolder(Folder):
         self._seen |= {name: (_signature((self.path / name).lstat()), entry) for name, entry in missing.items()}
         self.manifest = manifest
 
-    def reuse_files(self, used: TrackedFolder) -> None:
-        """Begin with the files that an earlier attempt was given and left untouched, which saves copying them again."""
-        self.path.mkdir()
+    def _present(self, wanted: Manifest) -> Manifest:
+        present, changed = self._scan(0)
+        return present | {name: self._keep(self.path / name) for name in changed if name in wanted}
+
+    def _take_over(self, used: TrackedFolder) -> Manifest:
         try:
-            self._keep_untouched(used, used.path, "", self.path.stat().st_mode)
+            if used.path.is_symlink():
+                raise NotADirectoryError(used.path)
+            self._keep_untouched(used, str(used.path), "", self.path.stat().st_mode)
             used.path.replace(self.path)
         except OSError, RecursionError:  # such as a folder that it made unreadable
             self._seen.clear()
             remove_tree(used.path)
+        return {name: entry for name, (_, entry) in self._seen.items()}
 
-    def _keep_untouched(self, used: TrackedFolder, folder: Path, prefix: str, mode: int) -> None:
-        if folder.is_symlink():
-            raise NotADirectoryError(folder)
-        folder.chmod(mode)
+    def _keep_untouched(self, used: TrackedFolder, folder: str, prefix: str, mode: int) -> None:
+        if os.lstat(folder).st_mode != mode:
+            os.chmod(folder, mode)
         for item in list(os.scandir(folder)):
             name, before = prefix + item.name, len(self._seen)
             if item.is_dir(follow_symlinks=False):
-                self._keep_untouched(used, Path(item.path), f"{name}/", mode)
+                self._keep_untouched(used, item.path, f"{name}/", mode)
                 if len(self._seen) == before:
                     os.rmdir(item)
             elif (seen := used._seen.get(name)) and seen[0] == _signature(item.stat(follow_symlinks=False)):
@@ -134,24 +144,26 @@ class TrackedFolder(Folder):
         self.sync_to(apply_changes(start, changes))
         self.manifest = start
 
-    def changes(self, *, remove_links: bool = True) -> Changes:
-        present = self._scan()
-        for name, entry in list(present.items()):
+    def changes(self, *, remove_links: bool = True, everything: bool = False) -> Changes:
+        present, self.left_out = self._scan(None if everything else self.limit)
+        for name, entry in present.items() - self.manifest.items():
             # Later tasks and checks may run unconfined, so a new link may not lead out.
-            if entry.startswith(LINK) and entry != self.manifest.get(name) and not self._stays_inside(name, entry):
+            if entry.startswith(LINK) and not self._stays_inside(name, entry):
                 del present[name]
                 if remove_links:
                     with self.opened((self.path / name).parent) as folder:
                         (folder / Path(name).name).unlink()
-        changed: Changes = {name: entry for name, entry in present.items() if self.manifest.get(name) != entry}
+        changed: Changes = {name: entry for name, entry in sorted(present.items() - self.manifest.items()) if entry}
         return changed | dict.fromkeys(self.manifest.keys() - present.keys())
 
     def _stays_inside(self, name: str, entry: str) -> bool:
         relative = not entry.startswith(f"{LINK}/")
         return relative and Path(os.path.realpath(self.path / name)).is_relative_to(self.path)
 
-    def _scan(self) -> Manifest:
+    def _scan(self, limit: int | None) -> tuple[Manifest, list[str]]:
+        """List what is there. Changed files are stored up to `limit` bytes, smallest first. The rest get no hash."""
         present: Manifest = {}
+        changed: list[tuple[int, str, os.stat_result]] = []
         for name, item in scan(self.path):
             if len(present) >= FOLDER_FILES + len(self.manifest):
                 raise TaskError(f"the task left over {FOLDER_FILES:,} files, which is the limit.")
@@ -160,10 +172,15 @@ class TrackedFolder(Folder):
             elif item.is_dir():
                 present[name] = EMPTY_FOLDER
             elif item.is_file():
-                seen = self._seen.get(name)
-                unchanged = seen and seen[0] == _signature(item.stat())
-                present[name] = seen[1] if seen and unchanged else self._keep(Path(item.path))
-        return present
+                seen, status = self._seen.get(name), item.stat()
+                present[name] = seen[1] if seen and seen[0] == _signature(status) else ""
+                changed += [] if present[name] else [(status.st_size, name, status)]
+        room, settled = math.inf if limit is None else limit, time.time_ns() - CLOCK_TICK_NS
+        for size, name, status in sorted(changed):
+            if (room := room - size) >= 0:
+                present[name] = self._keep(self.path / name)
+                self._seen |= {name: (_signature(status), present[name])} if status.st_ctime_ns < settled else {}
+        return present, sorted(name for _, name, _ in changed if not present[name])
 
     def _remove(self, name: str) -> None:
         path = self.path / name
@@ -187,17 +204,16 @@ def scan(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
         name, entry = pending.pop()
         if entry.name in IGNORED_NAMES:
             continue
-        if name != name.encode(errors="replace").decode():
+        if not name.isascii() and name != name.encode(errors="replace").decode():
             raise TaskError(f"the task left a file whose name is not UTF-8: {name!a}")
         if name.count("/") > FOLDER_DEPTH:
             raise TaskError(TOO_DEEP)
-        if not entry.is_dir(follow_symlinks=False):
+        if not entry.is_dir(follow_symlinks=False) or not (
+            children := {child.name: child for child in os.scandir(entry)}
+        ):
             yield name, entry
-        elif not is_environment(Path(entry.path)):
-            children = [(f"{name}/{child.name}", child) for child in os.scandir(entry)]
-            pending += children
-            if not children:
-                yield name, entry
+        elif ENVIRONMENT_MARKS.isdisjoint(children) or not is_environment(Path(entry.path)):
+            pending += [(f"{name}/{own}", child) for own, child in children.items()]
 
 
 def apply_changes(manifest: Manifest, changes: Changes) -> Manifest:
@@ -219,21 +235,5 @@ def _folders_around(name: str) -> Iterator[str]:
         yield name
 
 
-@asynccontextmanager
-async def temporary_folder(path: Path, blobs: Blobs, manifest: Manifest) -> AsyncIterator[Folder]:
-    folder = TrackedFolder(path, blobs)
-    try:
-        if manifest:
-            await asyncio.to_thread(folder.sync_to, manifest)
-        else:
-            path.mkdir()
-        yield folder
-    finally:
-        discard(folder)
-
-
-def discard(folder: Folder) -> None:
-    try:
-        folder.path.rmdir()
-    except OSError:
-        asyncio.get_running_loop().run_in_executor(None, remove_tree, folder.path)
+def difference(before: Manifest, after: Manifest) -> Changes:
+    return {**dict(after.items() - before.items()), **dict.fromkeys(before.keys() - after.keys())}

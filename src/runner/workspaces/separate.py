@@ -1,21 +1,21 @@
 """A folder for each attempt, with the pipeline's files, whatever the task's ancestors left, and its own files."""
 
 import asyncio
-import os
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from copy import copy
+from typing import Self
 
 from runner.errors import TaskError
+from runner.graph.order import Graph
 from runner.spec.base import Manifest, digest
-from runner.store.folder import RunFolder
 from runner.store.records import Result
-from runner.workspaces.base import Workspaces
-from runner.workspaces.folder import Folder, TrackedFolder, apply_changes, discard, overlay, temporary_folder
+from runner.workspaces.base import OwnFiles, Workspaces
+from runner.workspaces.folder import Changes, Folder, apply_changes, difference, overlay
 
 # Path -> the last task that wrote it on each branch -> what that task left there.
 Writes = dict[str, dict[str, str | None]]
-MIN_FILES_TO_REUSE = 10
 
 
 class SeparateWorkspaces(Workspaces):
@@ -23,26 +23,46 @@ class SeparateWorkspaces(Workspaces):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._base_hash = digest(self.base)
-        # Folders that attempts have finished with, and their tasks.
-        self._used: dict[TrackedFolder, str] = {}
-        self._empty: list[Folder] = []
+        self._begin(self.graph, {}, digest(self.base))
+
+    def _begin(self, graph: Graph, outer: Changes, outer_hash: str) -> None:
+        """`outer` is how the files that this graph starts with differ from the run's."""
+        self.graph, self.inherited, self._outer, self._outer_hash = graph, {}, outer, outer_hash
+        # By task, while it runs: the hash of its starting files, and those.
+        self._starts: dict[str, tuple[str, Manifest]] = {}
         self._after: dict[str, Writes] = {}
-        self._readers = Counter(need for needs in self.graph.needs.values() for need in needs)
+        self._readers = Counter(need for needs in graph.needs.values() for need in needs)
+
+    def inside(self, task: str, own: OwnFiles, graph: Graph) -> Self:
+        key, manifest = self._start(task, own)
+        outer = self.inherited[task] if own == OwnFiles({}, {}) else difference(self.base, manifest)
+        (inner := copy(self))._begin(graph, outer, key)
+        inner._readers.update(graph.last_tasks)  # `left` reads them
+        return inner
 
     def fingerprint(self, task: str) -> str:
-        changes = self.inherited[task] = {}
-        for path, writers in self._before(task).items():
-            if len(set(writers.values())) > 1:
-                names = " and ".join(f"'{name}'" for name in sorted(writers))
-                raise TaskError(f"{names} left different versions of {path}. Have each write a file of its own.")
-            changes[path] = next(iter(writers.values()))
-        return digest([self._base_hash, changes])
+        changes = _merge(self._writes(self.graph.needs[task]))
+        self._start_with(task, self._outer | changes, key := digest([self._outer_hash, changes]))
+        return key
 
-    def _before(self, task: str) -> Writes:
+    def for_task(self, graph: Graph, task: str, inherited: Changes) -> Self:
+        (own := copy(self))._begin(graph, {}, "")
+        own._start_with(task, inherited, digest(inherited))
+        return own
+
+    def _start_with(self, task: str, inherited: Changes, key: str) -> None:
+        self.inherited[task] = inherited
+        self._starts[task] = key, apply_changes(self.base, inherited) if inherited else self.base
+
+    def left(self, *, is_needed: bool) -> tuple[Changes, list[str]]:
+        writes = self._writes(self.graph.last_tasks)
+        disputed = [path for path, writers in writes.items() if len({*writers.values()}) > 1 and not is_needed]
+        return _merge({path: writes[path] for path in sorted(writes.keys() - {*disputed})}), disputed
+
+    def _writes(self, tasks: Iterable[str]) -> Writes:
         merged: Writes = {}
-        for need in self.graph.needs[task]:
-            for path, writers in self._after[need].items():
+        for task in tasks:
+            for path, writers in self._after[task].items():
                 both = {**merged[path], **writers} if path in merged else writers
                 merged[path] = both if len(both) == 1 else self._latest(both)
         return merged
@@ -52,63 +72,45 @@ class SeparateWorkspaces(Workspaces):
 
     def finished(self, task: str, results: list[Result]) -> None:
         if self._readers[task]:
-            writes = self._after[task] = self._before(task)
+            writes = self._after[task] = self._writes(self.graph.needs[task])
             for result in (result for result in results if result.status == "succeeded"):
                 if result.key is None:
                     writes |= {path: {task: entry} for path, entry in result.files.items()}
                 else:
-                    writes |= {f"{result.unit}/{path}": {task: entry} for path, entry in result.files.items() if entry}
+                    writes |= {f"{task}/{result.key}/{path}": {task: e} for path, e in result.files.items() if e}
         self.inherited.pop(task, None)
+        self._starts.pop(task, None)
         for need in self.graph.needs[task]:
             self._readers[need] -= 1
             if not self._readers[need]:
                 del self._after[need]
 
-    def open(self, task: str, own: Manifest, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
-        manifest = overlay(apply_changes(self.base, self.inherited[task]), own)
-        if len(manifest) < MIN_FILES_TO_REUSE:
-            return temporary_folder(self.scratch.new_path("work"), self.blobs, manifest)
-        return self._reusing_files(task, manifest)
+    def _start(self, task: str, own: OwnFiles) -> tuple[str, Manifest]:
+        key, manifest = self._starts[task]
+        if own == OwnFiles({}, {}):
+            return key, manifest
+        return digest([key, own]), apply_changes(overlay(manifest, own.given), own.earlier_rounds)
+
+    def open(self, task: str, own: OwnFiles, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
+        key, manifest = self._start(task, own)
+        if writes:
+            return self.folders.private(manifest, task, self.graph.needs[task])
+        return self.folders.shared(key, manifest, task)
 
     @asynccontextmanager
-    async def _reusing_files(self, task: str, manifest: Manifest) -> AsyncIterator[Folder]:
-        folder = TrackedFolder(self.scratch.new_path("work"), self.blobs)
-        try:
-            if self._used:
-                related = {task, *self.graph.needs[task]}
-                del self._used[used := max(self._used, key=lambda each: self._used[each] in related)]
-                await asyncio.to_thread(folder.reuse_files, used)
-            await asyncio.to_thread(folder.sync_to, manifest)
-            yield folder
-        except BaseException:
-            discard(folder)
-            raise
-        self._used[folder] = task
-
-    @asynccontextmanager
-    async def _empty_folder(self) -> AsyncIterator[Folder]:
-        """Lend a folder to a score. Making and removing one takes longer than a quick function does."""
-        folder = self._empty.pop() if self._empty else TrackedFolder(self.scratch.new_folder("work"), self.blobs)
-        before = os.lstat(folder.path)[:2]
-        try:
-            yield folder
-        finally:
-            with suppress(OSError):
-                if os.lstat(folder.path)[:2] == before and not os.listdir(folder.path):
-                    self._empty.append(folder)
-            if self._empty[-1:] != [folder]:
-                discard(folder)
-
-    async def close(self, folder: RunFolder) -> None:
-        while self._empty:
-            discard(self._empty.pop())
-        while self._used:
-            discard(self._used.popitem()[0])
-
-    @asynccontextmanager
-    async def reopen(self, result: Result, own: Manifest) -> AsyncIterator[Folder]:
-        is_empty = not (self.base or self.inherited[result.task] or own or result.files)
-        async with self._empty_folder() if is_empty else self.open(result.task, own, writes=True) as folder:
+    async def reopen(self, task: str, result: Result, own: OwnFiles) -> AsyncIterator[Folder]:
+        is_empty = not (self._starts[task][1] or any(own) or result.files)
+        async with self.folders.empty() if is_empty else self.open(task, own, writes=True) as folder:
             if result.files:
                 await asyncio.to_thread(folder.restore, result.files)
             yield folder
+
+
+def _merge(writes: Writes) -> Changes:
+    changes = {}
+    for path, writers in writes.items():
+        if len(set(writers.values())) > 1:
+            names = " and ".join(f"'{name}'" for name in sorted(writers))
+            raise TaskError(f"{names} left different versions of {path}. Have each write a file of its own.")
+        changes[path] = next(iter(writers.values()))
+    return changes

@@ -10,8 +10,8 @@ from runner.spec.base import Manifest
 from runner.store.blobs import hashes
 from runner.store.files import remove_tree, replacing
 from runner.store.folder import RunFolder
-from runner.store.records import Result
-from runner.workspaces.base import ReadWriteLock, Workspaces, withhold_secrets
+from runner.store.records import Result, task_of
+from runner.workspaces.base import OwnFiles, ReadWriteLock, Workspaces, withhold_secrets
 from runner.workspaces.folder import Folder, TrackedFolder, apply_changes
 from runner.workspaces.git import init_repository, patch
 
@@ -24,12 +24,15 @@ class InPlaceWorkspace(Workspaces):
     def lock(self, *, writes: bool) -> AbstractAsyncContextManager[None]:
         return self.locks[self._folder.path].take(writes=writes)
 
-    def open(self, task: str, own: Manifest, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
+    def open(self, task: str, own: OwnFiles, *, writes: bool) -> AbstractAsyncContextManager[Folder]:
         self._folder.path.mkdir(parents=True, exist_ok=True)
         return nullcontext(self._folder)
 
-    def reopen(self, result: Result, own: Manifest) -> AbstractAsyncContextManager[Folder] | None:
-        return nullcontext(self._folder) if result.task == self.last_task else None
+    def reopen(self, task: str, result: Result, own: OwnFiles) -> AbstractAsyncContextManager[Folder] | None:
+        return nullcontext(self._folder) if task_of(result.unit) == self.last_task else None
+
+    def accept(self, result: Result) -> None:
+        self.last_task = task_of(result.unit)
 
 
 class GitWorkspace(Workspaces):
@@ -51,7 +54,7 @@ class GitWorkspace(Workspaces):
         return self._lock.take(writes=writes)
 
     @asynccontextmanager
-    async def open(self, task: str, own: Manifest, *, writes: bool) -> AsyncIterator[Folder]:
+    async def open(self, task: str, own: OwnFiles, *, writes: bool) -> AsyncIterator[Folder]:
         async with self._preparing:
             if self._dirty:  # drops what a failed attempt or a score left behind
                 await asyncio.to_thread(self._prepare)
@@ -59,11 +62,11 @@ class GitWorkspace(Workspaces):
         yield self._folder
 
     @asynccontextmanager
-    async def reopen(self, result: Result, own: Manifest) -> AsyncIterator[Folder]:
+    async def reopen(self, task: str, result: Result, own: OwnFiles) -> AsyncIterator[Folder]:
         state = self.base
         for each in takewhile(lambda each: each.unit != result.unit, self._accepted):
             state = apply_changes(state, each.files)
-        async with self.open(result.task, own, writes=True):
+        async with self.open(task, own, writes=True):
             await asyncio.to_thread(self._folder.sync_to, state)
             await asyncio.to_thread(self._folder.restore, result.files)
             yield self._folder
@@ -76,6 +79,7 @@ class GitWorkspace(Workspaces):
         self._folder.sync_to(self._state)
 
     async def close(self, folder: RunFolder) -> None:
+        await super().close(folder)
         await self._write_patch(folder, "changes.patch", self._state)
         # Else the work of a team that failed could not be seen, not even what it had finished before a `team say`.
         unfinished = self._state

@@ -4,7 +4,7 @@ from runner.cli.format import format_cost, print_json, print_table
 from runner.config.build import Builder
 from runner.errors import UserError, error_context
 from runner.graph.diagram import mermaid
-from runner.graph.order import Graph
+from runner.graph.order import in_order
 from runner.launch.command import Command
 from runner.launch.estimate import Estimate, estimate
 from runner.launch.study import Study
@@ -34,7 +34,7 @@ def main(project: ProjectDir, options: Namespace) -> int:
     for spec in (spec for spec in specs if not spec.repeat):
         pipelines.setdefault(spec.name, []).append(spec)
     if options.mermaid:
-        print("\n".join(mermaid(Graph.of(arms[0].pipeline)) for arms in pipelines.values()))
+        print("\n".join(mermaid(arms[0].pipeline) for arms in pipelines.values()))
     else:
         _print_plan(builder, command, specs, pipelines, as_json=options.json)
     if options.requests:
@@ -130,9 +130,10 @@ def _print_tasks(arms: list[RunSpec], items: list[dict[str, int]]) -> None:
 def _rows(spec: RunSpec) -> list[list[str]]:
     """Return a row for each task in order, each team followed by its members, and then for each judge."""
     rows = []
-    for name, needs in Graph.of(spec.pipeline).needs.items():
-        task = spec.pipeline.tasks[name]
-        notes = [key for key in ("for_each", "when", "session", "checks", "scores") if getattr(task, key, None)]
+    for name, task, needs in in_order(spec.pipeline):
+        notes = [
+            key for key in ("for_each", "when", "until", "session", "checks", "scores") if getattr(task, key, None)
+        ]
         sandbox = spec.sandboxes[name].mode if task.uses.commands else "unconfined" if task.uses.function else "-"
         agent_cells = _agent_cells(spec.agent(name)) if name in spec.agent_ids else ["-", "-", "-", "-", sandbox]
         rows.append([name, "+".join([task.kind, *notes]), ",".join(needs) or "-", *agent_cells])

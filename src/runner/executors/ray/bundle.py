@@ -25,7 +25,7 @@ OWN_VARIABLES = {"HOME", "TMPDIR", *PASSED_VARIABLES, *PROXY_VARIABLES}
 
 def local_only_reason(spec: RunSpec) -> str | None:
     """Say what keeps a run here: state in the project that changes while it runs, or is too large to send."""
-    attachments = [each for task in spec.pipeline.tasks.values() for each in task.uses.attachments]
+    attachments = [each for task in spec.pipeline.all_tasks().values() for each in task.uses.attachments]
     possible = {
         "is a replay": spec.replay_of,
         "continues a persistent session": spec.session or spec.history,

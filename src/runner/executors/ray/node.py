@@ -23,8 +23,19 @@ from runner.spec.base import Manifest
 from runner.spec.run import RunSpec
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
-from runner.store.records import Result, TaskRecord, Usage
+from runner.store.records import Checkpoint, Result, TaskRecord, Usage, task_of
 from runner.workspaces.folder import Changes
+
+
+@dataclass(frozen=True)
+class Nested:
+    """The copy of a called pipeline that a unit belongs to."""
+
+    task_prefix: str
+    caller: str
+    inputs: dict[str, Any]
+    finished: dict[str, dict[str, Any]]
+    is_read_outside: bool
 
 
 @dataclass(frozen=True)
@@ -36,8 +47,10 @@ class AttemptRequest:
     unit: dict[str, Any]
     mode: Mode
     number: int
-    # The work if it only needs scoring, or else the try before this one.
-    result: Result | None
+    # The work and its parts if it only needs scoring, or else the try before this one.
+    results: list[Result]
+    checkpoint: Checkpoint | None
+    nested: Nested | None
     # What the task's ancestors left, where it has a workspace of its own.
     inherited: Changes
     # The results of the task whose conversation it continues.
@@ -93,9 +106,15 @@ class Node:
         run = copy(self._runs[request.run])
         for scope, amount in zip(run.scopes, spent, strict=True):
             scope.meter.spent = amount
+        if nested := request.nested:
+            for name in nested.task_prefix.split("/")[:-1]:
+                run = run.inside(name, nested.caller, nested.inputs)
+            run.finished, run.is_read_outside = nested.finished, nested.is_read_outside
         unit = Unit(run, **request.unit)
-        run.workspaces.inherited[unit.name] = request.inherited
+        run.workspaces = run.workspaces.for_task(run.graph, unit.name, request.inherited)
         run.folder = relay = _Relay(unit, request)
+        if source := unit.task.uses.session:
+            run.record.tasks[source] = TaskRecord(results=request.forked)
         run.reservations = _DriversReservations(relay, self._grants)
         work = self._attempts[request.run, unit.id] = asyncio.create_task(run_attempt(unit, request.mode))
         work.add_done_callback(lambda _: relay.outbox.put_nowait(None))
@@ -131,10 +150,9 @@ class _Relay(RunFolder):
         super().__init__(unit.run.folder.project, unit.run.folder.path)
         self.outbox: asyncio.Queue[Event | None] = asyncio.Queue()
         self.state.attempts[unit.id] = request.number - 1
-        self.state.results |= {unit.id: request.result} if request.result else {}
-        self.state.record.tasks[unit.name] = TaskRecord()
-        if source := unit.task.uses.session:
-            self.state.record.tasks[source] = TaskRecord(results=request.forked)
+        self.state.results |= {result.unit: result for result in request.results}
+        self.state.checkpoints |= {unit.id: request.checkpoint} if request.checkpoint else {}
+        self.state.record.tasks[task_of(unit.id)] = TaskRecord()
 
     def append(self, kind: str, /, **values: Any) -> None:
         self.state.apply({"type": kind, "time": time.time(), **values})

@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from runner.engine.budget import Reservation
 from runner.engine.budget_scope import INTERRUPTED
+from runner.engine.checkpoints import usable_checkpoint
 from runner.engine.run_unit import Mode
 from runner.engine.unit import Unit
-from runner.executors.ray.node import AttemptRequest
+from runner.executors.ray.node import AttemptRequest, Nested
 from runner.executors.ray.node_client import NodeClient
 from runner.store.journal import Event
-from runner.store.records import MAIN_ROLE, Result, Usage
+from runner.store.records import MAIN_ROLE, Result, Usage, with_parts
 from runner.workspaces.folder import apply_changes
 
 # How long a stopped attempt has to send what it has done.
@@ -21,37 +22,42 @@ GRACE_SECONDS = 15
 class RemoteAttempt:
     def __init__(self, client: NodeClient, unit: Unit, mode: Mode, done: list[Result]) -> None:
         """A result that succeeds in a git workspace is added to `done`."""
-        run, source = unit.run, unit.task.uses.session
+        run, source, results = unit.run, unit.task.uses.session, unit.run.folder.state.results
         self.unit, self._client, self._done = unit, client, done
         self._request = AttemptRequest(
             run=run.folder.id,
-            unit={name: getattr(unit, name) for name in ("name", "key", "item", "fingerprint", "scorers")},
+            unit={name: value for name, value in vars(unit).items() if name != "run"},
             mode=mode,
             number=unit.next_attempt,
-            result=run.folder.state.results.get(unit.id),
+            results=list(with_parts([results[unit.id]] if unit.id in results else [], results)),
+            checkpoint=usable_checkpoint(unit),
+            nested=Nested(run.task_prefix, run.caller, run.spec.inputs, run.finished, run.is_read_outside)
+            if run.caller
+            else None,
             inherited=run.workspaces.inherited.get(unit.name, {}),
-            forked=run.folder.state.record.tasks[source].results if source else [],
+            forked=run.record.tasks[source].results if source else [],
         )
-        self.has_begun, self._has_result = False, mode == "score"
+        self.has_begun, self._has_result = False, mode in ("score", "check")
         self._worker = asyncio.current_task()
         self._usage = Usage()
         self._started = 0.0
+        self._is_chained = self._request.checkpoint is not None
         self._reserving: dict[str, tuple[Reservation, asyncio.Task[None]]] = {}
 
     async def run(self) -> bool:
         """Make the attempt, and return whether the node's runtime died. Raises RayError if the node is lost."""
         unit, request = self.unit, self._request
-        scored = request.result if request.mode == "score" else None
-        files = [apply_changes({}, request.inherited), scored.contents if scored else {}]
+        stored = request.results if self._has_result else [request.checkpoint.work] if request.checkpoint else []
+        files = [apply_changes({}, request.inherited | unit.earlier_rounds), *(each.contents for each in stored[:1])]
         logs = [result.sessions[MAIN_ROLE] for result in request.forked]
         root = unit.run.folder.project.root
-        logs += [log for log in (scored.work_logs.values() if scored else ()) if (root / log).is_file()]
-        await self._client.supply(unit.run.folder.id, unit.run.finished, files, logs)
+        logs += [log for each in stored for log in each.work_logs.values() if (root / log).is_file()]
+        await self._client.supply(unit.run.folder.id, {} if request.nested else unit.run.finished, files, logs)
         if unit.stopped:
             raise asyncio.CancelledError
         if not self._has_result:
             node = self._client.name
-            unit.run.folder.append("attempt", task=unit.name, unit=unit.id, number=request.number, node=node)
+            unit.run.folder.append("attempt", task=unit.path, unit=unit.id, number=request.number, node=node)
         self.has_begun, self._started, was_lost = True, time.time(), False
         following = asyncio.create_task(self._follow())
         try:
@@ -95,6 +101,8 @@ class RemoteAttempt:
             return self.unit.record(result)
         if kind == "scored":
             await self._client.collect({}, fields["verdict"].get("sessions", {}).values())
+        elif kind == "checkpoint":
+            fields = await self._checkpoint(fields)
         elif kind == "refused":
             run.batch.refuse(fields["account"], fields["reason"], self._worker)
         elif kind == "spent":
@@ -105,6 +113,14 @@ class RemoteAttempt:
             if run.stopped:
                 self._stop(cancel=None)
         return run.folder.append(kind, **fields)
+
+    async def _checkpoint(self, fields: Event) -> Event:
+        """Bring back what a checkpoint names. The node's first one replaces any that it could not go on from."""
+        work = Result.model_validate(fields["checkpoint"]["work"])
+        await self._client.collect(work.contents, work.sessions.values())
+        stale = None if self._is_chained else self.unit.run.folder.state.checkpoints.get(self.unit.id)
+        self._is_chained = True
+        return fields | {"restored": sorted(stale.work.files.keys() - work.files.keys())} if stale else fields
 
     def _on_budget_event(self, kind: str, call: Reservation, usage: Usage | None) -> None:
         reservations = self.unit.run.reservations

@@ -10,15 +10,12 @@ from runner.graph.schemas import violations
 from runner.harness.session import Session, Tool
 from runner.spec.agent import Agent, Persona
 from runner.spec.team import RUNNER
-from runner.store.sessionlog import Entry, text_of
+from runner.store.sessionlog import SETTLED, Entry, text_of
 from runner.store.team_board import Change, TeamMessage, Turn, TurnEnd
 from runner.tasks.sessions import open_session, read_history
 from runner.tasks.team.prompts import team_prompt, turn_heading, turn_prompt
 from runner.tasks.team.state import TeamState
 from runner.tasks.team.tools import MAX_TEXT_CHARS, TOOLS, Caller, TeamTool
-
-# A log that is cut after one of these holds no message that is still queued.
-_SETTLED = ("user/message", "assistant/message", "tool/result", "step/end", "turn/end")
 
 
 class LimitReached(TaskError):
@@ -110,4 +107,4 @@ def read_conversation(state: TeamState, name: str) -> list[Entry]:
     if (log := state.board.members[name].log) is None:
         return []
     events = read_history(state.attempt.run.folder.project, log, "Use `team reset`.")
-    return events[: max((index + 1 for index, entry in enumerate(events) if entry["type"] in _SETTLED), default=0)]
+    return events[: max((index + 1 for index, entry in enumerate(events) if entry["type"] in SETTLED), default=0)]

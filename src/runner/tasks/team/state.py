@@ -46,7 +46,9 @@ class TeamState:
             began = time.monotonic()
             try:
                 remove = is_last or not self._is_confined
-                self._post_files(await asyncio.to_thread(self.attempt.workspace.changes, remove_links=remove))
+                self._post_files(
+                    await asyncio.to_thread(self.attempt.workspace.changes, remove_links=remove, everything=True)
+                )
             except (OSError, TaskError) as error:
                 # Members are at work. What is still wrong with the files at the end fails the task then.
                 if is_disk_full(error):

@@ -1,0 +1,112 @@
+"""`until`, and the items of a fan-out that get no work."""
+
+import pytest
+from support import artifact, prompt_of
+
+from runner.mock_model.messages import Reply
+
+slow = pytest.mark.slow
+
+
+def test_each_round_is_a_sample_of_its_own_and_a_resume_goes_on_after_the_last(project, model):
+    model.reply = lambda request: Reply(str(len(model.requests)), usage={"input": 10})
+    scores = {"last": {"expr": "round == 4 and previous.text == '3' and steps == 4"}}
+    project.pipeline({"try": {"prompt": "same", "until": "text == '4'", "max_rounds": 2, "scores": scores}})
+    failed = project.run("cache=always", code=1)
+    assert "still false after 2 rounds" in failed["error"] and failed["scores"] == {"last": 0}
+
+    record = project.cli("resume", "last", "pipeline.tasks.try.max_rounds=9", "--json").json
+    assert (record["result"], record["scores"], record["compared"]["tokens"]["input"]) == ("4", {"last": 1}, 40)
+    assert [part["unit"] for part in record["tasks"]["try"]["parts"]] == [f"try/round-{n}" for n in (1, 2, 3, 4)]
+    assert len(model.requests) == 4
+
+
+@slow
+def test_a_round_sees_the_one_before_and_its_files(project):
+    script = "echo {{ round }}:{{ previous.text }}:{{ 'again' if previous else 'new' }} >> log; rm -f start; echo {{ round }}"
+    loop = {"for_each": [1, 3], "run": ["sh", "-c", script], "until": "data >= item", "outputs": "log"}
+    loop["scores"] = {"lines": {"run": ["sh", "-c", "test ! -f start && wc -l < log"], "score_from": "stdout"}}
+    project.pipeline(
+        {"loop": loop, "after": {"run": ["cat", "loop/1/log"], "needs": "loop"}}, files={"start": {"text": "x"}}
+    )
+    record = project.run()
+    assert artifact(record, "loop/3/log").split() == ["1::new", "2:1:again", "3:2:again"]
+    assert (record["result"], record["scores"]) == ("1::new", {"lines": 2})
+    project.write("pipelines/p.yaml", (project.root / "pipelines/p.yaml").read_text().replace("wc -l", "wc -c"))
+    assert project.cli("rescore", "last", "--json").json["scores"] == {"lines": (7 + 27) / 2}
+
+
+@slow
+def test_a_loop_is_cached_replayed_and_continued_as_a_conversation(project, model):
+    model.reply = lambda request: Reply(f"reply {len(model.requests)}")
+    project.pipeline(
+        {"try": {"prompt": "try {{ round }}", "until": "round == 2"}, "then": {"prompt": "why?", "session": "try"}}
+    )
+    first, second = project.run("cache=always"), project.run("cache=always")
+    assert model.requests[-1].texts_from("user", "assistant") == ["try 2", "reply 2", "why?"]
+    assert (second["calls"], second["reused"]["calls"], second["compared"]["calls"]) == (0, 3, 3)
+    assert "is byte-identical" in project.cli("replay", first["id"]).out
+
+
+@slow
+def test_a_person_is_asked_in_each_round(project):
+    project.pipeline({"ask": {"approve": "Round {{ round }}?", "until": "text == 'enough'"}})
+    project.run(code=3)
+    assert "ask/round-2 asks: Round 2?" in project.cli("approve", "last", "ask", code=3).err
+    assert project.cli("approve", "last", "ask", "--comment", "enough", "--json").json["result"] == "enough"
+
+
+def test_items_are_skipped_by_their_condition_and_after_a_failure(project, model):
+    model.reply = lambda request: Reply("ok" if prompt_of(request) != "first bad" else "no")
+    first = {
+        "for_each": ["good", "bad", "draft"],
+        "when": "item != 'draft'",
+        "prompt": "first {{ item }}",
+        "max_failures": 1,
+    }
+    first |= {"checks": {"ok": {"contains": "ok"}}, "scores": {"early": {"expr": "1"}}}
+    tasks = {
+        "first": first,
+        "entries": {
+            "for_each": "tasks.first.results",
+            "prompt": "entry {{ item.text }}",
+            "scores": {"late": {"expr": "1"}},
+        },
+        "texts": {"for_each": "tasks.first.results | map(attribute='text') | list", "prompt": "text {{ item }}"},
+        "further": {"for_each": "tasks.entries.results", "prompt": "further {{ item.key }}"},
+        "mend": {
+            "for_each": "tasks.first.results",
+            "when": "item.status == 'failed'",
+            "prompt": "mend {{ item.item }}",
+        },
+    }
+    project.pipeline(tasks)
+    record = project.run()
+
+    asked = ["entry ok", "first bad", "first good", "further good", "mend bad", "text ok"]
+    assert sorted(map(prompt_of, model.requests)) == asked
+    for name in ("entries", "texts", "further"):
+        _, blocked, skipped = record["tasks"][name]["results"]
+        assert (blocked["status"], skipped["status"], skipped["error"]) == ("skipped", "skipped", None)
+        assert blocked["error"].startswith("'first/bad' failed: the check 'ok' failed")
+    # The failure counts against the agent at each stage, and the draft counts nowhere.
+    assert record["scores"] == {"early": 0.5, "late": 0.5}
+
+
+@slow
+def test_skipped_items_leave_a_comparison_paired_and_a_resume_idle(project, model):
+    model.reply = lambda request: Reply("yes" if "critic" in request.texts_from("system")[0] else "no")
+    project.write("conf/persona/sure.yaml", {"prompt": "critic"})
+    task = {"for_each": list(range(20)), "when": "item % 2", "prompt": "{{ item }}", "scores": {"s": {"match": "yes"}}}
+    project.pipeline({"t": task})
+    runs = project.run("-m", "persona=default,sure", "mlflow.enabled=true")
+    project.cli("compare", "last", "--save", "base.json")
+    for sources in (["last"], ["base.json"]):
+        arm = project.cli("compare", *sources, "--json").json["arms"][1]
+        assert (arm["verdict"], arm["differences"]["score/s"]["items"], arm["measures"]["score/s"]["unscored"]) == (
+            "better",
+            10,
+            0,
+        )
+    assert [run["id"] for run in project.cli("resume", "last", "--json").json] == [run["id"] for run in runs]
+    assert [run["scores"] for run in project.cli("rescore", "last", "--json").json] == [{"s": 0}, {"s": 1}]
