@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from benchmarks import rescore
+from benchmarks import growth, rescore
 from benchmarks.contenders import CONTENDERS, PEERS, RUNNER, Contender, Runner
 from benchmarks.history import add_past_runs
 from benchmarks.large import input_folder, long_session, many_tasks
@@ -167,6 +167,38 @@ def rescoring(bench: Bench) -> None:
         )
 
 
+def nesting(bench: Bench) -> None:
+    """the shipped `digest`, with delays that vary widely, against its slowest document's own chain"""
+    runner, chain = bench.runner(), [0.0]
+
+    def digest() -> Sample:
+        sample, chain[0] = growth.uneven_chains(runner, bench.sizes.middle, bench.sizes.slow_delay / 4)
+        return sample
+
+    seconds = bench.in_turn({"digest": digest})["digest"].seconds
+    bench.target(
+        f"{bench.sizes.middle} documents, time against a chain of {chain[0]:g} s", seconds / chain[0], "at most", 1.15
+    )
+
+
+def costs(bench: Bench) -> None:
+    """CPU time and disk space as the job grows, once each"""
+    sizes = bench.sizes
+    counts = sizes.tasks // 20, sizes.tasks // 2
+    trials = {f"two fan-outs of {n}": partial(growth.two_fan_outs, bench.runner(), n) for n in counts}
+    few, many = bench.in_turn(trials, samples=1).values()
+    bench.target(f"two fan-outs, {counts[1]} against {counts[0]} items, CPU", many.cpu / few.cpu, "at most", 11)
+    trials = {f"{n} read-only items": partial(growth.readers, bench.runner(), n, sizes.items) for n in (1, 64)}
+    one, all_items = bench.in_turn(trials, samples=1).values()
+    bench.target(f"64 read-only items in {sizes.items} files against one, CPU", all_items.cpu / one.cpu, "at most", 2)
+    short, long = (growth.session_bytes(bench.runner(), turns) for turns in (sizes.steps // 10, sizes.steps))
+    what = f"a session of {sizes.steps} turns against a tenth, disk ({long / growth.MB:.1f} MB)"
+    bench.target(what, long / short, "at most", 12)
+    sample, printed, stored = growth.tool_output(bench.runner(), sizes.steps * 11 // 20)
+    what = f"{printed / growth.MB:.0f} MB of tool output in {sample.gigabytes:.2f} GB of memory, disk"
+    bench.target(what, stored / printed, "at most", 3)
+
+
 def startup(bench: Bench) -> None:
     """commands that call no model, against a bare Hydra app"""
     runner = bench.runner()
@@ -233,5 +265,18 @@ def optimisations(bench: Bench) -> None:
 
 SECTIONS = {
     each.__name__.replace("_", "-"): each
-    for each in (sweeps, slow_model, scale, history, large, rescoring, optimisations, startup, bridge, knowledge)
+    for each in (
+        sweeps,
+        slow_model,
+        scale,
+        history,
+        large,
+        rescoring,
+        nesting,
+        costs,
+        optimisations,
+        startup,
+        bridge,
+        knowledge,
+    )
 }

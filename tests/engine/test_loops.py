@@ -23,7 +23,8 @@ def test_each_round_is_a_sample_of_its_own_and_a_resume_goes_on_after_the_last(p
 
 @slow
 def test_a_round_sees_the_one_before_and_its_files(project):
-    script = "echo {{ round }}:{{ previous.text }}:{{ 'again' if previous else 'new' }} >> log; rm -f start; echo {{ round }}"
+    line = "{{ round }}:{{ previous.text }}:{{ 'again' if previous else 'new' }}"
+    script = f"echo {line} >> log; rm -f start; echo {{{{ round }}}}"
     loop = {"for_each": [1, 3], "run": ["sh", "-c", script], "until": "data >= item", "outputs": "log"}
     loop["scores"] = {"lines": {"run": ["sh", "-c", "test ! -f start && wc -l < log"], "score_from": "stdout"}}
     project.pipeline(
@@ -99,7 +100,7 @@ def test_skipped_items_leave_a_comparison_paired_and_a_resume_idle(project, mode
     project.write("conf/persona/sure.yaml", {"prompt": "critic"})
     task = {"for_each": list(range(20)), "when": "item % 2", "prompt": "{{ item }}", "scores": {"s": {"match": "yes"}}}
     project.pipeline({"t": task})
-    runs = project.run("-m", "persona=default,sure", "mlflow.enabled=true")
+    runs = project.run("-m", "persona=assistant,sure", "mlflow.enabled=true")
     project.cli("compare", "last", "--save", "base.json")
     for sources in (["last"], ["base.json"]):
         arm = project.cli("compare", *sources, "--json").json["arms"][1]

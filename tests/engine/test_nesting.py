@@ -211,7 +211,7 @@ def scored(answer="inputs.name"):
         "prompt": "last {{ inputs.name }} {{ tasks.first.text }}",
         "scores": {"right": {"match": f"{{{{ {answer} }}}}"}},
     }
-    return {"inputs": {"name": "???"}, "tasks": {"first": first | {"persona": "default"}, "last": last}}
+    return {"inputs": {"name": "???"}, "tasks": {"first": first | {"persona": "assistant"}, "last": last}}
 
 
 @slow

@@ -33,7 +33,8 @@ class PlainProgress:
         elif event["type"] == "result" and event["result"]["unit"] not in record.tasks and not job:
             result = event["result"]
             note = "(cached)" if "cached" in result else result.get("error") or ""
-            self.print_detail(f"{result['unit']} {result['status']} {note}")
+            if result["status"] != "interrupted":
+                self.print_detail(f"{result['unit']} {result['status']} {note}")
         elif event["type"] == "task" and event["status"] != "pending" and not job:
             task = record.tasks[event["task"]]
             cached = " (cached)" if task.results and all(result.cached for result in task.results) else ""

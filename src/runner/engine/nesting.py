@@ -3,22 +3,20 @@
 from typing import Any
 
 from runner.engine.context import RunContext
-from runner.engine.own_files import own_files, starting_files
+from runner.engine.own_files import starting_files
 from runner.engine.stored_files import is_read_later
 from runner.engine.unit import Unit
 from runner.graph.templates import check_depth, render_data
-from runner.spec.run import INNER_FILES
 from runner.store.journal import ending
 from runner.store.measures import longest_chain, run_scores, worst_score
 from runner.store.records import Result, RunRecord, Verdict
 from runner.workspaces.folder import overlay
 
 
-async def enter(unit: Unit, inputs: dict[str, Any]) -> RunContext:
+async def enter(unit: Unit) -> RunContext:
     run, task = unit.run, unit.task
-    inner, own = run.inside(unit.name, unit.id, inputs), await starting_files(unit)
-    given = overlay(await own_files(unit, INNER_FILES, task.inner.files, {"inputs": inputs}), own.given)
-    inner.workspaces = run.workspaces.inside(unit.name, own._replace(given=given), inner.graph)
+    inner = run.inside(unit.name, unit.id, await task.inputs(unit))
+    inner.workspaces = run.workspaces.inside(unit.name, await starting_files(unit), inner.graph)
     # In a shared workspace, the work that went before stands for the files.
     before = [unit.previous_hash, *(run.lineage[need] for need in run.graph.needs[unit.name])]
     inner.place = [*run.place, unit.id, *(before if run.spec.workspace else ())]

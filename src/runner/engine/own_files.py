@@ -11,7 +11,7 @@ from runner.engine.unit import Attempt, Unit, workspace_path
 from runner.errors import CheckError
 from runner.graph.templates import Variables, render
 from runner.spec.base import Manifest
-from runner.spec.run import Source
+from runner.spec.run import INNER_FILES, Source
 from runner.spec.task import Check, Files, FileText
 from runner.store.blobs import LINK
 from runner.store.snapshots import SINGLE_FILE
@@ -40,7 +40,11 @@ async def _frozen(unit: Unit, key: str, template: str, variables: Variables) -> 
 
 
 async def starting_files(unit: Unit) -> OwnFiles:
-    return OwnFiles(await own_files(unit, "files.", unit.task.files, unit.variables), unit.earlier_rounds)
+    """Return the `files` of a unit's task, on top of those of the pipeline that it calls."""
+    given = await own_files(unit, "files.", unit.task.files, unit.variables)
+    if unit.task.inner and (inner := unit.task.inner.files):
+        given = overlay(await own_files(unit, INNER_FILES, inner, {"inputs": await unit.task.inputs(unit)}), given)
+    return OwnFiles(given, unit.earlier_rounds)
 
 
 async def own_files(unit: Unit, prefix: str, entries: Files, variables: Variables) -> Manifest:

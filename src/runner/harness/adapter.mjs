@@ -311,6 +311,13 @@ export function apply(ctx) {
     async redefine({ id, definitions }) {
       Object.assign(roots.get(id).definitions, definitions)
     },
+    async observe({ id, paths }) {
+      for (const path of paths) {
+        const target = await ctx.fs.resolve(path)
+        const version = (await ctx.fs.stat(target))?.version
+        if (version) ctx.emit('fs/observed', target, { kind: 'present', version }, { agent: agentOf(id) })
+      }
+    },
     async prompt({ id, text, source }) {
       const agent = agentOf(id)
       agent.followup(createUserMessage({ content: [{ type: 'text', text }], source: { kind: source } }))

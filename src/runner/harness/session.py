@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from runner.harness.observer import Observer
 from runner.harness.pool import Pool
 from runner.harness.providers import context_window
 from runner.harness.runtime import Message, Runtime
+from runner.harness.sandbox import PATH_ARGUMENTS
 from runner.harness.session_options import session_options, spill_folder
 from runner.harness.shared_prefixes import prefix_key, wait_for_cache
 from runner.harness.system_prompt import UNSENT_SOURCE
@@ -95,6 +97,22 @@ class Session:
         if of_servers := [tool for tool in offered if tool["name"].startswith("mcp__") and "parameters" in tool]:
             definitions = {each["name"]: portable_tool(each["description"], each["parameters"]) for each in of_servers}
             await self.runtime.command("redefine", id=self.id, definitions=definitions)
+
+    async def recall_files(self, seed: list[Entry]) -> None:
+        """Mark the files that the seed's tools have read or written as seen. The harness changes no others."""
+        workspace, paths = self._confinement.workspace, dict[str, str]()
+        for entry in seed:
+            if entry["type"] == "tool/call" and (argument := PATH_ARGUMENTS.get(entry["data"]["name"])):
+                with suppress(ValueError, LookupError, TypeError, RecursionError):
+                    paths[entry["data"]["callId"]] = os.path.realpath(
+                        workspace / json.loads(entry["data"]["arguments"])[argument]
+                    )
+            elif entry["type"] == "tool/result" and entry["data"]["message"].get("isError"):
+                paths.pop(entry["data"]["message"]["toolCallId"], None)
+        if seen := sorted(
+            {path for path in paths.values() if Path(path).is_relative_to(workspace) and os.path.isfile(path)}
+        ):
+            await self.runtime.command("observe", id=self.id, paths=seen)
 
     def attach(self, observer: Observer, tools: Sequence[Tool]) -> None:
         """Replace the observer and tool handlers between turns. The tools must be those it was opened with."""

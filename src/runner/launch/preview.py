@@ -10,14 +10,14 @@ from runner.engine.budget_scope import Batch
 from runner.engine.composite import first_round
 from runner.engine.context import RunContext, Services
 from runner.engine.fanout import keyed_items
-from runner.engine.own_files import own_files, starting_files
+from runner.engine.own_files import starting_files
 from runner.engine.unit import Attempt, Unit
 from runner.errors import TaskError, UserError, error_context
 from runner.graph.inputs import bind
 from runner.graph.templates import render_data
 from runner.harness.observer import Observer
 from runner.harness.session import Session
-from runner.spec.run import INNER_FILES, RunSpec, Source
+from runner.spec.run import RunSpec, Source
 from runner.store.folder import RunFolder
 from runner.tasks.sessions import Opening
 from runner.workspaces.folder import Folder, TrackedFolder, overlay
@@ -84,10 +84,7 @@ async def _inside(unit: Unit) -> RunContext:
             inputs[name] = await render_data(given[name], unit.variables)
     inner = unit.run.inside(unit.name, unit.id, inputs)
     with suppress(TaskError):
-        files = overlay(
-            await own_files(unit, INNER_FILES, unit.task.inner.files, {"inputs": inputs}),
-            (await starting_files(unit)).given,
-        )
+        files = (await starting_files(unit)).given
         inner.spec = inner.spec.model_copy(update={"files": inner.spec.files | {".": Source(path=".", files=files)}})
     return inner
 

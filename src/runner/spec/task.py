@@ -295,6 +295,10 @@ class Task(TaskOrCheck):
         """Do the work of an `engine.unit.Attempt`, and return an `Answer`. Raise TaskError to fail the attempt."""
         raise NotImplementedError
 
+    async def inputs(self, unit: Any) -> dict[str, Any]:
+        """For a kind with an `inner` pipeline: return the inputs that a Unit gives it."""
+        raise NotImplementedError
+
     async def run_inner(self, unit: Any, run_attempt: Any, ended: Any) -> Any:
         """Run a Unit's copy of the `inner` pipeline, or if it has `ended` score it. Returns its `RunContext`."""
         raise NotImplementedError

@@ -53,9 +53,11 @@ async def task_session(attempt: Attempt, agent: Agent, tools: Sequence[Tool]) ->
             seed = read_history(run.folder.project, earlier.work.sessions[MAIN_ROLE])[: earlier.events]
         else:
             seed = _seed(attempt, log)
-        return await open_session(
-            attempt, agent, tools=tools, seed=seed, recorder=StepRecorder(attempt, agent, len(seed))
-        )
+        steps = StepRecorder(attempt, agent, len(seed))
+        session = await open_session(attempt, agent, tools=tools, seed=seed, recorder=steps)
+        if earlier:
+            await session.recall_files(seed)
+        return session
 
     def condition(last_log: str | None) -> str:
         return digest([last_log, agent.definition, str(attempt.workspace.path), [tool.name for tool in tools]])

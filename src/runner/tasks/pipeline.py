@@ -29,8 +29,10 @@ class PipelineTask(Task):
     def inner(self) -> Pipeline | None:
         return None if isinstance(self.pipeline, str) else self.pipeline
 
-    async def run_inner(self, unit: Unit, run_attempt: RunAttempt, ended: Event | None) -> RunContext:
+    async def inputs(self, unit: Unit) -> dict[str, Any]:
         assert self.inner
-        inner = await enter(unit, bind(self.inner.inputs, await render_data(self.with_, unit.variables)))
-        await run_graph(inner, run_attempt, ended)
+        return bind(self.inner.inputs, await render_data(self.with_, unit.variables))
+
+    async def run_inner(self, unit: Unit, run_attempt: RunAttempt, ended: Event | None) -> RunContext:
+        await run_graph(inner := await enter(unit), run_attempt, ended)
         return inner

@@ -158,12 +158,23 @@ class SqliteDestination:
         for name, source in files.items():
             if isinstance(source, str):
                 (root / name).write_text(source, encoding="utf-8", errors="replace")
+            elif name.startswith("sessions/"):
+                _link(source, root / name)
             else:
                 shutil.copyfile(source, root / name)
 
     def set_status(self, run_id: str, status: str, end: int | None) -> None:
         change = "update runs set status = ?, end_time = coalesce(?, end_time) where run_uuid = ?"
         self._connection.execute(change, (status, end, run_id))
+
+
+def _link(log: Path, target: Path) -> None:
+    """Keep one copy of a session log on disk. It is the largest file of a run, and no longer changes."""
+    target.unlink(missing_ok=True)
+    try:
+        target.hardlink_to(log)
+    except OSError:  # the store lies on another disk
+        shutil.copyfile(log, target)
 
 
 def _key_value_rows(values: dict[str, Any], **shared: object) -> list[Row]:
