@@ -120,6 +120,36 @@ def test_a_sweep_gives_the_same_outputs_scores_files_and_session_logs(project, m
                 assert words in log and (kinds.count("tool/result"), kinds.count("turn/end")) == (1, 1)
 
 
+@pytest.mark.slow
+def test_nested_work_stops_at_its_budget_and_goes_on_from_the_last_step(project, model, executor):
+    def reply(request):
+        done, asked = len(request.tool_results), request.texts_from("user")
+        command = bash(f"echo {asked[-1]} >> log")["args"]
+        return Reply(f"did {asked}", [] if done == 2 * len(asked) else [("bash", command)], usage=USAGE)
+
+    model.reply = reply
+    inner = {
+        "inputs": {"name": "???"},
+        "files": {"name.txt": {"text": "{{ inputs.name }}"}},
+        "tasks": {
+            "first": {"prompt": "{{ inputs.name }}"},
+            "then": {"prompt": "again{{ tasks.first.text | length }}", "session": "first", "outputs": "log"},
+        },
+    }
+    each = {"for_each": ["x"], "pipeline": inner, "with": {"name": "{{ inputs.word }}{{ item }}{{ round }}"}}
+    each |= {"until": "round == 2", "checks": {"named": {"run": ["grep", "-f", "name.txt", "log"]}}}
+    each["scores"] = {"lines": {"run": ["sh", "-c", "wc -l < log"], "score_from": "stdout"}, "steps": {"expr": "steps"}}
+    project.pipeline({"each": each}, inputs=WORD)
+    project.run(*executor.sweep("a,b"), "budget.tokens=800", code=1)
+    records = project.cli("resume", "last", "budget.tokens=9000", "--json").json
+
+    assert len(model.requests) == 24
+    for word, record in zip("ab", records, strict=True):
+        lines = [line for n in "12" for line in (f"{word}x{n}", "again11") for _ in range(2)]
+        assert artifact(record, "each/x/log").split() == lines
+        assert (record["scores"], record["compared"]["calls"]) == ({"lines": 8, "steps": 12}, 12)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [(["model=deepseek-chat"], "DEEPSEEK_API_KEY is not set"), (["model=demo", "inputs.wrod=c"], "Did you mean")],
