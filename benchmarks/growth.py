@@ -55,7 +55,7 @@ def tool_output(runner: Runner, steps: int) -> tuple[Sample, int, int]:
     """Return the sample, the bytes that tools have answered, and what the run has added to the disk."""
     before = disk_bytes(runner.folder)
     step = {"tool": "bash", "args": {"description": "Print", "command": "head -c 18000 /dev/urandom | base64"}}
-    pipeline = {"tasks": {"talk": {"for_each": list(range(20)), "prompt": "Item {{ item }}", "max_steps": steps + 1}}}
+    pipeline = {"tasks": {"talk": {"for_each": list(range(5 * steps)), "prompt": "Item {{ item }}"}}}
     sample = _run(runner, pipeline, "model=demo", script={"talk": [*[step] * steps, {"text": "Done."}]})
     logs = (line for log in runner.folder.glob("sessions/*/talk/*/*.jsonl") for line in log.read_bytes().splitlines())
     results = (entry["data"]["message"] for entry in map(json.loads, logs) if entry["type"] == "tool/result")

@@ -172,7 +172,7 @@ def nesting(bench: Bench) -> None:
     runner, chain = bench.runner(), [0.0]
 
     def digest() -> Sample:
-        sample, chain[0] = growth.uneven_chains(runner, bench.sizes.middle, bench.sizes.slow_delay / 4)
+        sample, chain[0] = growth.uneven_chains(runner, bench.sizes.middle, bench.sizes.slow_delay / 2)
         return sample
 
     seconds = bench.in_turn({"digest": digest})["digest"].seconds
@@ -194,7 +194,7 @@ def costs(bench: Bench) -> None:
     short, long = (growth.session_bytes(bench.runner(), turns) for turns in (sizes.steps // 10, sizes.steps))
     what = f"a session of {sizes.steps} turns against a tenth, disk ({long / growth.MB:.1f} MB)"
     bench.target(what, long / short, "at most", 12)
-    sample, printed, stored = growth.tool_output(bench.runner(), sizes.steps * 11 // 20)
+    sample, printed, stored = growth.tool_output(bench.runner(), sizes.steps // 10)
     what = f"{printed / growth.MB:.0f} MB of tool output in {sample.gigabytes:.2f} GB of memory, disk"
     bench.target(what, stored / printed, "at most", 3)
 

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from runner.store.snapshots import ENVIRONMENT_MARKS, IGNORED_NAMES, is_environm
 Changes = dict[str, str | None]
 # A file that has changed more recently than this could change again and keep its status.
 CLOCK_TICK_NS = 2_000_000_000
+# Threads that list folders at once fight for the interpreter at every file, and together take three times as long.
+_LISTING = threading.Lock()
 TOO_DEEP = f"the task left folders nested deeper than the limit of {FOLDER_DEPTH} levels."
 
 
@@ -118,7 +121,8 @@ class TrackedFolder(Folder):
         try:
             if used.path.is_symlink():
                 raise NotADirectoryError(used.path)
-            self._keep_untouched(used, str(used.path), "", self.path.stat().st_mode)
+            with _LISTING:
+                self._keep_untouched(used, str(used.path), "", self.path.stat().st_mode)
             used.path.replace(self.path)
         except OSError, RecursionError:  # such as a folder that it made unreadable
             self._seen.clear()
@@ -164,17 +168,18 @@ class TrackedFolder(Folder):
         """List what is there. Changed files are stored up to `limit` bytes, smallest first. The rest get no hash."""
         present: Manifest = {}
         changed: list[tuple[int, str, os.stat_result]] = []
-        for name, item in scan(self.path):
-            if len(present) >= FOLDER_FILES + len(self.manifest):
-                raise TaskError(f"the task left over {FOLDER_FILES:,} files, which is the limit.")
-            if item.is_symlink():
-                present[name] = LINK + os.readlink(item)
-            elif item.is_dir():
-                present[name] = EMPTY_FOLDER
-            elif item.is_file():
-                seen, status = self._seen.get(name), item.stat()
-                present[name] = seen[1] if seen and seen[0] == _signature(status) else ""
-                changed += [] if present[name] else [(status.st_size, name, status)]
+        with _LISTING:
+            for name, item in scan(self.path):
+                if len(present) >= FOLDER_FILES + len(self.manifest):
+                    raise TaskError(f"the task left over {FOLDER_FILES:,} files, which is the limit.")
+                if item.is_symlink():
+                    present[name] = LINK + os.readlink(item)
+                elif item.is_dir():
+                    present[name] = EMPTY_FOLDER
+                elif item.is_file():
+                    seen, status = self._seen.get(name), item.stat()
+                    present[name] = seen[1] if seen and seen[0] == _signature(status) else ""
+                    changed += [] if present[name] else [(status.st_size, name, status)]
         room, settled = math.inf if limit is None else limit, time.time_ns() - CLOCK_TICK_NS
         for size, name, status in sorted(changed):
             if (room := room - size) >= 0:
