@@ -48,7 +48,8 @@ def has_needed_files(unit: Unit, result: Result) -> bool:
 def store_files(attempt: Attempt) -> dict[str, Any]:
     """Store what an attempt has left, and return the fields of its result that name it."""
     workspace = attempt.workspace
-    files, outputs = workspace.changes(), workspace.outputs(attempt.outputs)
+    files = workspace.changes() if attempt.final_changes is None else dict(attempt.final_changes)
+    outputs = workspace.outputs(attempt.outputs)
     files |= {name: outputs[name] for name in workspace.left_out if name in outputs}
     left_out = [name for name in workspace.left_out if name not in outputs]
     is_scratch = workspace.limit is not None and bool(left_out or files.keys() - outputs.keys())

@@ -171,6 +171,8 @@ class Attempt:
     # The finished step of an earlier attempt that it goes on from, and the time that the work had taken by then.
     checkpoint: Checkpoint | None = None
     earlier_seconds: float = 0
+    # What it has changed, if its last checkpoint is known to have all of that.
+    final_changes: Changes | None = None
     # When stored work is scored: its files that are not stored.
     missing_files: list[str] = field(default_factory=list)
 

@@ -4,6 +4,7 @@ import time
 
 from runner.engine.checkpoints import save_checkpoint, stored_changes
 from runner.engine.unit import Answer, Attempt
+from runner.harness.sandbox import PATH_ARGUMENTS
 from runner.spec.agent import Agent
 from runner.store.records import MAIN_ROLE
 from runner.store.sessionlog import FIRST_EVENT, SETTLED, Entry
@@ -27,6 +28,8 @@ class StepRecorder(Recorder):
         # None once they may have changed.
         self._files: Changes | None = None
         self._next_save = 0.0
+        # Whether its files change only while a tool call lasts. What a shell has started may go on.
+        self._is_quiet = not (agent.plugin_files or attempt.unit.task.checks)
         if earlier:  # its subagents' logs stay, and the new ones are numbered after them
             subagents = {role: log for role, log in earlier.work.sessions.items() if role != MAIN_ROLE}
             attempt.sessions |= subagents
@@ -46,7 +49,14 @@ class StepRecorder(Recorder):
                 self.steps, self._files = 0, None
             elif kind == "tool/result":
                 self._files = None
+            elif kind == "tool/call":
+                self._is_quiet &= entry["data"]["name"] in PATH_ARGUMENTS
+                self._files = None
         return super().log(session_id, entries)
+
+    def close(self) -> None:
+        super().close()
+        self._attempt.final_changes = self._files if self._is_quiet else None
 
     async def before_step(self, session_id: str) -> None:
         if self._role_of(session_id) == MAIN_ROLE and self._own_replies and time.monotonic() > self._next_save:
