@@ -107,7 +107,7 @@ def check_sweep_settings(specs: list[RunSpec]) -> None:
 
 
 def _check_objectives(specs: list[RunSpec]) -> None:
-    scores = [{name for task in spec.pipeline.tasks.values() for name in task.scores} for spec in specs]
+    scores = [{name for task in spec.pipeline.tasks.values() for name in task.all_scores} for spec in specs]
     all_scores = set[str]().union(*scores)
     for spec, own in zip(specs, scores, strict=True):
         for name in set(spec.settings.lower_is_better) - all_scores:
