@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from runner.comparison.compare import difference, estimate
+from runner.comparison.difference import difference, estimate
 from runner.comparison.samples import Sample, Scale
 
 KINDS = {

@@ -111,3 +111,36 @@ def test_skipped_items_leave_a_comparison_paired_and_a_resume_idle(project, mode
         )
     assert [run["id"] for run in project.cli("resume", "last", "--json").json] == [run["id"] for run in runs]
     assert [run["scores"] for run in project.cli("rescore", "last", "--json").json] == [{"s": 0}, {"s": 1}]
+
+
+def test_a_value_written_as_a_yaml_block_keeps_its_type(project):
+    inner = {"tasks": {"b": {"run": ["echo", '{"ok": false}']}}, "returns": {"ok": "{{ tasks.b.data.ok }}\n"}}
+    project.pipeline({"a": {"until": "data.ok", "max_rounds": 2, "pipeline": inner}})
+    assert "as in pipeline.tasks.a.max_rounds=4" in project.run(code=1)["error"]
+
+
+def test_reading_the_round_before_the_first_is_not_the_agents_failure(project, model):
+    project.pipeline({"a": {"until": "true", "prompt": "{{ previous.data.why }}", "scores": {"s": {"expr": "1"}}}})
+    record = project.run(code=1)
+    assert "{% if previous %}" in record["error"] and record["scores"] == {"s": None}
+
+
+@slow
+def test_a_resume_tries_again_only_the_items_that_have_rounds_left(project, model):
+    model.reply = lambda request: Reply(fault="empty") if prompt_of(request) == "b" else Reply("no")
+    project.pipeline(
+        {"a": {"for_each": ["a", "b"], "prompt": "{{ item }}", "until": "false", "max_rounds": 1, "max_failures": 1}}
+    )
+    project.run(code=1)
+    assert "Trying 1 failed items again" in project.cli("resume", "last", code=1).err
+    assert [prompt_of(request) for request in model.requests].count("a") == 1
+
+
+@slow
+def test_skipped_items_count_nowhere_even_when_the_task_ends_early(project):
+    each = {"for_each": [1, 2, 3, 4], "when": "item % 2", "run": ["false"], "scores": {"s": {"expr": "1"}}}
+    project.pipeline({"a": each})
+    record = project.run("concurrency=1", code=1)
+    assert "1 of 2 items failed" in record["error"] and record["tasks"]["a"]["not_started"] == 1
+    rows = project.cli("results", "--json").json
+    assert [(row["item"], row["scores"]) for row in rows] == [(1, {"s": 0}), (2, {}), (4, {})]

@@ -321,3 +321,44 @@ def test_a_shipped_pipeline_with_hidden_tests_can_be_called_and_sampled(project)
     assert [part["key"] for part in record["tasks"]["inner"]["parts"]] == [
         each["key"] for each in direct["tasks"]["solve"]["results"]
     ]
+
+
+@slow
+@pytest.mark.parametrize(("plugins", "calls"), [("none", 3), ("standard", 5)])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_new_item_repays_only_agents_that_can_open_its_files(project, model, plugins, calls, is_nested):
+    say = {"plugins": plugins, "prompt": "{{ inputs.x }}" if is_nested else "{{ item.text }}"}
+    say["scores"] = {"seen": {"run": ["sh", "-c", "ls one | wc -l"], "score_from": "stdout"}}
+    inner = {"pipeline": {"inputs": {"x": "???"}, "tasks": {"say": say}}, "with": {"x": "{{ item.text }}"}}
+    one = {"for_each": "inputs.xs", "run": ["sh", "-c", "echo {{ item }} | tee out.txt"], "outputs": "out.txt"}
+    project.pipeline(
+        {"one": one, "two": {"for_each": "tasks.one.results", **(inner if is_nested else say)}},
+        inputs={"xs": ["a", "b"]},
+    )
+    assert project.run()["scores"] == {"seen": 2}
+    assert project.cli("resume", "last", "inputs.xs=[a,b,c]", "--json").json["scores"] == {"seen": 3}
+    assert len(model.requests) == calls
+
+
+@slow
+def test_time_leaves_out_the_wait_before_a_resume_and_results_name_a_transcript(project, model):
+    tasks = {"first": {"prompt": "a"}, "ask": {"approve": "?", "needs": "first"}}
+    project.pipeline({"each": {"pipeline": {"tasks": {**tasks, "last": {"prompt": "b", "needs": "ask"}}}}})
+    project.run(code=3)
+    task = project.cli("approve", "last", "each/ask", "--json").json["tasks"]["each"]
+    assert task["seconds"] == pytest.approx(sum(part["seconds"] for part in task["parts"]), abs=0.01)
+    assert "/each/last/" in project.cli("results", "--json").json[0]["transcript"]
+
+
+@slow
+def test_a_replay_fails_as_the_recorded_call_did_and_notices_another_prompt(project, model):
+    model.reply = lambda request: Reply(fault="empty") if prompt_of(request) == "bad" else Reply("ok")
+    two = {"prompt": "Why? {% for each in tasks.one.results %}{{ each.error }}{% endfor %}"}
+    one = {"for_each": ["bad", "good"], "max_failures": 1, "prompt": "{{ item }}"}
+    project.pipeline({"one": one, "two": two})
+    assert "EMPTY_RESPONSE" in project.run()["tasks"]["two"]["results"][0]["prompt"]
+    assert "is byte-identical" in project.cli("replay", "last").out
+
+    one = {"for_each": [0, 1], "max_failures": 1, "run": ["sh", "-c", "date +%N >&2; exit {{ item }}"]}
+    project.pipeline({"one": one, "two": two})
+    assert "two: it was asked something else" in project.cli("replay", project.run()["id"], code=1).out

@@ -340,3 +340,16 @@ def test_each_item_has_its_own_files_and_hidden_tests(project, model, executor):
     task["scores"] = {"same": {"run": ["sh", "test.sh"], "keep": "out.txt", "files": hidden}}
     project.pipeline({"copy": task}, inputs=WORD)
     assert [record["scores"] for record in project.run(*executor.sweep("a,b"))] == [{"same": 0.5}] * 2
+
+
+@pytest.mark.slow
+def test_a_sweep_stops_early_unless_a_launcher_has_its_runs(project, model, executor):
+    model.reply = lambda request: Reply(prompt_of(request).split()[0])
+    say = {"for_each": "range(60) | list", "prompt": "{{ inputs.word }} {{ item }}", "scores": {"a": {"match": "a"}}}
+    project.pipeline({"say": say}, inputs=WORD)
+    args = [*executor.sweep("a,b"), "stop=decided", "concurrency=2"]
+    if executor.name in LAUNCHERS:
+        assert "needs all runs in one process" in project.cli("pipeline=p", *args, code=2).err
+        return
+    assert [record["scores"] for record in project.run(*args)] == [{"a": 1}, {"a": 0}]
+    assert project.cli("compare", "--json").json["arms"][1]["verdict"] == "worse" and len(model.requests) < 60

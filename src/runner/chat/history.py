@@ -34,7 +34,8 @@ def find_past_task(project: ProjectDir, name: str) -> tuple[RunFolder, Result]:
         raise UserError(f"{folder.id} is a sweep. Name one of its runs, such as {folder.id}.0:{unit}.")
     agent_results = {label: result for label, result in folder.state.results.items() if MAIN_ROLE in result.sessions}
     if unit not in agent_results:
-        raise UserError(f"run {folder.id}: {unknown('agent task', unit, agent_results)}")
+        inside = [label for label in agent_results if label.startswith(f"{unit}/")]
+        raise UserError(f"run {folder.id}: {unknown('agent task', unit, inside or agent_results)}")
     return folder, agent_results[unit]
 
 

@@ -4,17 +4,19 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from runner.cli.arm_progress import SweepProgress
 from runner.cli.format import format_context, printable, usage_cells
 from runner.cli.progress import PlainProgress
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
-from runner.store.records import RunRecord, TaskRecord, Usage, task_of
+from runner.store.records import RunRecord, Status, TaskRecord, Usage, task_of
 
 STYLES = {"running": "cyan", "succeeded": "green", "failed": "red", "waiting": "yellow", "interrupted": "yellow"}
 # When not all rows fit, these come first.
@@ -22,8 +24,16 @@ STATUS_PRIORITY = ["running", "failed", "waiting", "interrupted", "pending", "su
 REFRESH_SECONDS = 0.2
 
 
+class Row(NamedTuple):
+    name: str
+    status: Status
+    cells: list[str]
+    # The rows under it: a team's members, or the tasks of a called pipeline.
+    inside: list[list[str]]
+
+
 class LiveTable(PlainProgress):
-    """A row per task, or per run in a sweep."""
+    """A row per task, or per arm in a sweep."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,6 +41,7 @@ class LiveTable(PlainProgress):
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
         self._runs: dict[str, RunRecord] = {}
         self._jobs = 0
+        self._sweep = SweepProgress()
         self._tools: dict[tuple[str, str | None], str] = {}
         self._items: dict[str, int] = {}
         self._items_done: dict[str, set[str]] = defaultdict(set)
@@ -44,10 +55,12 @@ class LiveTable(PlainProgress):
         record = folder.state.record
         if record.runs is not None:
             self._jobs = event.get("jobs", self._jobs)
-            return
-        ended_job = event["type"] == "finished" and record.sweep
-        self._runs[folder.id] = record.model_copy(update={"tasks": {}}) if ended_job else record
-        if event["type"] == "tool":
+        else:
+            ended_job = event["type"] == "finished" and record.sweep
+            self._runs[folder.id] = record.model_copy(update={"tasks": {}}) if ended_job else record
+        if record.runs is not None or record.sweep:
+            self._sweep(folder, event)
+        elif event["type"] == "tool":
             self._tools[event["task"], event.get("member")] = event["tool"]
         elif event["type"] == "items":
             self._items[event["task"]] = event["count"]
@@ -57,11 +70,11 @@ class LiveTable(PlainProgress):
             self._items_done[event["task"]] = {result.unit for result in earlier if result.status == "succeeded"}
         elif event["type"] == "attempt":  # a retry, or an item that a resume does not keep
             self._items_done[event["task"]].discard(event["unit"])
-            if event["unit"].count("/") > (event["task"] in self._items) and not record.sweep:
+            if event["unit"].count("/") > (event["task"] in self._items):
                 self._parts[event["task"]][event["unit"]] = False
         elif event["type"] == "result" and not (result := folder.state.results[event["result"]["unit"]]).is_part:
             self._items_done[result.task].add(result.unit)
-        elif event["type"] == "result" and not (result.has_parts or record.sweep):
+        elif event["type"] == "result" and not result.has_parts:
             self._parts[result.task][result.unit] = True
         if self._refresh is None:
             self._refresh = asyncio.get_running_loop().call_later(REFRESH_SECONDS, self._draw)
@@ -79,35 +92,41 @@ class LiveTable(PlainProgress):
             self._live.update(self._table(), refresh=True)
 
     def _table(self) -> Table:
-        rows: list[tuple[str, RunRecord | TaskRecord, str]] = []
-        for run in self._runs.values():
-            if self._jobs:
-                rows.append((run.name, run, ", ".join(name for name, t in run.tasks.items() if t.status == "running")))
-            else:
-                rows += [(name, task, self._activity(name, task)) for name, task in run.tasks.items()]
-        subject = "run" if self._jobs else "task"
-        table = Table(subject, "status", "doing", "tokens", "cost", box=None, header_style="dim")
+        rows = list(self._arm_rows() if self._jobs else self._task_rows())
+        columns = ["arm", "status", "doing", "score"] if self._jobs else ["task", "status", "doing"]
+        table = Table(*columns, "tokens", "cost", box=None, header_style="dim")
         for column in table.columns:
             column.no_wrap, column.justify = True, "right" if column.header in ("tokens", "cost") else "left"
-        counts, room = Counter(row[1].status for row in rows), max(3, self._console.height - 6)
-        shown = rows if len(rows) <= room else sorted(rows, key=lambda row: STATUS_PRIORITY.index(row[1].status))[:room]
+        room = max(3, self._console.height - 6)
+        shown = rows if len(rows) <= room else sorted(rows, key=lambda row: STATUS_PRIORITY.index(row.status))[:room]
         rows_left = room - len(shown)
-        for name, record, activity in shown:
-            status = Text(record.status, STYLES.get(record.status, "dim"))
-            table.add_row(Text(printable(name)), status, Text(printable(activity)), *_usage_cells(record))
-            for member, usage in list(record.members.items())[:rows_left] if isinstance(record, TaskRecord) else ():
+        for row in shown:
+            cells = (Text(printable(cell)) for cell in row.cells)
+            table.add_row(Text(printable(row.name)), Text(row.status, STYLES.get(row.status, "dim")), *cells)
+            for name, *inner in row.inside[:rows_left]:
                 rows_left -= 1
-                activity = f"{self._tools.get((name, member), '')} {format_context(usage)}".strip()
-                table.add_row(Text(f"  {member}"), "", Text(printable(activity)), *_usage_cells(usage), style="dim")
-            for path in [path for path in self._parts if task_of(path) == name and not self._jobs][:rows_left]:
-                rows_left -= 1
-                counted, label = Counter(self._parts[path].values()), path.partition("/")[2] or "rounds"
-                activity = f"{counted[True]} done" + f", {counted[False]} running" * bool(counted[False])
-                table.add_row(Text(f"  {label}"), "", activity, "", "", style="dim")
-        total = Usage.sum(run.spent for run in self._runs.values())
-        done = f"{counts['succeeded']}/{self._jobs or len(rows)}"
-        table.add_row("total", done, "", *_usage_cells(total), style="bold")
+                table.add_row(Text(f"  {name}"), "", *(Text(printable(cell)) for cell in inner), style="dim")
+        statuses = [each.status for each in (self._runs.values() if self._jobs else rows)]
+        done = f"{statuses.count('succeeded')}/{self._jobs or len(rows)}"
+        total = _usage_cells(Usage.sum(run.spent for run in self._runs.values()))
+        table.add_row("total", done, *[""] * (len(columns) - 2), *total, style="bold")
         return table
+
+    def _arm_rows(self) -> Iterator[Row]:
+        for arm in self._sweep.arms.values():
+            yield Row(arm.name, arm.status, [arm.activity, arm.scores, *_usage_cells(arm.usage)], [])
+
+    def _task_rows(self) -> Iterator[Row]:
+        for name, task in (each for run in self._runs.values() for each in run.tasks.items()):
+            inside = [
+                [member, f"{self._tools.get((name, member), '')} {format_context(usage)}".strip(), *_usage_cells(usage)]
+                for member, usage in task.members.items()
+            ]
+            for path in (path for path in self._parts if task_of(path) == name):
+                counted = Counter(self._parts[path].values())
+                activity = f"{counted[True]} done" + f", {counted[False]} running" * bool(counted[False])
+                inside.append([path.partition("/")[2] or "rounds", activity])
+            yield Row(name, task.status, [self._activity(name, task), *_usage_cells(task)], inside)
 
     def _activity(self, name: str, task: TaskRecord) -> str:
         count = self._items.get(name)

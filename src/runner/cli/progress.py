@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runner.cli.format import eprint, format_context, format_usage
+from runner.comparison.arms import arm_name
 from runner.store.folder import RunFolder
 from runner.store.journal import Event
 
@@ -23,9 +24,11 @@ class PlainProgress:
             self.print_line(f"{what}: {record.pipeline}" + " (scripted: no model is called)" * record.scripted)
         elif event["type"] == "task" and event["status"] == "failed":
             self.print_line(f"{job}{event['task']} failed: {event['error']}")
+        elif event["type"] == "stopped":
+            self.print_detail(f"{arm_name(event['arm'])} ends after {event['size']:,}: {event['reason']}")
         elif event["type"] == "notice":
             self.print_line(event["text"])
-        elif event["type"] == "finished" and job and self._statuses.get(folder.id) != record.status:
+        elif event["type"] == "finished" and job and record.status not in ("skipped", self._statuses.get(folder.id)):
             self._statuses[folder.id] = record.status
             self.print_detail(f"{job}{record.status} in {record.seconds:.1f} s, {format_usage(record)}")
         elif event["type"] == "attempt" and event["unit"] in record.tasks and not job:

@@ -37,7 +37,7 @@ def report(runner: Runner, *, as_json: bool) -> int:
     _print_source(record, runs[0])
     _print_files(top, record)
     _print_withheld(runs)
-    _print_tracking(runner, record, runs)
+    _print_tracking(runner, record, [run for run in runs if run.status != "skipped"])
     _print_next_steps(record, runs)
     return EXIT_CODES.get(record.status, FAILED)
 

@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from runner.comparison.looks import Look
 from runner.comparison.setup import Setup
+from runner.comparison.stopping_design import stopped_fan_out
 from runner.graph.items import item_sources
 from runner.graph.order import Graph
 from runner.spec.run import RunSpec
@@ -33,6 +35,8 @@ class Arm:
     runs: list[Run] = field(default_factory=list)
     # For an arm of a saved baseline.
     saved: Setup | None = None
+    # The runs that it did not need, since its sweep stopped early.
+    skipped: int = 0
 
     @cached_property
     def setup(self) -> Setup:
@@ -59,6 +63,20 @@ class Arm:
             if run.record.tasks:
                 found.setdefault(work or run.record.id, run)
         return list(found.values())
+
+    @cached_property
+    def stops_by_run(self) -> bool:
+        setup = self.setup
+        is_stoppable = setup.settings.stop != "never" and self.runs[0].record.sweep is not None
+        return is_stoppable and stopped_fan_out(setup.pipeline, setup.settings) is None
+
+    @cached_property
+    def look(self) -> Look | None:
+        """How far it has got, if its sweep may stop early."""
+        if self.stops_by_run:
+            return Look(len(self.runs), self.setup.settings.repeats)
+        tasks = (task for run in self.runs for task in run.record.tasks.values() if task.planned)
+        return min((Look(len(task.results) + task.not_started, task.planned) for task in tasks), default=None)
 
     @property
     def top(self) -> str:

@@ -20,6 +20,7 @@ from runner.text import read_text
 SUFFIX = ".json"
 RUN_FIELDS = {"id", "pipeline", "status", "scripted", "sweep", "arm", "repeat", "created", "compared", "reused"}
 TASK_FIELDS = {"status", "failure", "not_started", "needs", "score_names", "has_items", "default_scores", "error"}
+TASK_FIELDS |= {"planned"}
 
 
 class SavedResult(Record):

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from runner.comparison.arms import Arm
-from runner.comparison.compare import difference, estimate
+from runner.comparison.difference import difference, estimate
 from runner.comparison.items import ItemId
 from runner.comparison.records import Comparison, Flip, Part
 from runner.comparison.samples import Sample, Scale, Series, pair_up, series_of
@@ -134,7 +134,9 @@ def _chances(repeats: dict[ItemId, list[Value]], series: Series, k: int, *, of_a
 
     values = {item: chance(each) for item, each in repeats.items()}
     lacking: Value | None = "unscored" if series.is_cut_short else None
-    return Series(Sample([list(values.values())]), [(values, lacking)], series.size, series.has_dataset)
+    return Series(
+        Sample([list(values.values())], look=series.by_run.look), [(values, lacking)], series.size, series.has_dataset
+    )
 
 
 def _flips(comparison: Comparison, score: str, series: list[Series], scale: Scale) -> Iterator[Flip]:

@@ -1,17 +1,15 @@
 """Measures each arm, and holds it against the baseline."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, harmonic_mean
 
-from runner.comparison import stats
 from runner.comparison.arms import Arm
+from runner.comparison.difference import estimate, series_difference
+from runner.comparison.early_stop import describe_early_stop
 from runner.comparison.objective import best_arms
-from runner.comparison.records import ArmFigures, Comparison, Difference, Estimate, Finding
-from runner.comparison.samples import SUCCESS, Sample, Scale, pair_up, series_of
+from runner.comparison.records import ArmFigures, Comparison, Finding
+from runner.comparison.samples import SUCCESS, Scale, series_of
 from runner.comparison.scorers import unlike_scores
-from runner.engine.baseline import TIE
+from runner.comparison.stopping_design import deciding_measures
 from runner.errors import UserError, unknown
 from runner.spec.settings import SCORE, SPENDING
 from runner.store.records import Usage
@@ -37,6 +35,7 @@ def compare(
         arms=figures,
         objective=list(arms[0].setup.settings.objective),
         best=best_arms(arms),
+        tolerance=min((each for arm in arms if (each := arm.setup.settings.tolerance)), default=None),
     )
     for family in (found.judged, SPENDING):
         for measure in family:
@@ -49,11 +48,12 @@ def compare(
                 if measure.startswith(SCORE) and (why := unlike[number].get(measure.removeprefix(SCORE))):
                     arm.not_compared[measure] = why
                 elif number != base:
-                    ours, theirs, left_out = pair_up(own, series[base])
-                    if diff := difference(ours, theirs, scale, groups * len(family) * (len(arms) - 1)):
-                        arm.differences[measure] = diff.model_copy(update={"left_out": left_out})
+                    comparisons = groups * len(family) * (len(arms) - 1)
+                    if diff := series_difference(own, series[base], scale, comparisons, found.tolerance):
+                        arm.differences[measure] = diff
     for arm in found.rivals:
-        arm.verdict = _overall(arm)
+        arm.verdict = _overall(arm, deciding_measures(arms[base].setup.pipeline, arms[base].setup.settings))
+    describe_early_stop(found, arms)
     return found
 
 
@@ -93,116 +93,14 @@ def _counts(arm: Arm) -> ArmFigures:
     )
 
 
-def _overall(arm: ArmFigures) -> Finding:
+def _overall(arm: ArmFigures, deciding: Sequence[str]) -> Finding:
     """Combine an arm's verdicts. Better on one score and worse on another is for the user to weigh."""
     found = {each.verdict for each in arm.differences.values()} & {"better", "worse"}
+    verdicts = {
+        arm.differences[each].verdict if each in arm.differences else None
+        for each in deciding
+        if each.startswith(SCORE)
+    }
+    if not found and verdicts == {"equivalent"}:
+        return "equivalent"
     return "inconclusive" if len(found) != 1 else "better" if "better" in found else "worse"
-
-
-def estimate(sample: Sample, scale: Scale) -> Estimate:
-    runs, items = sample.filled(scale.worst, None)
-    found = Estimate(n=len(sample.rows), items=len(items) or None)
-    found.failed, found.unscored = sample.count("failed"), sample.count("unscored")
-    if not runs:
-        return found
-    views = [[fmean(item) for item in items if item]] if sample.by_item else []
-    views += [runs] if sample.clustered_by_run or not views else []
-    found.mean = fmean(runs)
-    if sample.is_reference:
-        return found
-    intervals = [stats.mean_interval(view, is_share=scale.is_share) for view in views]
-    if known := [] if None in intervals else list(filter(None, intervals)):
-        low, high = min(found.mean, *(low for low, _ in known)), max(found.mean, *(high for _, high in known))
-        found.low, found.high = (max(low, 0), min(high, 1)) if scale.is_share else (low, high)
-    return found
-
-
-def difference(ours: Sample, theirs: Sample, scale: Scale, comparisons: int) -> Difference | None:
-    """Compare two samples. All `comparisons` share the chance of a false verdict equally (Bonferroni)."""
-    alpha = stats.ALPHA / comparisons
-    seen = _Test.of(ours, theirs, scale, None, None)
-    if seen is None:
-        return None
-    found = Difference(value=seen.diffs[0].value, confidence=1 - alpha, paired=seen.pairs is not None)
-    found.items = len(seen.pairs) if seen.pairs else None
-    # A verdict must stand whatever the missing scores were.
-    against = in_favour = seen
-    if ours.count("unscored") or theirs.count("unscored"):
-        against = _Test.of(ours, theirs, scale, scale.worst, scale.best) or seen
-        in_favour = _Test.of(ours, theirs, scale, scale.best, scale.worst) or seen
-    tests = [seen, against, in_favour]
-    if all(test.is_bounded for test in tests):
-        ends = [end for test in tests for end in test.interval(scale, alpha)]
-        found.low, found.high = min(ends), max(ends)
-        diffs = [diff for test in tests for diff in test.diffs]
-        found.p = max(diff.p for diff in diffs) if len({diff.value > 0 for diff in diffs}) == 1 else 1
-        found.p_adjusted = min(1, found.p * comparisons)
-        found.verdict = _verdict(found.low, found.high, scale)
-    found.may_be_worse = against.is_bounded and _verdict(*against.interval(scale, alpha), scale) == "worse"
-    if found.verdict == "inconclusive":
-        found.repeats_needed, found.items_needed = seen.needs(alpha)
-    return found
-
-
-def _verdict(low: float, high: float, scale: Scale) -> Finding:
-    if low <= 0 <= high:
-        return "inconclusive"
-    if not scale.is_judged:
-        return "higher" if low > 0 else "lower"
-    return "better" if (low > 0) == (scale.best > scale.worst) else "worse"
-
-
-@dataclass(frozen=True)
-class _Test:
-    """A difference across items, across runs, or both when a run's items are correlated."""
-
-    across_items: stats.Difference | None
-    across_runs: stats.Difference | None
-    pairs: Sequence[tuple[list[float], list[float]]] | None
-    repeats: tuple[int, int]
-    are_runs_paired: bool = False
-
-    @classmethod
-    def of(
-        cls, ours: Sample, theirs: Sample, scale: Scale, our_unscored: float | None, their_unscored: float | None
-    ) -> _Test | None:
-        a, b = ours.filled(scale.worst, our_unscored), theirs.filled(scale.worst, their_unscored)
-        if not a.runs or not b.runs:
-            return None
-        pairs = [(x, y) for x, y in zip(a.items, b.items, strict=True) if x and y] or None
-        by_items = pairs and stats.paired([fmean(x) for x, _ in pairs], [fmean(y) for _, y in pairs])
-        needs_runs = not pairs or ours.clustered_by_run or theirs.clustered_by_run
-        is_pairwise = ours.is_reference or theirs.is_reference
-        if is_pairwise and needs_runs:  # each run is one contest, so the two arms are no separate samples
-            count = len(b.runs if ours.is_reference else a.runs)
-            sides = [[TIE] * count if own.is_reference else each.runs for own, each in ((ours, a), (theirs, b))]
-            return cls(by_items or None, stats.paired(*sides), pairs, (count, count), is_pairwise)
-        by_runs = stats.unpaired(a.runs, b.runs) if needs_runs else None
-        return cls(by_items or None, by_runs, pairs, (len(a.runs), len(b.runs)))
-
-    @property
-    def diffs(self) -> list[stats.Difference]:
-        return [diff for diff in (self.across_items, self.across_runs) if diff]
-
-    @property
-    def is_bounded(self) -> bool:
-        return all(math.isfinite(diff.safe_error) for diff in self.diffs)
-
-    def interval(self, scale: Scale, alpha: float) -> tuple[float, float]:
-        ends = [diff.value + side * diff.margin(alpha) for diff in self.diffs for side in (-1, 1)]
-        if not scale.is_share:
-            return min(ends), max(ends)
-        if not any(ends):  # a few equal scores do not show that the arms are equal
-            unseen = stats.unseen_share(len(self.pairs) if self.pairs else min(self.repeats), alpha)
-            return -unseen, unseen
-        return max(min(ends), -1), min(max(ends), 1)
-
-    def needs(self, alpha: float) -> tuple[int | None, int | None]:
-        """Estimate the repeats and items needed, if there is a difference that more data could confirm."""
-        repeats = items = None
-        if (diff := self.across_runs) and diff.p >= alpha:
-            repeats = stats.repeats_needed(diff, harmonic_mean(self.repeats), alpha, is_paired=self.are_runs_paired)
-        if (diff := self.across_items) and self.pairs and diff.value and diff.p >= alpha:
-            more, items = stats.paired_needs(diff, self.pairs, alpha)
-            repeats = max(filter(None, (repeats, more)), default=None)
-        return repeats, items

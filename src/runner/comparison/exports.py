@@ -49,19 +49,26 @@ def as_markdown(comparison: Comparison) -> str:
     header, *rows = text_report.arms_table(comparison)
     cells = [[_escaped(cell) for cell in row] for row in (header, *rows[:MAX_ROWS_IN_MARKDOWN])]
     table = "\n".join(f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(header), *cells[1:]))
+    saving = text_report.caveats(comparison)[:1] if comparison.early_stop else []
     method = f"{text_report.method(comparison)} The rest is in the artifact comparison.html."
-    return "\n\n".join([f"### {_escaped(_headline(comparison))}", *lines, table, method])
+    return "\n\n".join([f"### {_escaped(_headline(comparison))}", *lines, table, *map(_escaped, saving), method])
 
 
 def _headline(comparison: Comparison) -> str:
     """State the verdict in a few words. MLflow also shows it in the sweep's name."""
     found = []
+    if (stop := comparison.early_stop) and stop.measure:
+        return f"{stop.leaders[0]} wins" if len(stop.leaders) == 1 else f"no winner among {len(stop.leaders)} arms"
     for verdict in ("better", "worse"):
         if names := [arm.name for arm in comparison.rivals if arm.verdict == verdict]:
             who = f"{names[0]} is" if len(names) == 1 else f"{' and '.join(names)} are"
             found.append(f"{who if len(names) <= 2 else f'{len(names)} arms are'} {verdict}")
     if found:
         return f"{', '.join(found)} than {comparison.baseline}"
+    if names := [arm.name for arm in comparison.rivals if arm.verdict == "equivalent"]:
+        return (
+            f"{f'{names[0]} is' if len(names) == 1 else f'{len(names)} arms are'} equivalent to {comparison.baseline}"
+        )
     if any(each.verdict in ("better", "worse") for arm in comparison.rivals for each in arm.differences.values()):
         return f"better than {comparison.baseline} on some scores, worse on others"
     if not comparison.rivals:

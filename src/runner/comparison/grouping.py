@@ -28,7 +28,11 @@ def arms_of(chosen: Sequence[RunFolder | list[Arm]]) -> list[Arm]:
         for folder in top.runs():
             run = Run(folder, folder.read())
             key = frozenset(flat_config(run.spec).items()) if folder is top else (top.id, *run.record.arm.items())
-            groups.setdefault(key, Arm(arm_name(run.record.arm) or run.record.pipeline)).runs.append(run)
+            arm = groups.setdefault(key, Arm(arm_name(run.record.arm) or run.record.pipeline))
+            if run.record.status == "skipped" and arm.runs:
+                arm.skipped += 1
+            else:
+                arm.runs.append(run)
     arms = list(groups.values())
     _check([run for arm in arms for run in arm.runs])
     if len(chosen) > 1:

@@ -6,7 +6,7 @@ from runner.spec.run import FORMAT
 from runner.store.records import Record
 
 # A score is better or worse. What an arm spends is only lower or higher.
-Finding = Literal["better", "worse", "lower", "higher", "inconclusive"]
+Finding = Literal["better", "worse", "equivalent", "lower", "higher", "inconclusive"]
 
 
 class Estimate(Record):
@@ -24,7 +24,7 @@ class Estimate(Record):
 
 
 class Difference(Record):
-    """An arm's mean less the baseline's. The verdict is conclusive exactly when the interval leaves out 0."""
+    """An arm's mean less the baseline's. It is better or worse only if the interval leaves out 0."""
 
     value: float
     low: float | None = None
@@ -53,6 +53,9 @@ class ArmFigures(Record):
     unfinished: list[str] = []
     duplicates: int = 0
     billed_usd: float | None = None
+    # If its sweep may stop early: its finished items or repeats, and with stop=best an arm that is surely ahead.
+    done: int | None = None
+    behind: str | None = None
     # Whether some tokens were estimated, because a server did not report them.
     estimated: bool = False
     measures: dict[str, Estimate] = {}
@@ -84,6 +87,20 @@ class Flip(Record):
     reason: str = ""
 
 
+class EarlyStop(Record):
+    rule: Literal["decided", "best"]
+    unit: Literal["items", "repeats"]
+    # For each arm.
+    planned: int
+    # What the rest would have taken, going by what was done. Calls that were in flight at a stop are not saved.
+    saved_tokens: int = 0
+    saved_usd: float | None = None
+    saved_share: float = 0
+    # With stop=best: the measure, and the arms that no other is surely ahead of.
+    measure: str | None = None
+    leaders: list[str] = []
+
+
 class Comparison(Record):
     format: int = FORMAT
     baseline: str
@@ -96,6 +113,8 @@ class Comparison(Record):
     objective: list[str] = []
     # The arms that no other beats on the objective.
     best: list[str] = []
+    tolerance: float | None = None
+    early_stop: EarlyStop | None = None
     # Only on request.
     breakdown: list[Part] = []
     flips: list[Flip] | None = None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from runner.comparison.arms import Arm
 from runner.comparison.items import ItemId, ItemIds, count_items
+from runner.comparison.looks import Look
 from runner.spec.settings import SCORE
 from runner.store.measures import Scores, Value, has_mean, run_scores, score_range
 from runner.store.records import Result, RunRecord, Usage
@@ -31,6 +32,8 @@ class Sample:
     clustered_by_run: bool = False
     # The baseline of a pairwise score. Its values are fixed, and no draws.
     is_reference: bool = False
+    # For an arm of a sweep that may stop early.
+    look: Look | None = None
 
     def count(self, kind: Value) -> int:
         return sum(row.count(kind) for row in self.rows)
@@ -77,6 +80,14 @@ class Series:
     overheads: Sequence[float] = ()
     # For a score: a result of each item, and if possible one that fell short.
     results: Mapping[ItemId, Result] = field(default_factory=dict)
+    # For an arm that may have stopped early: whether that was between repeats, or how many items it would have had.
+    stops_by_run: bool = False
+    planned_items: int = 0
+
+    def first_runs(self, count: int) -> Series:
+        look = self.by_run.look and self.by_run.look._replace(size=count)
+        by_run = replace(self.by_run, rows=self.by_run.rows[:count], look=look)
+        return replace(self, by_run=by_run, runs=self.runs[:count], overheads=self.overheads[:count])
 
     @property
     def items(self) -> dict[ItemId, None]:
@@ -103,7 +114,11 @@ class Series:
     def own(self) -> Sample:
         items = list(self.items)
         size = self.size if self.is_cut_short else len(items)
-        return self.on(items, max(0, self.size - len(items)), len(items)) if size > 1 else self.by_run
+        return (
+            self.on(items, max(0, self.size - len(items)), self.planned_items or len(items))
+            if size > 1
+            else self.by_run
+        )
 
 
 class Pair(NamedTuple):
@@ -122,10 +137,24 @@ def pair_up(ours: Series, theirs: Series) -> Pair:
     if len(shared) < 2 or (left_out and not has_datasets):
         return Pair(ours.by_run, theirs.by_run, left_out if has_datasets else 0)
     unseen = max(0, min(ours.size, theirs.size) - len(shared)) if ours.is_cut_short and theirs.is_cut_short else 0
-    return Pair(ours.on(shared, unseen, len(b)), theirs.on(shared, unseen, len(b)), left_out)
+    size, has_stopped = theirs.planned_items or len(b), ours.planned_items and theirs.planned_items
+    # Where one has stopped before the other, no item was lost.
+    left_out = 0 if has_stopped and len(shared) == min(len(a), len(b)) else left_out
+    return Pair(ours.on(shared, unseen, size), theirs.on(shared, unseen, size), left_out)
 
 
 def series_of(arms: Sequence[Arm], measure: str) -> list[Series]:
+    return [_with_look(each, arm) for arm, each in zip(arms, _series(arms, measure), strict=True)]
+
+
+def _with_look(series: Series, arm: Arm) -> Series:
+    if (look := arm.look) is None:
+        return series
+    by_run, stops_by_run = replace(series.by_run, look=look), arm.stops_by_run
+    return replace(series, by_run=by_run, stops_by_run=stops_by_run, planned_items=0 if stops_by_run else look.planned)
+
+
+def _series(arms: Sequence[Arm], measure: str) -> list[Series]:
     if measure == SUCCESS:
         values: dict[str, Value] = {"succeeded": 1.0, "failed": "failed", "unfinished": "unscored"}
         return [Series(Sample([[values[run.record.outcome]] for run in arm.samples])) for arm in arms]

@@ -12,6 +12,7 @@ from runner.spec.settings import Settings
 from runner.store.records import Record
 
 MAX_BRIEF_CHARS = 60
+COMPARED_SETTINGS = ("objective", "lower_is_better", "stop", "tolerance", "repeats")
 
 
 def brief(value: Any) -> str:
@@ -38,7 +39,7 @@ class Setup(Record):
         return cls(
             name=first.name,
             pipeline=first.pipeline,
-            settings=Settings(objective=first.settings.objective, lower_is_better=first.settings.lower_is_better),
+            settings=Settings(**{key: getattr(first.settings, key) for key in COMPARED_SETTINGS}),
             choices=_choices(first),
             scorers=scorers,
             is_first_of_sweep=is_first_of_sweep,

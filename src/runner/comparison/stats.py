@@ -21,6 +21,7 @@ ALPHA = 0.05
 POWER = 0.8
 # With more arrangements than this there are enough distinct values, or enough values, for the t-test.
 MAX_ARRANGEMENTS = 200_000
+STAKES = 200
 Values = Sequence[float]
 
 
@@ -48,19 +49,19 @@ class Difference:
         return abs(self.value) / float(scipy.special.ndtri(1 - alpha / 2) + scipy.special.ndtri(POWER))
 
 
-def mean_interval(values: Values, *, is_share: bool) -> tuple[float, float] | None:
-    """Return the 95% interval of a mean. `is_share` says that every value lies from 0 to 1."""
+def mean_interval(values: Values, alpha: float, *, is_share: bool) -> tuple[float, float] | None:
+    """Return the interval of a mean. `is_share` says that every value lies from 0 to 1."""
     n, mean = len(values), fmean(values)
     if n < 2:
         return None
     if is_share and set(values) <= {0, 1}:  # Clopper-Pearson
         passed = sum(values)
-        low = scipy.special.betaincinv(passed, n - passed + 1, ALPHA / 2) if passed else 0
-        return float(low), float(scipy.special.betaincinv(passed + 1, n - passed, 1 - ALPHA / 2) if passed < n else 1)
+        low = scipy.special.betaincinv(passed, n - passed + 1, alpha / 2) if passed else 0
+        return float(low), float(scipy.special.betaincinv(passed + 1, n - passed, 1 - alpha / 2) if passed < n else 1)
     if is_share and not variance(values):
-        unseen = unseen_share(n, ALPHA)
+        unseen = unseen_share(n, alpha)
         return mean - unseen * mean, mean + unseen * (1 - mean)
-    margin = _t(n - 1, ALPHA) * math.sqrt(variance(values) / n)
+    margin = _t(n - 1, alpha) * math.sqrt(variance(values) / n)
     return mean - margin, mean + margin
 
 
@@ -97,6 +98,20 @@ def unpaired(values: Values, baseline: Values) -> Difference:
     if has_ties:
         safe = max(safe, _error_for(_shuffle_p(pooled, n, mean * n * m / (n + m)), mean, df))
     return Difference(mean, error, safe, df)
+
+
+def is_within(differences: Values, margin: float, width: float, alpha: float) -> bool:
+    """Whether their mean surely lies within the margin, given that none can be larger than `width`.
+
+    A t interval knows only of the values that were seen, and is far too narrow when large differences are rare. This is
+    the empirical likelihood test, which allows for values at the ends of the range.
+    """
+    if margin >= width:
+        return True
+    values, counts = np.unique(np.asarray(differences), return_counts=True)
+    stakes = np.linspace(0, 1, STAKES, endpoint=False)[:, None] / (width - margin)
+    evidence = min((np.log1p(stakes * (margin - side * values)) @ counts).max() for side in (-1, 1))
+    return bool(2 * evidence > scipy.special.ndtri(alpha / 2) ** 2)
 
 
 def repeats_needed(diff: Difference, repeats: float, alpha: float, *, is_paired: bool = False) -> int | None:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from runner.comparison.records import ArmFigures, Comparison, Difference, Estimate
+from runner.comparison.records import ArmFigures, Comparison, Difference, EarlyStop, Estimate
 from runner.spec.settings import SCORE, SPENDING
 
 # A header, then the rows.
@@ -77,16 +77,30 @@ def flips_table(comparison: Comparison) -> Table:
 
 
 def arms_table(comparison: Comparison) -> Table:
+    by_items = bool(comparison.early_stop and comparison.early_stop.unit == "items")
     rows = [
         [
-            *(arm.name, _count(arm), str(len(arm.failed))),
+            *(arm.name, _count(arm), *([f"{arm.done or 0:,}"] * by_items), str(len(arm.failed))),
             *(estimate_text(measure, arm.measures[measure]) for measure in (*comparison.judged, "cost")),
             "-" if arm.billed_usd is None else amount("cost", arm.billed_usd),
             *(estimate_text(measure, arm.measures[measure]) for measure in ("tokens", "time")),
         ]
         for arm in comparison.arms
     ]
-    return [["arm", "n", "failed", *map(label, comparison.judged), "cost", "billed", "tokens", "time"], *rows]
+    return [
+        [
+            "arm",
+            "n",
+            *["items"] * by_items,
+            "failed",
+            *map(label, comparison.judged),
+            "cost",
+            "billed",
+            "tokens",
+            "time",
+        ],
+        *rows,
+    ]
 
 
 def _count(arm: ArmFigures) -> str:
@@ -165,7 +179,7 @@ def verdicts(comparison: Comparison) -> list[str]:
     for arm in comparison.rivals:
         shown = {measure: diff for measure, diff in arm.differences.items() if diff.verdict != "inconclusive"}
         scores = [
-            f"{diff.verdict} on {label(measure)} ({signed(diff.value, 2)})"
+            f"{diff.verdict} on {label(measure)} ({_size_text(comparison, diff)})"
             for measure, diff in shown.items()
             if measure not in SPENDING
         ]
@@ -178,11 +192,34 @@ def verdicts(comparison: Comparison) -> list[str]:
         lines.append(f"Inconclusive: the scores do not tell {_join_names(undecided, 'or')} from {comparison.baseline}.")
     elif undecided:
         lines.append("The pipeline has no scores, so no arm is better or worse than another.")
-    if comparison.best and comparison.rivals:
+    if (stop := comparison.early_stop) and stop.measure:
+        lines.insert(0, _leaders_text(stop.leaders, stop.measure))
+    elif comparison.best and comparison.rivals:
         goals, best = _join_names([label(each) for each in comparison.objective]), comparison.best
         is_tie = len(comparison.objective) < 2 <= len(best)
         lines.append(f"{'Tied for best' if is_tie else 'Best'} by mean {goals}: {_join_names(best)}.")
     return lines
+
+
+def _size_text(comparison: Comparison, diff: Difference) -> str:
+    return f"within {comparison.tolerance:g}" if diff.verdict == "equivalent" else signed(diff.value, 2)
+
+
+def _leaders_text(leaders: Sequence[str], measure: str) -> str:
+    if len(leaders) == 1:
+        return f"{leaders[0]} wins on {label(measure)}: every other arm is surely behind another."
+    return f"No winner on {label(measure)}: the sweep cannot tell {_join_names(leaders)} apart."
+
+
+def _saving_text(comparison: Comparison, stop: EarlyStop) -> str:
+    ended = [f"{arm.name} {arm.done:,}" for arm in comparison.arms if arm.done and arm.done < stop.planned]
+    if not ended:
+        return f"No arm could stop before all {stop.planned:,} {stop.unit}."
+    dollars = f" and {amount('cost', stop.saved_usd)}" if stop.saved_usd else ""
+    saved = (
+        f"That saved about {roughly(stop.saved_tokens):,} tokens{dollars}, {stop.saved_share:.0%} of the full sweep."
+    )
+    return f"Stopped early, after this many of {stop.planned:,} {stop.unit}: {_join_names(ended)}. {saved}"
 
 
 def _spending_text(comparison: Comparison, measure: str, diff: Difference) -> str:
@@ -195,7 +232,7 @@ def _spending_text(comparison: Comparison, measure: str, diff: Difference) -> st
 
 def caveats(comparison: Comparison) -> list[str]:
     """List what the means do not show."""
-    lines = []
+    lines = [_saving_text(comparison, comparison.early_stop)] if comparison.early_stop else []
     for arm in comparison.arms:
         found = [f"failed runs: {_join_names(arm.failed)}"] if arm.failed else []
         found += [f"unfinished runs: {_join_names(arm.unfinished)}"] if arm.unfinished else []
@@ -225,8 +262,11 @@ def method(comparison: Comparison) -> str:
     items = max((diff.items or 0 for diff in diffs), default=0)
     has_intervals = any(each.low is not None for arm in comparison.arms for each in arm.measures.values())
     parts = ["Means per run, with 95% intervals." if has_intervals else "Add repeats=N for intervals."]
-    parts += [f"Differences are paired over {items:,} items."] if any(diff.paired for diff in diffs) else []
+    has_stopped = any(arm.done for arm in comparison.arms)
+    paired = "the items that both arms did" if has_stopped else f"{items:,} items"
+    parts += [f"Differences are paired over {paired}."] if any(diff.paired for diff in diffs) else []
     parts += ["Their intervals allow for the number of comparisons."] if diffs else []
+    parts += ["All intervals allow for early stopping, and spending is given for a whole run."] if has_stopped else []
     return " ".join([*parts, "Cost is at list prices."])
 
 

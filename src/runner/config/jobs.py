@@ -22,7 +22,7 @@ from runner.spec.run import Job, RunSpec
 from runner.spec.settings import SCORE
 
 # One value of these must hold for all jobs.
-SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective", "budget.sweep")
+SWEEP_WIDE = ("concurrency", "mlflow", "executor", "objective", "budget.sweep", "stop", "tolerance")
 
 
 def read_arguments(

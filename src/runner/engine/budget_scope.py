@@ -9,6 +9,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from runner.engine.budget import Meter, Reservation
+from runner.engine.early_stop import EarlyStop
 from runner.spec.settings import Limits, Settings
 from runner.store.records import Status, Usage
 from runner.workspaces.base import ReadWriteLock
@@ -61,6 +62,7 @@ class Batch(Scope):
         # The cache keys that this batch has produced. Their results are on disk.
         self.produced: set[str] = set()
         self.workspace_locks: defaultdict[Path, ReadWriteLock] = defaultdict(ReadWriteLock)
+        self.early_stop: EarlyStop | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @contextmanager

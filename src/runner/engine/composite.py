@@ -1,5 +1,6 @@
 """Units that are made of other units: the rounds of a loop, and the tasks of a called pipeline."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,7 @@ from runner.workspaces.folder import overlay
 Outcome = tuple[list[Result], float, dict[str, Any]]
 # What a loop's result takes from its last round.
 LAST_ROUND = ("status", "error", "failure", "text", "data", "prompt", "sessions", "checks", "scores")
+_READS_NO_ROUND = re.compile(r"^cannot (render|evaluate) .*previous.*: 'None' has no attribute")
 
 
 class NoRound(dict[str, Any]):
@@ -98,14 +100,17 @@ async def _loop(unit: Unit, run_attempt: RunAttempt, rounds: list[Result]) -> tu
             ending = {name: getattr(last, name) for name in LAST_ROUND} | {
                 "error": last.error and f"round {each.round}: {last.error}"
             }
+            if each.round == 1 and _READS_NO_ROUND.search(last.error or ""):  # no model has had a part in that
+                hint = "The first round has no previous one: put this inside {% if previous %}...{% endif %}."
+                ending |= {"failure": "check", "error": f"{ending['error']}. {hint}"}
             break
         is_done = await evaluate(task.until or "", {**each.variables, "text": last.text, "data": last.data})
         each = _next_round(each, last)
         if is_done or len(rounds) == task.max_rounds:
             ending = {name: getattr(last, name) for name in LAST_ROUND} | {"files": each.earlier_rounds}
-            error = (
-                f"`{task.until}` was still false after {len(rounds)} rounds. To go on, resume with a higher max_rounds."
-            )
+            key = f"pipeline.tasks.{unit.name}.max_rounds={2 * len(rounds)}"
+            fix = f"resume with a higher max_rounds{'' if unit.run.caller else f', as in {key}'}"
+            error = f"`{task.until}` was still false after {len(rounds)} rounds. To go on, {fix}."
             ending |= {} if is_done else {"status": "failed", "failure": "agent", "error": error, "scores": {}}
             break
     ending["outputs"] = {}

@@ -50,14 +50,26 @@ def _task_hashes(unit: Unit) -> TaskHashes:
     if unit.name not in run.task_hashes:
         definition = task_definition(run.spec, unit.name, run.finished)
         sample = [run.spec.repeat, run.spec.sample, *run.place]
-        work = digest([unit.name, definition["work"], _starting_files(unit), runtime_version(), sample])
-        scores = {
-            name: (digest([name, definition["scores"][name]]), with_script(check_fields(check), check))
-            for name, check in task.scores.items()
-        }
+        files, *before = _starting_files(unit)
+        seen = files if _may_open_files(unit) else run.workspaces.fingerprint_without_items(unit.name)
+        work = digest([unit.name, definition["work"], [seen, *before], runtime_version(), sample])
+        scores = {}
+        for name, check in task.scores.items():
+            unseen = [files] if seen != files and check.needs_workspace else []
+            scorer = digest([name, definition["scores"][name], *unseen])
+            scores[name] = scorer, with_script(check_fields(check), check)
         fields = with_script(work_fields(task), task, *task.checks.values())
         run.task_hashes[unit.name] = TaskHashes((work, fields), scores)
     return run.task_hashes[unit.name]
+
+
+def _may_open_files(unit: Unit) -> bool:
+    """Whether the work could read what the items of earlier tasks have left. An agent without tools cannot."""
+    task, uses = unit.task, unit.task.uses
+    if not uses.agent or uses.attachments or task.outputs or any(each.needs_workspace for each in task.checks.values()):
+        return True
+    agent = unit.run.spec.agent(unit.name)
+    return agent.has_tools or bool(agent.plugin_files)
 
 
 def _starting_files(unit: Unit) -> list[str]:

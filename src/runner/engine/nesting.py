@@ -6,7 +6,7 @@ from runner.engine.context import RunContext
 from runner.engine.own_files import starting_files
 from runner.engine.stored_files import is_read_later
 from runner.engine.unit import Unit
-from runner.graph.templates import check_depth, render_data
+from runner.graph.templates import check_depth, render_data, trimmed
 from runner.store.journal import ending
 from runner.store.measures import longest_chain, run_scores, worst_score
 from runner.store.records import Result, RunRecord, Verdict
@@ -37,7 +37,8 @@ async def outcome(inner: RunContext) -> tuple[list[Result], float, dict[str, Any
             fields["outputs"] = overlay(fields["outputs"], {folder + path: e for path, e in result.outputs.items()})
     if fields["status"] == "succeeded":
         texts = (inner.finished[name]["text"] for name in inner.graph.last_tasks)
-        data = await render_data(inner.spec.pipeline.returns, {"inputs": inner.spec.inputs, "tasks": inner.finished})
+        returns = trimmed(inner.spec.pipeline.returns)
+        data = await render_data(returns, {"inputs": inner.spec.inputs, "tasks": inner.finished})
         fields |= {"text": "\n\n".join(filter(None, texts)), "data": check_depth(data), "scores": scores(record)}
         fields["files"], disputed = inner.workspaces.left(is_needed=inner.is_read_outside)
         fields["left_out"] = [*disputed, *(name for result in record.results for name in result.left_out)]

@@ -1,11 +1,11 @@
 """All that a run takes from outside its spec. `Live` gets it from the world, and `Replay` from a recorded run."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
-from runner.errors import TaskError
+from runner.errors import Failure, TaskError
 from runner.mock_model.messages import Reply, Request
 from runner.mock_model.server import Responder
 from runner.store.folder import RunFolder
@@ -16,6 +16,7 @@ from runner.store.sessionlog import Conversation
 
 LoadContext = Callable[[], Awaitable[list[str]]]
 ToolHandler = Callable[[Any], Awaitable[str]]
+NO_REPLY = "the replay needs a model reply that the recorded run does not have"
 
 
 class Live:
@@ -42,6 +43,14 @@ class Live:
     def earlier_results(self, own: State) -> Iterable[Result]:
         """Return the results whose keys the items of a fan-out keep."""
         return own.results.values()
+
+    def items_done(self, task: str) -> tuple[Container[str], int] | None:
+        """Return the keys of the items to do and the number planned, if an early stop has left the others out."""
+        return None
+
+    def failure(self, unit: str, failure: Failure, message: str) -> tuple[Failure, str]:
+        """Return the kind and the message of an attempt's failure."""
+        return failure, message
 
     def spending(self, unit: str, own: Spending) -> Spending:
         """Return what a unit's work took, for the scores that read it."""
@@ -73,7 +82,7 @@ class Replay(Live):
 
         def respond(request: Request) -> Reply:
             if not (call := next(summaries if "x-deepseek-harness-compact" in request.headers else steps, None)):
-                raise TaskError("the replay needs a model reply that the recorded run does not have")
+                raise TaskError(NO_REPLY)
             # Models write absolute paths, and the workspace is a new one.
             tools = [(tool.name, json.loads(tool.arguments.replace(past.cwd, str(workspace)))) for tool in call.tools]
             return Reply(call.text, tools, fault="cut" if call.cut_off else None, usage=call.tokens.model_dump())
@@ -102,6 +111,17 @@ class Replay(Live):
 
     def earlier_results(self, own: State) -> Iterable[Result]:
         return self._state.record.all_results
+
+    def items_done(self, task: str) -> tuple[Container[str], int] | None:
+        found = self._state.record.tasks.get(task)
+        return ({result.key or "" for result in found.results}, found.planned) if found and found.planned else None
+
+    def failure(self, unit: str, failure: Failure, message: str) -> tuple[Failure, str]:
+        """Where the recording ends on a call that failed, fail as it did. Later tasks may read the message."""
+        past, calls = self._state.results.get(unit), self._conversation(unit).calls
+        if NO_REPLY in message and past and past.failure and past.error and calls and calls[-1].error:
+            return past.failure, past.error
+        return failure, message
 
     def spending(self, unit: str, own: Spending) -> Spending:
         return self._state.results[unit].spending if unit in self._state.results else own

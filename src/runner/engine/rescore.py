@@ -46,7 +46,7 @@ def _is_work_complete(run: RunContext, name: str, ended: Event, results: list[Re
     if ended["status"] == "succeeded":
         return True
     failed = [result for result in results if result.status not in ("succeeded", "skipped")]
-    is_allowed = len(failed) <= run.spec.pipeline.tasks[name].failures_allowed(len(results))
+    is_allowed = len(failed) <= run.spec.pipeline.tasks[name].failures_allowed(ended.get("planned") or len(results))
     return bool(results) and not ended["not_started"] and is_allowed and all(r.is_agents_failure for r in failed)
 
 

@@ -78,7 +78,9 @@ async def is_up_to_date(run: RunContext, past: RunSpec) -> bool:
             name: (task_definition(spec, name)["order"] | {"needs": {*needs}}, {*spec.pipeline.tasks[name].scores})
             for name, needs in Graph.of(spec.pipeline).needs.items()
         }
-        return tasks, workspace_definition(spec), spec.settings.lower_is_better, spec.settings.objective
+        settings = spec.settings
+        stop = settings.stop, settings.tolerance, settings.stop != "never" and settings.seed
+        return tasks, workspace_definition(spec), settings.lower_is_better, settings.objective, stop
 
     if order(past) != order(run.spec):
         return False

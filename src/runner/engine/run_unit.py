@@ -177,7 +177,7 @@ async def run_attempt(unit: Unit, mode: Mode) -> bool:
         try:
             fields |= await _work_and_store(attempt)
         except (Exception, asyncio.CancelledError) as error:
-            failure, message = classify_error(error)
+            failure, message = run.external.failure(unit.id, *classify_error(error))
             if unit.refusal:  # whichever of its sessions noticed first
                 failure, message = "account", unit.refusal.reason
             if isinstance(error, asyncio.CancelledError) or (unit.stopped and failure != "account"):

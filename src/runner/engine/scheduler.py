@@ -1,6 +1,7 @@
 """Runs one pipeline: each task starts the moment its needs are met."""
 
 import asyncio
+from dataclasses import replace
 
 from runner.engine.baseline import Baseline
 from runner.engine.budget_scope import Batch, Stop
@@ -39,6 +40,11 @@ async def run_pipeline(
     """
     spec, state = job.spec, folder.state
     ended = ending(state.record) if baseline else state.source_ending if spec.rescore_of else None
+    if (ended and ended["status"] == "skipped") or (
+        not ended and batch.early_stop and batch.early_stop.skips(folder.id)
+    ):
+        folder.append("finished", status="skipped")
+        return
     try:
         if ended:
             wholes = [
@@ -111,7 +117,8 @@ class _Scheduler:
                 await self._ended[need].wait()
             if self._ended_before:
                 before = self._ended_before["tasks"].get(name, NEVER_RAN)
-                self._record(name, *await rescore_task(run, name, before, self._run_attempt))
+                outcome, is_whole = await rescore_task(run, name, before, self._run_attempt)
+                self._record(name, replace(outcome, planned=before.get("planned", 0)), is_whole)
             else:
                 self._record(name, await self._decide(name))
         except Exception as error:
@@ -149,7 +156,11 @@ class _Scheduler:
         return TaskOutcome(result.status, [result], result.error, result.failure)
 
     def _record(self, name: str, outcome: TaskOutcome, is_work_complete: bool = False) -> None:
-        facts = {key: value for key in ("failure", "not_started", "default_scores") if (value := getattr(outcome, key))}
+        facts = {
+            key: value
+            for key in ("failure", "not_started", "default_scores", "planned")
+            if (value := getattr(outcome, key))
+        }
         facts |= {} if outcome.results is None else {"units": [result.unit for result in outcome.results]}
         facts |= {"task": name, "status": outcome.status, "error": outcome.error}
         if self._run.caller:  # the calling unit's result will say how it ended

@@ -23,17 +23,24 @@ class LocalExecutor(Executor):
         for folder, job in job_set.jobs:
             queues[job.spec.in_place].append((folder, job))
 
+        # Runs that go through their items together must all be under way.
+        is_in_step = bool(batch.early_stop and batch.early_stop.task)
+
         async def worker(waiting: Iterator[tuple[RunFolder, Job]]) -> None:
             for folder, job in waiting:
                 in_sweep = folder is not job_set.top
-                if batch.stopped and in_sweep:
+                if batch.stopped and in_sweep and not is_in_step:
                     return
                 attempts = self.attempts_for(job.spec)
-                await run_pipeline(self.services, batch, folder, job, attempts, resuming=job_set.resuming)
+                try:
+                    await run_pipeline(self.services, batch, folder, job, attempts, resuming=job_set.resuming)
+                finally:
+                    if batch.early_stop:
+                        batch.early_stop.leave(folder.id)
                 if in_sweep:
                     folder.unload()
 
-        concurrency = job_set.jobs[0][1].spec.settings.concurrency
+        concurrency = len(job_set.jobs) if is_in_step else job_set.jobs[0][1].spec.settings.concurrency
         workers = [worker(waiting) for jobs in queues.values() for waiting in [iter(jobs)] * len(jobs[:concurrency])]
         for outcome in await asyncio.gather(*workers, return_exceptions=True):
             if outcome is not None:

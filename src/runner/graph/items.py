@@ -114,11 +114,16 @@ def sample(items: dict[str, Any], size: int | None, seed: int) -> dict[str, Any]
     """Draw items at random, and keep their order. Every arm draws the same, and a larger sample holds a smaller one."""
     if size is None:
         return items
+    drawn = set(shuffled(items, seed)[:size])
+    return {key: item for key, item in items.items() if key in drawn}
+
+
+def shuffled(items: dict[str, Any], seed: int) -> list[str]:
+    """Return the items' keys in a random order, which is the same in every arm."""
     # Not by the key, which depends on the fields that an arm reads. Equal draws keep the items' order.
     field = _telling_field(list(items.values()))
     draws = {key: digest([seed, item if field is None else as_text(item.get(field))]) for key, item in items.items()}
-    drawn = set(sorted(items, key=draws.__getitem__)[:size])
-    return {key: item for key, item in items.items() if key in drawn}
+    return sorted(items, key=draws.__getitem__)
 
 
 def _telling_field(items: list[Any]) -> str | None:

@@ -82,7 +82,7 @@ def check_task_references(pipeline: Pipeline, task: Task) -> set[str]:
             elif root == "previous" and keys[:1] not in ([], ["text"], ["data"]):
                 raise ValueError(f"{key}: previous: {unknown('key', keys[0], ('text', 'data'))}")
             elif (root, key) == ("data", "until"):
-                _check_data_keys("until: the task", task, keys)
+                _check_data_keys("until: the task", "until: data", task, keys)
     return needed
 
 
@@ -102,7 +102,10 @@ def _check_reference(pipeline: Pipeline, reference: Reference, known: list[str])
         if root in pipeline.inputs or root in pipeline.tasks:
             raise ValueError(f"write {'inputs' if root in pipeline.inputs else 'tasks'}.{root}, not {root}.")
         if root == "item":
-            raise ValueError("`item` exists only in a task with for_each, and not in `for_each` itself.")
+            raise ValueError(
+                "`item` exists only in a task with for_each, and not in `for_each` itself. "
+                "A pipeline inside gets it through `with`."
+            )
         if root in LOOP_VARIABLES:
             raise ValueError(f"`{root}` exists only in a task with `until`. A pipeline inside gets it through `with`.")
         raise ValueError(unknown("variable", root, known))
@@ -112,6 +115,10 @@ def _check_reference(pipeline: Pipeline, reference: Reference, known: list[str])
         if not keys:
             raise ValueError("name the task, as in tasks.NAME.text.")
         if keys[0] not in pipeline.tasks:
+            for name in (name for name, task in pipeline.tasks.items() if task.inner and keys[0] in task.inner.tasks):
+                raise ValueError(
+                    f"'{keys[0]}' lies inside '{name}'. Name the value under `returns`, and read it as `data`."
+                )
             raise ValueError(unknown("task", keys[0], pipeline.tasks))
         _check_result_keys(keys[0], pipeline.tasks[keys[0]], keys[1:])
 
@@ -124,10 +131,10 @@ def _check_result_keys(name: str, task: Task, keys: list[str]) -> None:
     if keys[0] == "results" and task.for_each is None:
         raise ValueError(f"tasks.{name} has no for_each, so it has no results. Use its text or data.")
     if keys[0] == "data" and task.for_each is None:
-        _check_data_keys(f"tasks.{name}", task, keys[1:])
+        _check_data_keys(f"tasks.{name}", f"tasks.{name}.data", task, keys[1:])
 
 
-def _check_data_keys(subject: str, task: Task, keys: list[str]) -> None:
+def _check_data_keys(subject: str, written: str, task: Task, keys: list[str]) -> None:
     declared = None
     if task.inner and (declared := task.inner.returns) is None:
         raise ValueError(f"{subject} calls a pipeline that has no `returns`, so it has no data. Add that, or use text.")
@@ -137,7 +144,7 @@ def _check_data_keys(subject: str, task: Task, keys: list[str]) -> None:
         is_open = schema.keys() & {"additionalProperties", "allOf", "anyOf", "oneOf", "$ref"}
         declared = None if is_open else schema.get("properties")
     if keys and declared and keys[0] not in declared:
-        raise ValueError(f"{subject}.data: {unknown('key', keys[0], declared)}")
+        raise ValueError(f"{written}: {unknown('key', keys[0], declared)}")
 
 
 def is_asked_of_items(task: Task) -> bool:

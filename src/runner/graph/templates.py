@@ -153,6 +153,15 @@ async def render_data(value: Any, variables: Variables) -> Any:
     return [await render_data(each, variables) for each in value] if isinstance(value, list | tuple) else value
 
 
+def trimmed(value: Any) -> Any:
+    """Drop the space around each single `{{ }}` in `value`. A YAML block adds a newline, which would make it text."""
+    if isinstance(value, str):
+        return value.strip() if _WHOLE_EXPRESSION.fullmatch(value.strip()) else value
+    if isinstance(value, Mapping):
+        return {key: trimmed(each) for key, each in value.items()}
+    return [trimmed(each) for each in value] if isinstance(value, list | tuple) else value
+
+
 @contextmanager
 def _as_task_error(verb: str, source: str) -> Iterator[None]:
     try:

@@ -41,7 +41,9 @@ def _difference(old: Result, new: Result) -> str | None:
         return "its text differs"
     # A job that is replayed without its sweep gets no pairwise scores.
     differs = any(name not in old.scores or old.scores[name].score != each.score for name, each in new.scores.items())
-    return "its scores differ" if differs else None
+    if differs:
+        return "its scores differ"
+    return "it was asked something else" if _anywhere(old.prompt) != _anywhere(new.prompt) else None
 
 
 def _first_different_step(folder: RunFolder, old: Result, new: Result) -> str | None:

@@ -38,7 +38,9 @@ def rescored(builder: Builder, past: RunSpec, run_id: str, overrides: Sequence[s
         "script": _steps(past, of_judges=False) | _steps(now, of_judges=True),
         **files,
         "task_files": {path: own for path in pipeline.all_tasks() if (own := _with_own_files(past, now, path))},
-        **{key: getattr(now, key) for key in ("format", "settings", "overrides", "lost_secrets")},
+        **{key: getattr(now, key) for key in ("format", "overrides", "lost_secrets")},
+        # Its intervals depend on how the work was stopped.
+        "settings": now.settings.model_copy(update={"stop": past.settings.stop, "repeats": past.settings.repeats}),
         "rescore_of": run_id,
         "rerun_of": None,
         "resume_of": None,

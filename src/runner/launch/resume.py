@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from runner.config.build import Builder, load_stored_spec
@@ -135,13 +135,21 @@ def retries_items(runs: list[PastRun]) -> bool:
         task.failure in ("agent", "check") and task.has_items for each in records for task in each.tasks.values()
     )
     is_left_undone = any(each.status != "succeeded" or any(r.unscored for r in each.results) for each in records)
+    is_left_undone |= any(run.spec.settings.stop != "never" for run in runs)
     is_edited = any(_definition(run.spec) != _definition(run.job.spec) for run in runs)
     return has_failed or not (is_left_undone or is_edited) or any(limits(r.spec) != limits(r.job.spec) for r in runs)
 
 
 def warn_of_retries(runs: list[PastRun]) -> None:
-    results = (result for run in runs for result in run.folder.state.record.results)
-    if count := sum(result.is_agents_failure for result in results if result.key and result.status == "failed"):
+    def is_tried_again(result: Result, known: Mapping[str, Result]) -> bool:
+        if failed := [known[part] for part in result.parts if part in known and known[part].status == "failed"]:
+            return any(is_tried_again(each, known) for each in failed)
+        is_out_of_rounds = bool(result.parts) and result.inner is None
+        return result.status == "failed" and not is_out_of_rounds
+
+    states = [run.folder.state for run in runs]
+    failed = [(each, state) for state in states for each in state.record.results if each.key and each.is_agents_failure]
+    if count := sum(is_tried_again(result, state.results) for result, state in failed):
         logging.getLogger(__name__).warning("Trying %d failed items again. Their scores will be of the new try.", count)
 
 

@@ -146,7 +146,11 @@ class Runner:
             context = run.context(self._services, run.spec)
             for result in run.folder.state.record.results:
                 await export_outputs(Unit(context, result.task, result.key), is_kept=True)
-        for folder in dict.fromkeys([top, *(run.folder for run in runs)]) if settings.mlflow.enabled else ():
+        for folder in (
+            dict.fromkeys([top, *(run.folder for run in runs if run.folder.state.record.tasks)])
+            if settings.mlflow.enabled
+            else ()
+        ):
             self.tracker.upload(folder, Target.of(self.project, settings.mlflow))
         return top
 
@@ -169,6 +173,12 @@ class Runner:
         earlier = [run.budget_used for run in top.records()] if has_past and command.sweep else []
         spent = Usage.sum([record.indexing if command.sweep else record.budget_used, *earlier])
         batch, watch = Batch(settings, spent, record.seconds), partial(self._watch, settings=settings)
+
+        first = command.jobs[0].spec
+        if command.sweep and settings.stop != "never" and job_set.jobs and not (first.rescore_of or first.replay_of):
+            from runner.launch.monitor import Monitor  # it loads NumPy
+
+            batch.early_stop = Monitor(job_set)
 
         async def run_jobs(some: JobSet) -> None:
             for folder, _ in some.jobs:

@@ -40,7 +40,7 @@ async def run_sweep(job_set: JobSet, batch: Batch, study: Study | None, run_jobs
     counts = Counter(run.status for run in runs)
     status = next((status for status in WORST_FIRST if counts[status]), "interrupted")
     error = f"{counts['failed']} of {len(runs)} runs failed" if counts["failed"] else None
-    if (stop := batch.stopped or batch.refusal) and (counts["succeeded"] < len(runs) or study):
+    if (stop := batch.stopped or batch.refusal) and (counts["succeeded"] + counts["skipped"] < len(runs) or study):
         status, error = stop.status, stop.reason
     top.append("finished", status=status, error=error, **top.totals(top.state.record, runs))
 
@@ -89,7 +89,7 @@ def _share_worst_scores(sweep: RunFolder, watch: Watch) -> None:
 
 
 def write_comparison(sweep: RunFolder) -> list[RunRecord]:
-    """Return the records of the runs that it has compared."""
+    """Return the records of its runs, which it has had to read."""
     # Only a sweep pays for SciPy's import.
     from runner.comparison.compare import compare
     from runner.comparison.exports import as_csv, as_markdown
@@ -102,4 +102,4 @@ def write_comparison(sweep: RunFolder) -> list[RunRecord]:
     sweep.write("comparison.csv", as_csv(comparison))
     sweep.write(DESCRIPTION_FILE, as_markdown(comparison))
     sweep.write(PAGE, page(comparison, arms))
-    return [run.record for arm in arms for run in arm.runs]
+    return sweep.records() if any(arm.skipped for arm in arms) else [run.record for arm in arms for run in arm.runs]

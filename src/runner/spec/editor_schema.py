@@ -28,7 +28,7 @@ def pipeline_schema() -> dict[str, Any]:
     for base, classes in subclasses.items():
         for each in dict.fromkeys(classes):
             definitions[base]["properties"] |= definitions.pop(each.__name__)["properties"]
-    task, schema = definitions["Task"]["properties"], definitions.pop("Pipeline")
+    task, schema = definitions["Task"]["properties"], definitions["Pipeline"]
     task |= {key: {"anyOf": [task[key], form]} for key, form in SHORT_FORMS.items()}
     check = definitions["Check"]["properties"]
     check["keep"] = {"anyOf": [check["keep"], TEXT]}

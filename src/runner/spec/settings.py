@@ -147,6 +147,9 @@ class Settings(Spec):
     objective: Annotated[tuple[Measure, ...], BeforeValidator(lambda value: as_list(value or ()))] = ()
     # Scores such as a count of errors.
     lower_is_better: Names = ()
+    # When a sweep's arms end early, and the difference in a score that does not matter.
+    stop: Literal["never", "decided", "best"] = "never"
+    tolerance: PositiveFloat | None = None
 
     def minimises(self, measure: str) -> bool:
         return measure in SPENDING or measure.removeprefix(SCORE) in self.lower_is_better

@@ -129,12 +129,15 @@ def _parse(package: str, table: Mapping[str, tuple[str, ...]], noun: str, writte
     if len(marks) == 1 and written.keys() <= (chosen := classes_of(package, table, marks)[0]).known_keys():
         return chosen.model_validate(given)
     known = {key for each in classes_of(package, table, table) for key in each.known_keys()}
+    if marks == ["pipeline"] and "inputs" in written:
+        raise ValueError("a called pipeline gets its inputs through `with`. Write that in place of `inputs`.")
     for key in written.keys() - known:
         raise ValueError(unknown("key", str(key), known))
     if len(marks) != 1:
         raise ValueError(f"a {noun} has exactly one of {', '.join(table)}; this has {' and '.join(marks) or 'none'}.")
     for key in sorted(given.keys() - chosen.known_keys()):
-        raise ValueError(f"`{key}` does not apply to a `{marks[0]}` {noun}. Remove it.")
+        fix = "Put it on the tasks inside" if marks == ["pipeline"] else "Remove it"
+        raise ValueError(f"`{key}` does not apply to a `{marks[0]}` {noun}. {fix}.")
     return chosen.model_validate(given)
 
 

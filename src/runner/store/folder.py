@@ -178,7 +178,7 @@ class RunFolder:
             return {}
         runs = runs or [self.child(run_id).read() for run_id in record.runs]
         apart = {key: Usage.sum(getattr(run, key) for run in runs).model_dump() for key in ("judge", "reused")}
-        if len(compared := [run.compared for run in runs if run.compared]) == len(runs):
+        if len(compared := [run.compared for run in runs if run.compared]) == sum(r.status != "skipped" for r in runs):
             apart["compared"] = Spending.of(Usage.sum(compared), sum(each.seconds for each in compared)).model_dump()
         return {"totals": Usage.sum([*runs, record.indexing]).model_dump() | apart}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.errors import UserError
 from runner.spec.run import FORMAT
-from runner.store.measures import measure, measure_task
+from runner.store.measures import measure, measure_task, working_seconds
 from runner.store.records import (
     Checkpoint,
     MemberRecord,
@@ -43,6 +43,8 @@ class State:
         self.boards: dict[str, Board] = {}
         # By unit id, until its work has succeeded or its agent has failed.
         self.checkpoints: dict[str, Checkpoint] = {}
+        # For a sweep, by the hash of its design: the arms that have ended early, with their sizes and reasons.
+        self.stops: dict[str, dict[int, tuple[int, str]]] = defaultdict(dict)
         # How the run that this one took its results from had ended, as `ending` describes it.
         self.source_ending: Event = {}
         # Whether the latest resume gives the items that the agent failed another try.
@@ -98,6 +100,9 @@ class State:
     def _on_grown(self, event: Event) -> None:
         """Add the runs of a study's next round."""
         self.record.runs = [*(self.record.runs or []), *event["runs"]]
+
+    def _on_stopped(self, event: Event) -> None:
+        self.stops[event["basis"]][event["number"]] = event["size"], event["reason"]
 
     def _on_upgraded(self, event: Event) -> None:
         check_format(event["format"], self.record.dir)
@@ -211,11 +216,11 @@ class State:
         task = record.tasks[event["task"]]
         task.status, task.error, task.failure = event["status"], event.get("error"), event.get("failure")
         task.not_started, task.default_scores = event.get("not_started", 0), event.get("default_scores", {})
+        task.planned = event.get("planned", 0)
         task.results = [self.results[unit] for unit in event.get("units", [])]
         task.parts = [each for result in task.results for each in list(with_parts([result], self.results))[1:]]
         measure_task(record, task, {})
-        if ran := [result for result in task.results if result.started and not result.cached]:
-            task.seconds = round(max(r.started + r.seconds for r in ran) - min(r.started for r in ran), 3)
+        task.seconds = working_seconds([*task.results, *task.parts]) or task.seconds
         if "units" in event:
             task.gather()
 
@@ -251,7 +256,7 @@ def _pending(outline: dict[str, Any], before: TaskRecord | None) -> TaskRecord:
 
 def ending(record: RunRecord) -> Event:
     """Describe how a run and its tasks ended, so that scoring it again can end the same way."""
-    keys = {"status", "error", "failure", "not_started"}
+    keys = {"status", "error", "failure", "not_started", "planned"}
     tasks = {
         name: task.model_dump(include=keys) | {"units": [result.unit for result in task.results]}
         for name, task in record.tasks.items()

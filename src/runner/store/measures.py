@@ -56,7 +56,7 @@ def blamed_tasks(record: RunRecord) -> set[str]:
 
 def _task_scores(task: TaskRecord, name: str, is_blamed: bool) -> Scores:
     if task.results:
-        seen = [(result, _value(result, name)) for result in task.results if result.has_score(name)]
+        seen = [(result, score_value(result, name)) for result in task.results if result.has_score(name)]
         return Scores(seen, ["unscored"] * task.not_started)
     if task.is_done:
         return Scores([], [])
@@ -66,7 +66,7 @@ def _task_scores(task: TaskRecord, name: str, is_blamed: bool) -> Scores:
     return Scores([], ["failed" if is_blamed and not task.has_items else "unscored"] * max(1, task.not_started))
 
 
-def _value(result: Result, name: str) -> Value:
+def score_value(result: Result, name: str) -> Value:
     if verdict := result.scores.get(name):
         return "unscored" if verdict.score is None else verdict.score
     return "failed" if result.is_agents_failure else "unscored"
@@ -74,7 +74,7 @@ def _value(result: Result, name: str) -> Value:
 
 def counted_score(result: Result, name: str, worst: float) -> float | None:
     """Return what a result adds to a score's mean."""
-    value = _value(result, name)
+    value = score_value(result, name)
     return worst if value == "failed" else None if value == "unscored" else value
 
 
@@ -105,8 +105,18 @@ def measure_task(record: RunRecord, task: TaskRecord, worst: Mapping[str, float]
     task.scores = {name: each.mean(worst.get(name, worst_score(record, name, each))) for name, each in scores.items()}
     is_cut_short = task.status == "interrupted" or task.not_started or any(r.is_inconclusive for r in task.results)
     spent = [result.spending for result in task.results]
-    whole = Spending.of(Usage.sum(spent), max((each.seconds for each in spent), default=0))
+    share = len(spent) / task.planned if task.planned and spent else 1
+    whole = Spending.of(Usage.sum(spent).scaled(1 / share), max((each.seconds for each in spent), default=0))
     task.compared = None if is_cut_short and task.status != "succeeded" else whole
+
+
+def working_seconds(results: Iterable[Result]) -> float:
+    """Return the time in which any of this work was under way. The clock would also count a stop before a resume."""
+    total = end = 0.0
+    for each in sorted((r for r in results if r.started and not (r.cached or r.has_parts)), key=lambda r: r.started):
+        total += max(0, each.started + each.seconds - max(end, each.started))
+        end = max(end, each.started + each.seconds)
+    return round(total, 3)
 
 
 def longest_chain(record: RunRecord) -> float:

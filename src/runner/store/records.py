@@ -62,6 +62,13 @@ class Usage(Record):
         self.calls += other.calls
         self.estimated |= other.estimated
 
+    def scaled(self, factor: float) -> Usage:
+        if factor == 1:
+            return self
+        tokens = Tokens(**{name: round(getattr(self.tokens, name) * factor) for name in BUCKETS})
+        costs = {name: (cost := getattr(self, name)) and round(cost * factor, 12) for name in ("cost_usd", "list_usd")}
+        return Usage(tokens=tokens, **costs, calls=round(self.calls * factor), estimated=self.estimated)
+
     @staticmethod
     def sum(usages: Iterable[Usage]) -> Usage:
         parts = list(usages)
@@ -320,6 +327,8 @@ class TaskRecord(Usage):
     failure: Failure | None = None
     # Items that were never begun.
     not_started: int = 0
+    # In a sweep that may stop early: all its items, of which its results are the first in that sweep's order.
+    planned: int = 0
     seconds: float = 0
     # As in the run's record.
     scores: dict[str, float | None] = {}

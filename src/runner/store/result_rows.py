@@ -1,6 +1,6 @@
 """A row for each result of some runs, for `results` and for pandas."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from runner.graph.templates import as_text
@@ -46,9 +46,11 @@ def result_rows(records: Iterable[RunRecord]) -> Iterator[ResultRow]:
         worst = {name: worst_score(record, name, run_scores(record, name)) for name in record.scores}
         for name, task in record.tasks.items():
             own: dict[str, Any] = {"run": record.id, "arm": record.arm, "repeat": record.repeat, "task": name}
+            parts = {part.unit: part for part in task.parts}
             for result in task.results:
-                scores = {key: counted_score(result, key, worst.get(key, 0)) for key in task.score_names}
-                yield ResultRow(**own, scores=scores, **_facts(result))
+                names = filter(result.has_score, task.score_names)
+                scores = {key: counted_score(result, key, worst.get(key, 0)) for key in names}
+                yield ResultRow(**own, scores=scores, **_facts(result), transcript=_transcript(result, parts))
             if not task.results and not task.is_done:
                 yield ResultRow(**own, status=task.status, scores=task.scores, reason=task.error or "")
 
@@ -63,8 +65,14 @@ def _facts(result: Result) -> dict[str, Any]:
         "tokens": spent.tokens.total,
         "cost_usd": spent.list_usd,
         "seconds": spent.seconds,
-        "transcript": result.sessions.get(MAIN_ROLE) or next(iter(result.work_logs.values()), None),
     }
+
+
+def _transcript(result: Result, parts: Mapping[str, Result]) -> str | None:
+    """Return its session log. For a called pipeline, that of the task that failed, or else of the last that has one."""
+    inside = sorted((parts[part] for part in reversed(result.parts)), key=lambda part: part.status != "failed")
+    logs = [result.sessions.get(MAIN_ROLE), *result.work_logs.values(), *(_transcript(each, parts) for each in inside)]
+    return next(filter(None, logs), None)
 
 
 def as_table(rows: Iterable[ResultRow]) -> tuple[list[str], list[list[Any]]]:

@@ -10,7 +10,7 @@ from runner.engine.run_unit import RunAttempt
 from runner.engine.scheduler import run_graph
 from runner.engine.unit import Unit
 from runner.graph.inputs import bind
-from runner.graph.templates import render_data
+from runner.graph.templates import render_data, trimmed
 from runner.spec.pipeline import Pipeline
 from runner.spec.task import Task
 from runner.store.journal import Event
@@ -31,7 +31,7 @@ class PipelineTask(Task):
 
     async def inputs(self, unit: Unit) -> dict[str, Any]:
         assert self.inner
-        return bind(self.inner.inputs, await render_data(self.with_, unit.variables))
+        return bind(self.inner.inputs, await render_data(trimmed(self.with_), unit.variables))
 
     async def run_inner(self, unit: Unit, run_attempt: RunAttempt, ended: Event | None) -> RunContext:
         await run_graph(inner := await enter(unit), run_attempt, ended)

@@ -80,7 +80,8 @@ class Tracker:
                 pending.mark(folder, target)
             unsent += event["type"] in ("result", "scored")
             is_due = unsent >= UPLOAD_EVERY_EVENTS or (event["type"] == "result" and time.monotonic() > next_upload)
-            if is_due or event["type"] in ("started", "finished"):
+            is_unneeded = event.get("status") == "skipped" and not folder.state.record.tasks
+            if is_due or (event["type"] in ("started", "finished") and not is_unneeded):
                 next_upload, unsent = time.monotonic() + UPLOAD_EVERY_SECONDS, 0
                 self.upload(folder, target)
 

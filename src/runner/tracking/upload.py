@@ -26,6 +26,7 @@ from runner.tracking.target import Target
 from runner.tracking.traces import Trace, Work, trace_id
 
 STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "interrupted": "KILLED", "waiting": "SCHEDULED"}
+STATUSES |= {"skipped": "FINISHED"}
 
 
 class Layout(BaseModel):

@@ -91,6 +91,10 @@ class Workspaces(ABC):
         """Hash the files that the task starts with. Its needs have finished."""
         return self.spec.in_place or ""
 
+    def fingerprint_without_items(self, task: str) -> str:
+        """Hash the same, but for the folders that the items of earlier tasks have left. Call `fingerprint` first."""
+        return self.fingerprint(task)
+
     def lock(self, *, writes: bool) -> AbstractAsyncContextManager[None]:
         """Wait until an attempt may use the workspace. It keeps the lock for as long as it has the folder open."""
         return nullcontext()

@@ -23,30 +23,43 @@ class SeparateWorkspaces(Workspaces):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._begin(self.graph, {}, digest(self.base))
+        self._begin(self.graph, {}, key := digest(self.base), key)
 
-    def _begin(self, graph: Graph, outer: Changes, outer_hash: str) -> None:
+    def _begin(self, graph: Graph, outer: Changes, outer_hash: str, without_items: str) -> None:
         """`outer` is how the files that this graph starts with differ from the run's."""
         self.graph, self.inherited, self._outer, self._outer_hash = graph, {}, outer, outer_hash
         # By task, while it runs: the hash of its starting files, and those.
         self._starts: dict[str, tuple[str, Manifest]] = {}
         self._after: dict[str, Writes] = {}
+        self._outer_without_items, self._without_items = without_items, dict[str, str]()
+        self._fan_outs: set[str] = set()
         self._readers = Counter(need for needs in graph.needs.values() for need in needs)
 
     def inside(self, task: str, own: OwnFiles, graph: Graph) -> Self:
         key, manifest = self._start(task, own)
         outer = self.inherited[task] if own == OwnFiles({}, {}) else difference(self.base, manifest)
-        (inner := copy(self))._begin(graph, outer, key)
+        without_items = self._without_items[task]
+        without_items = without_items if own == OwnFiles({}, {}) else digest([without_items, own])
+        (inner := copy(self))._begin(graph, outer, key, without_items)
         inner._readers.update(graph.last_tasks)  # `left` reads them
         return inner
 
     def fingerprint(self, task: str) -> str:
         changes = _merge(self._writes(self.graph.needs[task]))
         self._start_with(task, self._outer | changes, key := digest([self._outer_hash, changes]))
+        others = {
+            path: entry
+            for path, entry in changes.items()
+            if path.rpartition("/")[0].partition("/")[0] not in self._fan_outs
+        }
+        self._without_items[task] = digest([self._outer_without_items, others])
         return key
 
+    def fingerprint_without_items(self, task: str) -> str:
+        return self._without_items[task]
+
     def for_task(self, graph: Graph, task: str, inherited: Changes) -> Self:
-        (own := copy(self))._begin(graph, {}, "")
+        (own := copy(self))._begin(graph, {}, "", "")
         own._start_with(task, inherited, digest(inherited))
         return own
 
@@ -77,6 +90,7 @@ class SeparateWorkspaces(Workspaces):
                 if result.key is None:
                     writes |= {path: {task: entry} for path, entry in result.files.items()}
                 else:
+                    self._fan_outs.add(task)
                     writes |= {f"{task}/{result.key}/{path}": {task: e} for path, e in result.files.items() if e}
         self.inherited.pop(task, None)
         self._starts.pop(task, None)

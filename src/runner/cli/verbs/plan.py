@@ -1,6 +1,7 @@
 from argparse import ArgumentParser, Namespace
 
 from runner.cli.format import format_cost, print_json, print_table
+from runner.comparison.stopping_design import deciding_measures, stopped_fan_out
 from runner.config.build import Builder
 from runner.errors import UserError, error_context
 from runner.graph.diagram import mermaid
@@ -70,6 +71,10 @@ def _print_plan(
         print(f"\n{len(specs)} runs{shown}:")
         rows = [[str(number), *spec.arm.values(), str(spec.repeat + 1)] for number, spec in enumerate(specs)]
         print_table(["job", *specs[0].arm, "repeat"], rows[:MAX_JOBS_SHOWN])
+    if command.sweep and (settings := specs[0].settings).stop != "never":
+        measures = " and ".join(deciding_measures(specs[0].pipeline, settings))
+        unit = f"the items of {task}" if (task := stopped_fan_out(specs[0].pipeline, settings)) else "repeats"
+        print(f"\nstop={settings.stop}: arms end between {unit}, by {measures}. An estimate is for all the work.")
     if any(spec.agents for spec in specs):
         print(f"\n{_estimate_text(found, has_items=any(items))}")
 

@@ -17,7 +17,8 @@ add_arguments = add_run_arguments
 
 
 def main(project: ProjectDir, options: Namespace) -> int:
-    recorded, builder = find(project, options.run).runs(), Builder(project)
+    runs, builder = find(project, options.run).runs(), Builder(project)
+    recorded = [folder for folder in runs if folder.read().status != "skipped"] or runs
     for folder in recorded:
         logs = [log for result in folder.state.results.values() for log in result.sessions.values()]
         if missing := [log for log in logs if not (project.root / log).is_file()]:
