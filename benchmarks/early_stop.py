@@ -1,11 +1,17 @@
-"""What early stopping saves, and how often it errs: the product's own rule on simulated answers.
+"""What early stopping saves, and how often it errs: the product's own rule on simulated answers, then real sweeps.
 
-python -m benchmarks.early_stop [SWEEPS]
+python -m benchmarks.early_stop [SIMULATED_SWEEPS [REAL_SWEEPS]]
 """
 
+import json
+import os
+import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy import optimize, special
@@ -14,8 +20,11 @@ from runner.comparison.difference import difference
 from runner.comparison.looks import Look
 from runner.comparison.samples import Sample, Scale
 from runner.comparison.stopping_rule import StoppingRule, is_behind, one_sided
+from runner.mock_model.messages import Reply, Request
+from runner.mock_model.server import MockModelServer
 from runner.spec.settings import Settings
 
+ITEMS = 1000
 # How hard items are, in log-odds.
 DIFFICULTY = np.random.default_rng(0).normal(0, 2, 20_000)
 # The rule, each arm's pass rate, the tolerance, and the share of the calls that it may take.
@@ -25,6 +34,7 @@ CASES = [
     ("decided", [0.60] * 2, 0.1, 0.5),
     ("decided", [0.60] * 4, 0.1, 0.5),
 ]
+POWER_CASES = [([0.6, 0.635], 1000), ([0.6, 0.65], 1000), ([0.6, 0.6, 0.6, 0.645], 1000), ([0.6, 0.72], 100)]
 
 
 def skill(rate: float) -> float:
@@ -77,7 +87,7 @@ class Sweep:
 
 def share_of_calls(stop: str, rates: Sequence[float], tolerance: float | None, sweeps: int) -> float:
     chance, skills, settings = np.random.default_rng(1), [*map(skill, rates)], Settings(stop=stop, tolerance=tolerance)
-    return float(np.mean([Sweep(answers(chance, skills, 1000), settings).share for _ in range(sweeps)]))
+    return float(np.mean([Sweep(answers(chance, skills, ITEMS), settings).share for _ in range(sweeps)]))
 
 
 def power(rates: Sequence[float], items: int, sweeps: int) -> tuple[float, float]:
@@ -91,14 +101,38 @@ def power(rates: Sequence[float], items: int, sweeps: int) -> tuple[float, float
     return found[0] / sweeps, found[1] / sweeps
 
 
-if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 500
+def real_sweep(stop: str, rates: Sequence[float], tolerance: float | None, seed: int) -> tuple[float, float]:
+    """Return the share of the calls that a loopback model got, and the share that counted. Wrong answers are slower."""
+    arms, calls = answers(np.random.default_rng(seed), [*map(skill, rates)], ITEMS), []
+
+    def respond(request: Request) -> Reply:
+        calls.append(asked := request.texts_from("user")[0])
+        arm, item = map(int, asked.split())
+        return Reply("yes", delay=0.05) if arms[arm].rows[0][item] else Reply("no", delay=0.2)
+
+    task = {"for_each": list(range(ITEMS)), "plugins": "none", "prompt": "{{ inputs.arm }} {{ item }}"}
+    pipeline = {"inputs": {"arm": 0}, "tasks": {"ask": task | {"scores": {"right": {"match": "yes"}}}}}
+    words = [f"inputs.arm=range({len(rates)})", f"stop={stop}", f"tolerance={json.dumps(tolerance)}", f"seed={seed}"]
+    with tempfile.TemporaryDirectory() as folder, closing(MockModelServer(respond)) as server:
+        Path(folder, "pipelines").mkdir()
+        Path(folder, "pipelines/p.yaml").write_text(json.dumps(pipeline))
+        command = [sys.executable, "-m", "runner", "-m", "pipeline=p", "mlflow.enabled=false", *words, "--json"]
+        env = os.environ | {"DEEPSEEK_BASE_URL": server.url, "DEEPSEEK_API_KEY": "sk-benchmark-0123456789"}
+        runs = json.loads(subprocess.run(command, cwd=folder, env=env, capture_output=True, check=True).stdout)
+    counted = sum(len(run["tasks"]["ask"]["results"]) for run in runs)
+    return len(calls) / (ITEMS * len(rates)), counted / (ITEMS * len(rates))
+
+
+def main(simulated: int = 500, real: int = 3) -> None:
     for stop, rates, tolerance, target in CASES:
-        share = share_of_calls(stop, rates, tolerance, count)
-        print(f"stop={stop} tolerance={tolerance} {rates}: {share:.1%} of the calls (target: at most {target:.0%})")
-    for rates, items in (([0.6, 0.635], 1000), ([0.6, 0.65], 1000), ([0.6, 0.6, 0.6, 0.645], 1000), ([0.6, 0.72], 100)):
-        print(
-            "{} on {} items: power {:.1%}, and {:.1%} for a full sweep".format(
-                rates, items, *power(rates, items, count)
-            )
-        )
+        print(f"stop={stop} tolerance={tolerance} {rates} (target: at most {target:.0%} of the calls)")
+        print(f"  simulated: {share_of_calls(stop, rates, tolerance, simulated):.1%}")
+        for seed in range(real):
+            print("  real: {:.1%}, and {:.1%} counted".format(*real_sweep(stop, rates, tolerance, seed)))
+    for rates, items in POWER_CASES:
+        stopped, full = power(rates, items, simulated)
+        print(f"{rates} on {items} items: power {stopped:.1%}, and {full:.1%} for a full sweep")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
