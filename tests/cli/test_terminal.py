@@ -5,6 +5,7 @@ import pty
 import re
 import select
 
+import pytest
 from support import bash
 
 ASKING = {
@@ -62,3 +63,15 @@ def test_help_lists_the_projects_options_and_hydras_flags_work(project):
     assert "Defaults List" in project.cli("--info", "defaults").out
     assert "--package,-p" in project.cli("--hydra-help").out and "sweeper:" in project.cli("-c", "hydra").out
     assert "go with --cfg" in project.cli("--resolve", code=2).err
+
+
+@pytest.mark.slow
+def test_a_sweep_shows_each_arms_running_score_and_where_it_has_ended(project):
+    ask = {"for_each": "range(40) | list", "scores": {"right": {"match": "yes"}}}
+    script = {"ask": [{"text": "{{ inputs.word }}", "delay": 0.1}]}
+    project.pipeline({"ask": ask | {"prompt": "{{ inputs.word }} {{ item }}"}}, script, inputs={"word": ""})
+    words = ["-m", "pipeline=p", "model=demo", "inputs.word=yes,no", "stop=decided", "concurrency=1"]
+    code, screen = on_terminal(project, *words)
+    plain = re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", screen)
+    assert code == 0 and re.search(r"yes +running +\d+/40, ask +right 1 ", plain)
+    assert re.search(r"no +succeeded +\d+/40, ended after \d+: worse +right 0 ", plain)

@@ -62,12 +62,13 @@ def test_an_arm_that_is_just_outside_the_tolerance_is_rarely_equivalent(base, it
     assert wrong / SWEEPS <= about_five_percent(SWEEPS)
 
 
-@pytest.mark.parametrize("planned", [10, 100, 1000])
-def test_all_looks_together_spend_the_error_rate_and_no_more(planned):
-    sizes = np.array(looks(planned))
-    steps = np.random.default_rng(6).normal(0, np.sqrt(np.diff(sizes, prepend=0)), (40_000, len(sizes)))
-    bounds = stats.norm.isf([level(0.05, Look(size, planned)) / 2 for size in sizes])
-    assert (abs(steps.cumsum(1)) / np.sqrt(sizes) > bounds).any(1).mean() == pytest.approx(0.05, abs=0.004)
+@pytest.mark.parametrize("planned", [10, 30, 100])
+def test_t_tests_at_all_looks_together_spend_the_error_rate_and_no_more(planned):
+    values, sizes = np.random.default_rng(6).normal(size=(100_000, planned)), np.array(looks(planned))
+    sums, squares = values.cumsum(1)[:, sizes - 1], (values**2).cumsum(1)[:, sizes - 1]
+    t = sums / np.sqrt((sizes * squares - sums**2) / (sizes - 1))
+    bounds = stats.t.isf([level(0.05, Look(size, planned)) / 2 for size in sizes], sizes - 1)
+    assert 0.045 < (abs(t) > bounds).any(1).mean() <= 0.05
 
 
 @pytest.mark.slow

@@ -15,6 +15,8 @@ import numpy as np
 FIRST_LOOK, GROWTH = 6, 1.12
 # The share of the error rate that the looks before the last one have, and how it leans to the later ones among them.
 EARLY_SHARE, LEAN = 0.36, 0.25
+# From look to look, a t statistic of few values wanders more than a z statistic. An early level is cut by n/(n + this).
+SMALL_SAMPLE = 6
 GRID_POINTS, BISECTIONS = 241, 24
 
 
@@ -56,7 +58,7 @@ def _levels(alpha: float, planned: int) -> list[float]:
             middle = (low + high) / 2
             crossing = 2 * chances @ scipy.special.ndtr((centres - middle) / spread)
             low, high = (middle, high) if crossing > alpha * share else (low, middle)
-        found.append(2 * NormalDist().cdf(-high))
+        found.append(2 * NormalDist().cdf(-high) * (1 if size == planned else size / (size + SMALL_SAMPLE)))
         edges = np.linspace(-high, high, GRID_POINTS + 1)
         chances = np.diff(scipy.special.ndtr((edges[:, None] - centres) / spread), axis=0) @ chances
         points, before = (edges[1:] + edges[:-1]) / 2, size
