@@ -54,8 +54,9 @@ def test_arms_end_once_they_are_decided_and_a_resume_can_do_the_rest(project, mo
     items = [{each["item"] for each in run["tasks"]["ask"]["results"]} for run in runs]
     assert items[1] <= items[0] >= items[2] and items[0] != {*range(done[0])}
     assert [run["compared"]["tokens"]["input"] for run in runs] == [90 * ITEMS] * 3
-    assert sum(run["calls"] for run in runs) == len(model.requests) <= sum(done) + 3 * 4
+    assert sum(run["calls"] for run in runs) == len(model.requests)
     assert found["early_stop"]["saved_tokens"] == 100 * (3 * ITEMS - len(model.requests))
+    assert found["early_stop"]["uncounted"] == len(model.requests) - sum(done)
     assert "Stopped early" in project.cli("compare").out
 
     project.cli("resume", "last", "stop=never")
@@ -72,6 +73,37 @@ def test_the_best_arm_is_named_or_those_that_cannot_be_told_apart(project, model
     sweep("5,90a,90b", "stop=best")
     assert [arm["done"] == ITEMS for arm in compared(project)["arms"]] == [False, True, True]
     assert "cannot tell 90a and 90b apart" in project.cli("compare").out
+
+
+@slow
+def test_a_dropped_arm_is_never_called_inconclusive_and_fails_the_gate(project, sweep):
+    sweep("95,50,5", "stop=best")
+    said = project.cli("compare").out
+    assert "inconclusive" not in said.lower()
+    assert "dropped (behind 95)" in said and "Dropped: 50 is surely behind 95 and 5 is" in said
+    done = project.cli("compare", "--gate", code=1)
+    assert "the arm is surely behind 95" in done.out + done.err
+
+
+@slow
+def test_leaders_that_are_equivalent_are_named_so(project, sweep):
+    sweep("5,90a,90b", "stop=best", "tolerance=0.25")
+    assert "90a and 90b lead on right, and are equivalent (within 0.25)" in project.cli("compare").out
+
+
+@slow
+def test_a_tolerance_as_wide_as_a_pass_rate_makes_nothing_equivalent(project, sweep):
+    sweep("95,5", "stop=decided", "tolerance=5")
+    assert verdicts(compared(project)) == ["worse"]
+
+
+@slow
+def test_an_unfinished_sweep_claims_no_saving_and_counts_what_was_done(project, model, sweep):
+    sweep("90a,90b,0", "stop=best", "budget.sweep.tokens=8000", "model.max_tokens=10", code=1)
+    found, said = compared(project), project.cli("compare").out
+    assert [arm["has_stopped"] for arm in found["arms"]] == [False, False, True]
+    assert all(0 < arm["done"] <= calls(model)[arm["name"]] for arm in found["arms"])
+    assert "saved" not in said and "No winner on right yet: the sweep is unfinished" in said
 
 
 @slow

@@ -79,7 +79,13 @@ def difference(
         found.p_adjusted = min(1, found.p * stats.ALPHA / alpha)
         found.verdict = _verdict(found.low, found.high, scale)
         is_inside = tolerance and scale.is_judged and -tolerance <= found.low and found.high <= tolerance
-        if tolerance and is_inside and all(test.is_within(tolerance, scale, alpha) for test in tests):
+        # Any two shares are within 1 of each other, so that would say nothing.
+        if (
+            tolerance
+            and is_inside
+            and not (scale.is_share and tolerance >= 1)
+            and all(test.is_within(tolerance, scale, alpha) for test in tests)
+        ):
             found.verdict = "equivalent"
     found.may_be_worse = against.is_bounded and _verdict(*against.interval(scale, alpha), scale) == "worse"
     if found.verdict == "inconclusive":

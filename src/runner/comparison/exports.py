@@ -58,7 +58,8 @@ def _headline(comparison: Comparison) -> str:
     """State the verdict in a few words. MLflow also shows it in the sweep's name."""
     found = []
     if (stop := comparison.early_stop) and stop.measure:
-        return f"{stop.leaders[0]} wins" if len(stop.leaders) == 1 else f"no winner among {len(stop.leaders)} arms"
+        tie = f"{len(stop.leaders)} arms lead and are equivalent" if stop.are_equivalent else "no winner"
+        return f"{stop.leaders[0]} wins" if len(stop.leaders) == 1 else tie
     for verdict in ("better", "worse"):
         if names := [arm.name for arm in comparison.rivals if arm.verdict == verdict]:
             who = f"{names[0]} is" if len(names) == 1 else f"{' and '.join(names)} are"

@@ -73,6 +73,9 @@ def _problem(comparison: Comparison, arm: ArmFigures, measure: str, tolerance: f
         return f"{problem}. To rule that out it needs about {needed:,} {unit}, and has {size:,}"
     if diff.verdict == "worse":
         return f"is worse than in {comparison.baseline}, by {signed(diff.value)}"
+    if diff.verdict == "inconclusive" and arm.behind:
+        rest = "For a verdict, resume it with stop=never"
+        return f"has no verdict, and the arm is surely behind {arm.behind}. {rest}"
     if diff.verdict == "inconclusive" and diff.items and diff.items < FEWEST_ITEMS:
         return f"was compared on only {diff.items} items, too few to show a loss. It needs at least {FEWEST_ITEMS}"
     return f"is unscored so often that it may be worse. {lacking}" if diff.may_be_worse else None

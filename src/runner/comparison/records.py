@@ -56,6 +56,7 @@ class ArmFigures(Record):
     # If its sweep may stop early: its finished items or repeats, and with stop=best an arm that is surely ahead.
     done: int | None = None
     behind: str | None = None
+    has_stopped: bool = False
     # Whether some tokens were estimated, because a server did not report them.
     estimated: bool = False
     measures: dict[str, Estimate] = {}
@@ -92,13 +93,16 @@ class EarlyStop(Record):
     unit: Literal["items", "repeats"]
     # For each arm.
     planned: int
-    # What the rest would have taken, going by what was done. Calls that were in flight at a stop are not saved.
-    saved_tokens: int = 0
+    # What the rest would have taken, going by what was done. Null while an arm has left work undone.
+    saved_tokens: int | None = None
     saved_usd: float | None = None
-    saved_share: float = 0
+    saved_share: float | None = None
+    # The items that were under way when their arm ended. They are paid for, and count in no score.
+    uncounted: int = 0
     # With stop=best: the measure, and the arms that no other is surely ahead of.
     measure: str | None = None
     leaders: list[str] = []
+    are_equivalent: bool = False
 
 
 class Comparison(Record):

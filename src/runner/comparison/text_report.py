@@ -125,13 +125,19 @@ def differences_table(comparison: Comparison) -> Table:
     rows = [
         [
             arm.name,
-            *([f"{arm.verdict}{_needs(comparison, arm)}"] if comparison.judged else []),
+            *([_verdict_cell(comparison, arm)] if comparison.judged else []),
             *(_difference_cell(comparison, measure, arm.differences.get(measure)) for measure in measures),
         ]
         for arm in comparison.rivals
     ]
     header = [f"against {comparison.baseline}", *(["verdict"] if comparison.judged else []), *map(label, measures)]
     return [header, *rows]
+
+
+def _verdict_cell(comparison: Comparison, arm: ArmFigures) -> str:
+    if arm.behind and arm.verdict == "inconclusive":
+        return f"dropped (behind {arm.behind})"
+    return f"{arm.verdict}{_needs(comparison, arm)}"
 
 
 def _difference_cell(comparison: Comparison, measure: str, diff: Difference | None) -> str:
@@ -160,6 +166,8 @@ def _needs(comparison: Comparison, arm: ArmFigures) -> str:
         return ""
     if any(diff.verdict != "inconclusive" for diff in diffs):
         return " (a trade-off)"
+    if comparison.base.behind:
+        return f" ({comparison.baseline} was dropped)"
     if arm.unfinished or comparison.base.unfinished:
         return " (unfinished: resume it)"
     if not (open_diffs := [diff for diff in diffs if diff.repeats_needed or diff.items_needed]):
@@ -187,13 +195,14 @@ def verdicts(comparison: Comparison) -> list[str]:
         if scores or spending:
             findings = [*([f"is {_join_names(scores)}"] if scores else []), *spending]
             lines.append(f"Against {comparison.baseline}, {arm.name} {_join_names(findings)}.")
-        undecided += [] if scores else [arm.name]
+        undecided += [] if scores or arm.behind or comparison.base.behind else [arm.name]
     if undecided and comparison.judged:
         lines.append(f"Inconclusive: the scores do not tell {_join_names(undecided, 'or')} from {comparison.baseline}.")
     elif undecided:
         lines.append("The pipeline has no scores, so no arm is better or worse than another.")
     if (stop := comparison.early_stop) and stop.measure:
-        lines.insert(0, _leaders_text(stop.leaders, stop.measure))
+        dropped = [f"{arm.name} is surely behind {arm.behind}" for arm in comparison.arms if arm.behind]
+        lines[:0] = [_leaders_text(comparison, stop), *([f"Dropped: {_join_names(dropped)}."] if dropped else [])]
     elif comparison.best and comparison.rivals:
         goals, best = _join_names([label(each) for each in comparison.objective]), comparison.best
         is_tie = len(comparison.objective) < 2 <= len(best)
@@ -205,21 +214,29 @@ def _size_text(comparison: Comparison, diff: Difference) -> str:
     return f"within {comparison.tolerance:g}" if diff.verdict == "equivalent" else signed(diff.value, 2)
 
 
-def _leaders_text(leaders: Sequence[str], measure: str) -> str:
+def _leaders_text(comparison: Comparison, stop: EarlyStop) -> str:
+    leaders, measure = stop.leaders, stop.measure or ""
+    if stop.are_equivalent:
+        return f"{_join_names(leaders)} lead on {label(measure)}, and are equivalent (within {comparison.tolerance:g})."
+    if len(leaders) > 1 and any(arm.unfinished for arm in comparison.arms if not arm.behind):
+        return f"No winner on {label(measure)} yet: the sweep is unfinished."
     if len(leaders) == 1:
         return f"{leaders[0]} wins on {label(measure)}: every other arm is surely behind another."
     return f"No winner on {label(measure)}: the sweep cannot tell {_join_names(leaders)} apart."
 
 
 def _saving_text(comparison: Comparison, stop: EarlyStop) -> str:
-    ended = [f"{arm.name} {arm.done:,}" for arm in comparison.arms if arm.done and arm.done < stop.planned]
+    ended = [f"{arm.name} {arm.done:,}" for arm in comparison.arms if arm.has_stopped]
     if not ended:
-        return f"No arm could stop before all {stop.planned:,} {stop.unit}."
-    dollars = f" and {amount('cost', stop.saved_usd)}" if stop.saved_usd else ""
-    saved = (
-        f"That saved about {roughly(stop.saved_tokens):,} tokens{dollars}, {stop.saved_share:.0%} of the full sweep."
-    )
-    return f"Stopped early, after this many of {stop.planned:,} {stop.unit}: {_join_names(ended)}. {saved}"
+        return "No arm has stopped early."
+    parts = [f"Stopped early, after this many of {stop.planned:,} {stop.unit}: {_join_names(ended)}."]
+    if stop.saved_tokens is not None:
+        dollars = f" and {amount('cost', stop.saved_usd)}" if stop.saved_usd else ""
+        share = f"{stop.saved_share:.0%} of the full sweep"
+        parts.append(f"That saved about {roughly(stop.saved_tokens):,} tokens{dollars}, {share}.")
+    if stop.uncounted:
+        parts.append(f"Items under way at a stop, and so paid for but not counted: {stop.uncounted:,}.")
+    return " ".join(parts)
 
 
 def _spending_text(comparison: Comparison, measure: str, diff: Difference) -> str:
@@ -267,6 +284,8 @@ def method(comparison: Comparison) -> str:
     parts += [f"Differences are paired over {paired}."] if any(diff.paired for diff in diffs) else []
     parts += ["Their intervals allow for the number of comparisons."] if diffs else []
     parts += ["All intervals allow for early stopping, and spending is given for a whole run."] if has_stopped else []
+    is_dropping = any(arm.behind for arm in comparison.arms)
+    parts += ["An arm is dropped by a one-sided test, so its interval may still hold 0."] if is_dropping else []
     return " ".join([*parts, "Cost is at list prices."])
 
 
