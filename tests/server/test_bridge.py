@@ -17,6 +17,7 @@ from runner.mock_model.messages import Reply
 from runner.project_dir import ProjectDir
 from runner.redaction import Redactor
 from runner.store.named_sessions import NamedSession
+from runner.store.sessionlog import read_conversation
 
 PAGE = "http://localhost:3000"
 TOKEN = "a-token-of-enough-length"
@@ -353,8 +354,8 @@ def test_a_job_that_ends_between_turns_leaves_a_log_that_can_be_continued(projec
         wait_for((project.root / "workspace/ended").exists)
         bridge.say("run: sleep 1", "another")
         run_id = bridge.send("two", "s").json()["runId"]
-    log = (project.root / f"sessions/{run_id}/ask/1.jsonl").read_bytes().splitlines()
-    assert [json.loads(line)["seq"] for line in log[1:]] == list(range(len(log) - 1))
+    events = read_conversation(project.root, f"sessions/{run_id}/ask/1.jsonl", None)
+    assert events and [event["seq"] for event in events] == list(range(len(events)))
     assert {"one", "two", "three"} <= set(project.cli("ask", "three", "--session-id", "s").json)
 
 

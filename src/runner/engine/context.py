@@ -103,6 +103,8 @@ class RunContext:
     ) -> None:
         record = folder.state.record
         self.services, self.batch, self.folder, self.spec = services, batch, folder, spec
+        # Inside a called pipeline, `spec` is only that pipeline's part of this.
+        self.whole_spec = spec
         self.graph = Graph.of(spec.pipeline)
         seconds = record.seconds - record.queued_seconds
         self.scope = Scope(Meter(spec.settings.budget, "budget", record.budget_used, seconds))

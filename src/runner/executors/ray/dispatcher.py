@@ -85,7 +85,7 @@ class Dispatcher:
 
         if run.folder.id not in self._runs:
             try:
-                bundle = self._bundler.bundle(run.spec)
+                bundle = self._bundler.bundle(run.whole_spec)
             except UserError as error:
                 raise TaskError(str(error)) from error
             self._runs[run.folder.id] = _Run(bundle, list(run.kept.values()) if run.spec.workspace else [])
